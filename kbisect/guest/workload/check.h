@@ -1,0 +1,135 @@
+/*
+ * How to write a check.
+ *
+ * A check runs as root in a process of its own, in an empty folder on tmpfs,
+ * and ends at the first expectation that fails in it or in a child. It need not
+ * clean up: its processes are killed when it returns.
+ *
+ * A correct kernel must pass however slow its code is. So expect only lower
+ * bounds on time, and nothing of scheduling order, addresses or free memory.
+ */
+#ifndef CHECK_H
+#define CHECK_H
+
+#include "lib.h"
+
+struct check {
+	const char *name;
+	void (*run)(void);
+};
+
+/* CHECK("name") { ... } defines a check. The name becomes a finding's title. */
+#define CHECK(name)		CHECK_AT(name, __LINE__)
+#define CHECK_AT(name, line)	CHECK_DEFINE(name, line)
+#define CHECK_DEFINE(name, line)					\
+	static void run_##line(void);					\
+	static const struct check check_##line				\
+	__attribute__((used, section("checks"), aligned(sizeof(long)))) = \
+		{ name, run_##line };					\
+	static void run_##line(void)
+
+#define STRINGIFY_1(x)	#x
+#define STRINGIFY(x)	STRINGIFY_1(x)
+#define HERE		__FILE_NAME__ ":" STRINGIFY(__LINE__) ": "
+
+#define EXPECT(cond)		expect(HERE #cond, !!(cond))
+#define EXPECT_EQ(got, want)	expect_eq(HERE #got, (long)(got), (long)(want))
+#define EXPECT_GE(got, least)	expect_ge(HERE #got, (long)(got), (long)(least))
+#define EXPECT_STR(got, want)	expect_str(HERE #got, got, want)
+#define EXPECT_HAS(text, part)	expect_has(HERE #text, text, part)
+/* A call that must give 0, and one that must not fail, whose result is passed on. */
+#define EXPECT_OK(call)		expect_eq(HERE #call, call, 0)
+#define MUST(call)		must(HERE #call, call)
+
+/* Run the statements in a child, and give its pid. */
+#define SPAWN(...) ({			\
+	int _pid = MUST(fork());	\
+					\
+	if (!_pid) {			\
+		__VA_ARGS__;		\
+		exit(0);		\
+	}				\
+	_pid;				\
+})
+
+void __noreturn fail(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+void expect(const char *what, bool holds);
+void expect_eq(const char *what, long got, long want);
+void expect_ge(const char *what, long got, long least);
+void expect_str(const char *what, const char *got, const char *want);
+const char *expect_has(const char *what, const char *text, const char *part);
+long must(const char *what, long result);
+
+/* What /init does when a check executes it. */
+void __noreturn exec_helper(void);
+
+/*
+ * Helpers, in helpers.c. They fail the check if a call fails, unless they pass
+ * its result on. Text that they return lasts until the next such call.
+ */
+char *read_text(int fd);
+char *read_file(const char *path);
+char *read_link(const char *path);
+long put(int fd, const char *text);
+long write_file(const char *path, const char *text);
+int create(const char *path, const char *text);
+struct statx *stat(const char *path);
+struct statx *fstat(int fd);
+long field(const char *text, const char *label);
+
+struct dirent {
+	u64 ino;
+	s64 next;
+	unsigned short size;
+	u8 type;
+	char name[];
+};
+
+#define DT_DIR	4
+#define DT_REG	8
+#define DT_LNK	10
+
+struct dir {
+	int fd, at, len;
+	char buf[1024] __attribute__((aligned(8)));
+};
+
+struct dirent *next_entry(struct dir *dir);
+int count_entries(const char *path);
+
+#define PROT_RW		(PROT_READ | PROT_WRITE)
+#define MAP_ANON	(MAP_PRIVATE | MAP_ANONYMOUS)
+
+char *map(long pages, int prot, int flags, int fd);
+void fill(void *buf, long len, u32 seed);
+bool filled(const void *buf, long len, u32 seed);
+
+int wait_for(int pid);
+void wait_until_asleep(int pid);
+void __noreturn pause_forever(void);
+
+struct thread {
+	volatile int running;
+	int tid;
+};
+
+void start_thread(struct thread *thread, void (*fn)(void));
+void join_thread(struct thread *thread);
+
+#define SIGBIT(sig)	(1ULL << ((sig) - 1))
+
+void on_signal(int sig, void (*handler)(int, siginfo_t *, void *), unsigned long flags);
+void ignore_signal(int sig);
+void block_signals(u64 set);
+siginfo_t *take_signal(int sig);
+u64 pending_signals(void);
+
+/* Run @fn(@arg), and give the signal that it raised; si_signo is 0 if none. */
+siginfo_t *fault_of(void (*fn)(void *), void *arg);
+siginfo_t *read_fault(void *addr);
+siginfo_t *write_fault(void *addr);
+
+s64 nanoseconds(const timespec *time);
+s64 now(int clock);
+
+#endif /* CHECK_H */
