@@ -14,7 +14,9 @@
  * SIGRETURN_ASM		a signal trampoline, where the vDSO has none
  * ILLEGAL_INSN, BREAK_INSN	raise SIGILL and SIGTRAP
  * VDSO(name)			the vDSO's symbol for a system call
- * REG_PC, REG_ARG0		indexes into the NT_PRSTATUS register set
+ * REG_PC, REG_ARG1		indexes into the NT_PRSTATUS register set
+ * NT_VECTOR_REGS		a register set, where ptrace() can also single-step
+ * IPC_NEW_LAYOUT		a flag, where System V IPC defaults to old structures
  */
 #if defined(__x86_64__)
 
@@ -28,7 +30,8 @@
 #define BREAK_INSN	"int3"
 #define VDSO(name)	"__vdso_" name
 #define REG_PC		16
-#define REG_ARG0	14
+#define REG_ARG1	13
+#define NT_VECTOR_REGS	NT_PRFPREG
 
 #elif defined(__i386__)
 
@@ -40,7 +43,7 @@
 #define BREAK_INSN	"int3"
 #define VDSO(name)	"__vdso_" name
 #define REG_PC		12
-#define REG_ARG0	0
+#define REG_ARG1	1
 
 #elif defined(__aarch64__)
 
@@ -52,7 +55,8 @@
 #define BREAK_INSN	"brk #0"
 #define VDSO(name)	"__kernel_" name
 #define REG_PC		32
-#define REG_ARG0	1
+#define REG_ARG1	1
+#define NT_VECTOR_REGS	NT_PRFPREG
 
 #elif defined(__arm__)
 
@@ -69,7 +73,8 @@
 #define BREAK_INSN	".inst 0xe7f001f0"
 #define VDSO(name)	"__vdso_" name
 #define REG_PC		15
-#define REG_ARG0	1
+#define REG_ARG1	1
+#define IPC_NEW_LAYOUT	IPC_64
 
 #elif defined(__riscv) && __riscv_xlen == 64
 
@@ -82,10 +87,14 @@
 #define BREAK_INSN	"ebreak"
 #define VDSO(name)	"__vdso_" name
 #define REG_PC		0
-#define REG_ARG0	11
+#define REG_ARG1	11
 
 #else
 #error "unknown architecture"
+#endif
+
+#ifndef IPC_NEW_LAYOUT
+#define IPC_NEW_LAYOUT	0
 #endif
 
 #ifndef SYSCALL_CLOBBER
@@ -142,6 +151,8 @@
 #define __NR_clock_settime __NR_clock_settime64
 #undef __NR_futex
 #define __NR_futex __NR_futex_time64
+#undef __NR_io_pgetevents
+#define __NR_io_pgetevents __NR_io_pgetevents_time64
 #undef __NR_ppoll
 #define __NR_ppoll __NR_ppoll_time64
 #undef __NR_pselect6
@@ -150,6 +161,8 @@
 #define __NR_rt_sigtimedwait __NR_rt_sigtimedwait_time64
 #undef __NR_sched_rr_get_interval
 #define __NR_sched_rr_get_interval __NR_sched_rr_get_interval_time64
+#undef __NR_semtimedop
+#define __NR_semtimedop __NR_semtimedop_time64
 #undef __NR_timer_gettime
 #define __NR_timer_gettime __NR_timer_gettime64
 #undef __NR_timer_settime

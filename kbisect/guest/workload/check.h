@@ -70,12 +70,15 @@ void __noreturn exec_helper(void);
 char *read_text(int fd);
 char *read_file(const char *path);
 char *read_link(const char *path);
+char *read_fdinfo(int fd);
 long put(int fd, const char *text);
 long write_file(const char *path, const char *text);
 int create(const char *path, const char *text);
 struct statx *stat(const char *path);
 struct statx *fstat(int fd);
 long field(const char *text, const char *label);
+long own_stat_field(int number);
+void enter_new_mount(const char *type, const char *options);
 
 struct dirent {
 	u64 ino;
@@ -103,8 +106,11 @@ int count_entries(const char *path);
 char *map(long pages, int prot, int flags, int fd);
 void fill(void *buf, long len, u32 seed);
 bool filled(const void *buf, long len, u32 seed);
+bool zeroed(const void *buf, long len);
 
+void set_limit(int resource, long limit);
 int wait_for(int pid);
+int wait_for_input(int fd);
 void wait_until_asleep(int pid);
 void __noreturn pause_forever(void);
 
@@ -131,5 +137,6 @@ siginfo_t *write_fault(void *addr);
 
 s64 nanoseconds(const timespec *time);
 s64 now(int clock);
+void spin(long cpu_nanoseconds);
 
 #endif /* CHECK_H */

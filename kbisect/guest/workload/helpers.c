@@ -1,5 +1,7 @@
 /* Steps that many checks share. */
 #include <linux/futex.h>
+#include <linux/poll.h>
+#include <linux/resource.h>
 
 #include "check.h"
 
@@ -28,6 +30,11 @@ char *read_link(const char *path)
 {
 	text[must(path, sys(readlinkat, AT_FDCWD, path, text, sizeof(text) - 1))] = '\0';
 	return text;
+}
+
+char *read_fdinfo(int fd)
+{
+	return read_file(format("/proc/self/fdinfo/%d", fd));
 }
 
 /* Gives 0 if all of @s was written, or else -errno. */
@@ -88,6 +95,25 @@ long field(const char *s, const char *label)
 	return atol(expect_has("the text", s, label));
 }
 
+/* Numbered as in proc(5). */
+long own_stat_field(int number)
+{
+	const char *s = read_file("/proc/self/stat");
+
+	while (--number)
+		s = EXPECT_HAS(s, " ");
+	return atol(s);
+}
+
+/* The namespace takes the mount with it when the check ends. */
+void enter_new_mount(const char *type, const char *options)
+{
+	EXPECT_OK(sys(unshare, CLONE_NEWNS));
+	EXPECT_OK(mkdir("mount"));
+	EXPECT_OK(sys(mount, "none", "mount", type, 0, options));
+	EXPECT_OK(sys(chdir, "mount"));
+}
+
 /* Skips "." and "..", and gives NULL at the end. */
 struct dirent *next_entry(struct dir *dir)
 {
@@ -145,6 +171,22 @@ bool filled(const void *buf, long len, u32 seed)
 	return true;
 }
 
+bool zeroed(const void *buf, long len)
+{
+	for (const u8 *p = buf; len--; p++)
+		if (*p)
+			return false;
+	return true;
+}
+
+/* The hard limit becomes one more. */
+void set_limit(int resource, long limit)
+{
+	struct rlimit64 limits = { limit, limit + 1 };
+
+	EXPECT_OK(sys(prlimit64, 0, resource, &limits));
+}
+
 /* Gives the status of the child's next exit or stop. */
 int wait_for(int pid)
 {
@@ -152,6 +194,15 @@ int wait_for(int pid)
 
 	EXPECT_EQ(sys(wait4, pid, &status, WUNTRACED | __WALL), pid);
 	return status;
+}
+
+/* Gives the events that poll() saw. */
+int wait_for_input(int fd)
+{
+	struct pollfd wanted = { fd, POLLIN };
+
+	EXPECT_EQ(sys(ppoll, &wanted, 1), 1);
+	return wanted.revents;
 }
 
 /* Lets a check wake a task that really sleeps, without guessing at a delay. */
@@ -317,4 +368,14 @@ s64 now(int clock)
 
 	EXPECT_OK(sys(clock_gettime, clock, &time));
 	return nanoseconds(&time);
+}
+
+/* Mostly in user mode, which is all that ITIMER_VIRTUAL counts. */
+void spin(long cpu_nanoseconds)
+{
+	s64 end = now(CLOCK_THREAD_CPUTIME_ID) + cpu_nanoseconds;
+
+	while (now(CLOCK_THREAD_CPUTIME_ID) < end)
+		for (volatile int i = 0; i < 3000; i++)
+			;
 }

@@ -9,6 +9,7 @@
  * With kbisect_checks=NAME on the kernel's command line only that check runs,
  * so kbisect_checks=none is a bare boot.
  */
+#include <asm/termbits.h>
 #include <linux/auxvec.h>
 
 #include "check.h"
@@ -81,13 +82,24 @@ long must(const char *what, long result)
 	return result;
 }
 
+/* Output processing sends a newline apart from its line, and a printk could come between. */
+static void make_console_raw(void)
+{
+	struct termios mode;
+
+	if (ioctl(1, TCGETS, &mode))
+		return;
+	mode.c_oflag &= ~OPOST;
+	ioctl(1, TCSETS, &mode);
+}
+
 static void say(const char *text)
 {
-	char *line = format("kbisect: %s\n", text);
+	char *line = format("kbisect: %s\r\n", text);
 	long len = strlen(line);
 
 	/* A detail can quote anything, and must stay one line. */
-	for (long i = 0; i < len - 1; i++)
+	for (long i = 0; i < len - 2; i++)
 		if (line[i] < ' ' || line[i] > '~')
 			line[i] = '?';
 	write(1, line, len);
@@ -168,6 +180,7 @@ void __noreturn __attribute__((used)) start(long *stack)
 	if (*getenv("kbisect_exec"))
 		exec_helper();
 
+	make_console_raw();
 	say("start");
 	if (!streq(getenv("kbisect_checks"), "none"))
 		run_checks(getenv("kbisect_checks"));

@@ -126,9 +126,10 @@ static unsigned int divide(unsigned long *n, unsigned int base)
 }
 
 /* Write @n backwards from @end. */
-static char *number(char *end, long n, unsigned int base)
+static char *number(char *end, long n, char style)
 {
-	bool minus = base == 10 && n < 0;
+	unsigned int base = style == 'x' ? 16 : 10;
+	bool minus = style == 'd' && n < 0;
 	unsigned long left = minus ? -(unsigned long)n : (unsigned long)n;
 
 	*--end = '\0';
@@ -155,9 +156,9 @@ int vformat(char *buf, int size, const char *fmt, __builtin_va_list args)
 		if (*++fmt == 's')
 			s = __builtin_va_arg(args, const char *);
 		else if (*fmt == 'd')
-			s = number(end, __builtin_va_arg(args, int), 10);
+			s = number(end, __builtin_va_arg(args, int), 'd');
 		else
-			s = number(end, __builtin_va_arg(args, long), *++fmt == 'x' ? 16 : 10);
+			s = number(end, __builtin_va_arg(args, long), *++fmt);
 		while (*s && len < size - 1)
 			buf[len++] = *s++;
 	}

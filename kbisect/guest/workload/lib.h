@@ -83,7 +83,7 @@ const char *skip_prefix(const char *s, const char *prefix);
 const char *find(const char *s, const char *part);
 long atol(const char *s);
 
-/* Knows %s, %d, %ld and %lx. format()'s result lasts until its fourth next call. */
+/* Knows %s, %d, %ld, %lu and %lx. format()'s result lasts until its fourth next call. */
 int vformat(char *buf, int size, const char *fmt, __builtin_va_list args);
 char *format(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 
