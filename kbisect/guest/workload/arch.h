@@ -130,12 +130,14 @@
 #if __SIZEOF_LONG__ == 8
 
 #define ARG64(x)		(x)
+#define Elf(type)		Elf64_##type
 #define VDSO_CLOCK_GETTIME	VDSO("clock_gettime")
 
 #else
 
 /* A 64-bit argument takes two registers; use it only where they start even. */
 #define ARG64(x)		(x), 0
+#define Elf(type)		Elf32_##type
 #define VDSO_CLOCK_GETTIME	VDSO("clock_gettime64")
 
 /* Give the calls with 64-bit times and offsets, and 32-bit ids, the plain names. */

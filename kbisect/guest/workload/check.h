@@ -1,12 +1,15 @@
 /*
  * How to write a check.
  *
- * A check runs as root in a process of its own, in an empty folder on tmpfs,
- * and ends at the first expectation that fails in it or in a child. It need not
- * clean up: its processes are killed when it returns.
+ * A check runs as root in a process of its own, and ends at the first expectation
+ * that fails in it or in a child. It need not clean up: its processes are killed
+ * when it returns.
  *
  * A correct kernel must pass however slow its code is. So expect only lower
  * bounds on time, and nothing of scheduling order, addresses or free memory.
+ *
+ * Every probe pays for every check. Under QEMU the cost is in forks, and in calls
+ * that copy to or from user space: on RISC-V each such copy flushes the TLB.
  */
 #ifndef CHECK_H
 #define CHECK_H
@@ -16,16 +19,20 @@
 struct check {
 	const char *name;
 	void (*run)(void);
+	bool needs_folder;
 };
 
 /* CHECK("name") { ... } defines a check. The name becomes a finding's title. */
-#define CHECK(name)		CHECK_AT(name, __LINE__)
-#define CHECK_AT(name, line)	CHECK_DEFINE(name, line)
-#define CHECK_DEFINE(name, line)					\
+#define CHECK(name)		CHECK_AT(name, __LINE__, false)
+/* The same, started in /tmp/NAME, which is empty and on tmpfs. */
+#define CHECK_IN_FOLDER(name)	CHECK_AT(name, __LINE__, true)
+
+#define CHECK_AT(...)		CHECK_DEFINE(__VA_ARGS__)
+#define CHECK_DEFINE(name, line, folder)				\
 	static void run_##line(void);					\
 	static const struct check check_##line				\
 	__attribute__((used, section("checks"), aligned(sizeof(long)))) = \
-		{ name, run_##line };					\
+		{ name, run_##line, folder };				\
 	static void run_##line(void)
 
 #define STRINGIFY_1(x)	#x
@@ -64,7 +71,7 @@ long must(const char *what, long result);
 void __noreturn exec_helper(void);
 
 /*
- * Helpers, in helpers.c. They fail the check if a call fails, unless they pass
+ * Helpers, in check_*.c. They fail the check if a call fails, unless they pass
  * its result on. Text that they return lasts until the next such call.
  */
 char *read_text(int fd);
@@ -77,7 +84,7 @@ int create(const char *path, const char *text);
 struct statx *stat(const char *path);
 struct statx *fstat(int fd);
 long field(const char *text, const char *label);
-long own_stat_field(int number);
+long column(const char *text, int number);
 void enter_new_mount(const char *type, const char *options);
 
 struct dirent {
@@ -137,6 +144,7 @@ siginfo_t *write_fault(void *addr);
 
 s64 nanoseconds(const timespec *time);
 s64 now(int clock);
+void spin_briefly(void);
 void spin(long cpu_nanoseconds);
 
 #endif /* CHECK_H */

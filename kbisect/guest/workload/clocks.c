@@ -7,12 +7,6 @@
 
 #include "check.h"
 
-#if __SIZEOF_LONG__ == 8
-#define Elf(type)	Elf64_##type
-#else
-#define Elf(type)	Elf32_##type
-#endif
-
 static const int clocks[] = {
 	CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_BOOTTIME, CLOCK_TAI,
 	CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE,
@@ -36,7 +30,7 @@ CHECK("clocks")
 		EXPECT(nanoseconds(&step) > 0 && nanoseconds(&step) <= 10 * MSEC);
 		before = now(clocks[i]);
 		while (now(clocks[i]) == before)
-			spin(MSEC);
+			spin_briefly();
 		EXPECT(now(clocks[i]) > before);
 	}
 	EXPECT_EQ(sys(clock_gettime, 99, &step), -EINVAL);
@@ -46,7 +40,7 @@ CHECK("clocks")
 	EXPECT(before <= now(CLOCK_MONOTONIC));
 	EXPECT(before <= now(CLOCK_BOOTTIME));
 
-	spin(25 * MSEC);
+	spin(12 * MSEC);
 	EXPECT_OK(sys(getrusage, RUSAGE_SELF, &usage));
 	before = from_timeval(&usage.ru_utime) + from_timeval(&usage.ru_stime);
 	EXPECT(before >= 10 * MSEC && before <= now(CLOCK_PROCESS_CPUTIME_ID));

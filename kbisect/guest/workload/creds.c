@@ -11,6 +11,7 @@
 CHECK("user-ids")
 {
 	u32 groups[4] = { 30, 10, 20 }, id[3];
+	const char *status;
 
 	EXPECT_OK(sys(setgroups, 3, groups));
 	EXPECT_EQ(sys(getgroups, 2, groups), -EINVAL);
@@ -30,8 +31,9 @@ CHECK("user-ids")
 	EXPECT_OK(sys(getresuid, &id[0], &id[1], &id[2]));
 	EXPECT(id[0] == 1 && id[1] == 2 && id[2] == 3);
 	EXPECT_EQ(sys(setfsuid, 3), 2);
-	EXPECT_HAS(read_file("/proc/self/status"), "Uid:\t1\t2\t3\t3\nGid:\t5\t6\t7\t8\n");
-	EXPECT_HAS(read_file("/proc/self/status"), "Groups:\t10 20 30");
+	status = read_file("/proc/self/status");
+	EXPECT_HAS(status, "Uid:\t1\t2\t3\t3\nGid:\t5\t6\t7\t8\n");
+	EXPECT_HAS(status, "Groups:\t10 20 30");
 	EXPECT_OK(sys(setreuid, 2, 1));
 	EXPECT_EQ(sys(getuid), 2);
 	EXPECT_EQ(sys(geteuid), 1);
@@ -44,7 +46,7 @@ CHECK("user-ids")
 	EXPECT_EQ(sys(readlinkat, AT_FDCWD, "/proc/1/cwd", id, 4), -EACCES);
 }
 
-CHECK("capabilities")
+CHECK_IN_FOLDER("capabilities")
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct caps[2], few[2] = {
@@ -73,7 +75,7 @@ CHECK("capabilities")
 	EXPECT_EQ(sys(sethostname, "x", 1), -EPERM);
 }
 
-CHECK("permissions")
+CHECK_IN_FOLDER("permissions")
 {
 	int fd = create("ours", "text");
 	u32 group = 77;

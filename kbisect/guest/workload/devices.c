@@ -8,7 +8,7 @@
 #define SYSLOG_SIZE_UNREAD	9
 #define SYSLOG_SIZE_BUFFER	10
 
-CHECK("memory-devices")
+CHECK_IN_FOLDER("memory-devices")
 {
 	int null = MUST(open("/dev/null", O_RDWR)), full = MUST(open("/dev/full", O_RDWR)), zero;
 	char buf[100];
@@ -76,7 +76,7 @@ CHECK("kernel-log")
 {
 	int fd = MUST(open("/dev/kmsg", O_RDWR | O_NONBLOCK));
 	const char *record;
-	char tail[200] = "";
+	char tail[600] = "";
 
 	EXPECT_HAS(read_text(fd), ";");
 	EXPECT_OK(sys(lseek, fd, 0, SEEK_END));

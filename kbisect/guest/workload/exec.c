@@ -60,7 +60,7 @@ static void exec_from_thread(void)
 	EXPECT_OK(sys(execveat, MUST(open("/init", O_PATH)), "", args, env, AT_EMPTY_PATH));
 }
 
-CHECK("exec-elf")
+static void check_elf(void)
 {
 	int out = prepare();
 	struct thread thread;
@@ -74,7 +74,7 @@ CHECK("exec-elf")
 	EXPECT_STR(read_text(out), "<thread>");
 }
 
-CHECK("exec-script")
+CHECK_IN_FOLDER("exec-script")
 {
 	int out = prepare();
 
@@ -89,7 +89,7 @@ CHECK("exec-script")
 	EXPECT_EQ(execute("orphan"), -ENOENT);
 }
 
-CHECK("exec-errors")
+static void check_errors(void)
 {
 	EXPECT_EQ(execute("missing"), -ENOENT);
 	EXPECT_EQ(execute("/tmp"), -EACCES);
@@ -99,4 +99,10 @@ CHECK("exec-errors")
 	EXPECT_OK(chmod("junk", 0644));
 	EXPECT_EQ(execute("junk"), -EACCES);
 	EXPECT_EQ(open("/init", O_WRONLY), -ETXTBSY);
+}
+
+CHECK_IN_FOLDER("exec-elf")
+{
+	check_errors();
+	check_elf();
 }

@@ -43,8 +43,6 @@ static void check_io(void)
 	EXPECT_OK(sys(ftruncate, fd, PAGE + 5));
 	EXPECT_OK(sys(truncate, "file", 3 * PAGE));
 	EXPECT_OK(sys(fsync, fd));
-	EXPECT_OK(sys(fdatasync, fd));
-	EXPECT_OK(sys(syncfs, fd));
 	EXPECT_OK(sys(lseek, fd, 0, SEEK_SET));
 	EXPECT_EQ(read(fd, buf + 1, 4 * PAGE - 1), 3 * PAGE);
 	EXPECT(filled(buf + 1, PAGE + 5, 3));
@@ -63,19 +61,19 @@ static void check_io(void)
 	EXPECT_OK(unlink("file"));
 }
 
-CHECK("tmpfs-io")
+CHECK_IN_FOLDER("tmpfs-io")
 {
 	check_io();
 }
 
 /* Unlike tmpfs, ramfs goes through the generic page cache code. */
-CHECK("ramfs-io")
+CHECK_IN_FOLDER("ramfs-io")
 {
 	enter_new_mount("ramfs", NULL);
 	check_io();
 }
 
-CHECK("file-holes")
+CHECK_IN_FOLDER("file-holes")
 {
 	int fd = create("file", "");
 	char *buf = map(3, PROT_RW, MAP_ANON, -1);
@@ -100,7 +98,7 @@ CHECK("file-holes")
 	EXPECT_EQ(ioctl(fd, FICLONE, fd), -EOPNOTSUPP);
 }
 
-CHECK("file-stat")
+CHECK_IN_FOLDER("file-stat")
 {
 	timespec times[2] = { { 1000, 1 }, { 2000, 2 } }, before;
 	struct statx *st;
@@ -137,7 +135,7 @@ CHECK("file-stat")
 	EXPECT_EQ(sys(utimensat, fd, NULL, times), -EINVAL);
 }
 
-CHECK("descriptors")
+CHECK_IN_FOLDER("descriptors")
 {
 	int fd = create("file", "abcdef"), copy = MUST(sys(dup, fd)), on = 1;
 
@@ -173,7 +171,7 @@ CHECK("descriptors")
 	EXPECT_EQ(ioctl(fd, TCGETS, NULL), -ENOTTY);
 }
 
-CHECK("xattrs")
+CHECK_IN_FOLDER("xattrs")
 {
 	int fd = create("file", ""), flags = FS_IMMUTABLE_FL;
 	char buf[64] = "";

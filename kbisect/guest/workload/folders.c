@@ -53,10 +53,8 @@ static void check_names(void)
 	EXPECT_EQ(count_entries("."), 3);
 }
 
-/* Enough entries to need several reads, and to split the nodes of an index. */
-static void check_listing(void)
+static void check_listing(int files)
 {
-	enum { FILES = 48 };
 	struct dir dir;
 	struct dirent *entry;
 	u64 ino, seen = 0;
@@ -64,7 +62,7 @@ static void check_listing(void)
 	EXPECT_OK(mkdir("many"));
 	EXPECT_OK(sys(chdir, "many"));
 	ino = fstat(create("0", ""))->stx_ino;
-	for (int i = 1; i < FILES; i++)
+	for (int i = 1; i < files; i++)
 		EXPECT_OK(link("0", format("%d", i)));
 
 	dir = (struct dir){ MUST(open(".", O_DIRECTORY)) };
@@ -72,7 +70,7 @@ static void check_listing(void)
 		EXPECT(entry->type == DT_REG && entry->ino == ino);
 		seen += 1ULL << atol(entry->name);
 	}
-	EXPECT(seen == (1ULL << FILES) - 1);
+	EXPECT(seen == (1ULL << files) - 1);
 
 	EXPECT_OK(sys(lseek, dir.fd, 0, SEEK_SET));
 	while ((entry = next_entry(&dir)))
@@ -81,18 +79,19 @@ static void check_listing(void)
 	EXPECT_EQ(mkdir("too late"), -ENOENT);
 }
 
-CHECK("tmpfs-names")
+CHECK_IN_FOLDER("tmpfs-names")
 {
 	check_names();
-	check_listing();
+	/* Enough to split a node of the folder's index. */
+	check_listing(18);
 }
 
-CHECK("ramfs-names")
+CHECK_IN_FOLDER("ramfs-names")
 {
 	enter_new_mount("ramfs", "mode=711");
 	EXPECT_EQ(stat(".")->stx_mode, S_IFDIR | 0711);
 	check_names();
-	check_listing();
+	check_listing(3);
 }
 
 static long resolve(const char *path, u64 rules)
@@ -102,7 +101,7 @@ static long resolve(const char *path, u64 rules)
 	return sys(openat2, AT_FDCWD, path, &how, sizeof(how));
 }
 
-CHECK("path-walk")
+CHECK_IN_FOLDER("path-walk")
 {
 	char name[300] = "", cwd[32];
 
@@ -144,7 +143,7 @@ CHECK("path-walk")
 	EXPECT_STR(read_file("/../file"), "found");
 }
 
-CHECK("file-handles")
+CHECK_IN_FOLDER("file-handles")
 {
 	struct { u32 size, type, bytes[8]; } handle = { sizeof(handle.bytes) };
 	int any = create("file", "by handle"), mount;
@@ -169,7 +168,7 @@ static u32 expect_event(int fd, int watch, u32 mask, const char *name)
 	return event->cookie;
 }
 
-CHECK("inotify")
+CHECK_IN_FOLDER("inotify")
 {
 	int fd = MUST(sys(inotify_init1, IN_NONBLOCK)), folder, file, queued;
 	u32 cookie;

@@ -19,7 +19,7 @@ static void start_sleeper(struct thread *thread, void (*fn)(void))
 	wait_until_asleep(thread->tid);
 }
 
-CHECK("futex-wake")
+static void check_wake(void)
 {
 	u32 *shared = (u32 *)map(1, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1);
 	s64 start = now(CLOCK_MONOTONIC);
@@ -64,7 +64,7 @@ static void wait_on_both(void)
 	sys(exit, 0);
 }
 
-CHECK("futex-waitv")
+static void check_waitv(void)
 {
 	struct thread thread;
 
@@ -72,6 +72,12 @@ CHECK("futex-waitv")
 	EXPECT_EQ(sys(futex, &other, FUTEX_WAKE, 1), 1);
 	join_thread(&thread);
 	EXPECT_EQ(sys(futex, &word, FUTEX_WAKE, 1), 0);
+}
+
+CHECK("futex-wake")
+{
+	check_waitv();
+	check_wake();
 }
 
 static void lock_urgently(void)
@@ -103,7 +109,7 @@ static void wait_for_requeue(void)
 	sys(exit, 0);
 }
 
-CHECK("futex-pi")
+static void check_pi(void)
 {
 	int self = sys(gettid);
 	struct thread a, b;
@@ -114,14 +120,13 @@ CHECK("futex-pi")
 	start_thread(&a, lock_too_late);
 	join_thread(&a);
 
-	/* In this order: once we inherit a priority, nothing else gets to run. */
 	start_sleeper(&b, wait_for_requeue);
 	start_sleeper(&a, lock_urgently);
 	EXPECT(word == (self | FUTEX_WAITERS));
-	EXPECT_EQ(own_stat_field(18), -11);
+	EXPECT_EQ(column(read_file("/proc/self/stat"), 18), -11);
 	EXPECT_EQ(sys(futex, &other, PRIVATE(FUTEX_CMP_REQUEUE_PI), 1, 1, &word, 0), 1);
 	EXPECT_OK(sys(futex, &word, PRIVATE(FUTEX_UNLOCK_PI)));
-	EXPECT_EQ(own_stat_field(18), 20);
+	EXPECT_EQ(column(read_file("/proc/self/stat"), 18), 20);
 	join_thread(&a);
 	join_thread(&b);
 	EXPECT_EQ(word, 0);
@@ -147,11 +152,17 @@ static void die_holding_word(void)
 	sys(exit, 0);
 }
 
-CHECK("futex-robust")
+static void check_robust(void)
 {
 	struct thread thread;
 
 	start_thread(&thread, die_holding_word);
 	join_thread(&thread);
 	EXPECT(word == (FUTEX_OWNER_DIED | FUTEX_WAITERS));
+}
+
+CHECK("futex-locks")
+{
+	check_pi();
+	check_robust();
 }

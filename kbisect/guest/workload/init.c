@@ -11,6 +11,7 @@
  */
 #include <asm/termbits.h>
 #include <linux/auxvec.h>
+#include <linux/elf.h>
 
 #include "check.h"
 
@@ -121,13 +122,37 @@ static void mount_all(void)
 	}
 }
 
+/*
+ * fork() copies the page tables of a file mapping only if it has been written to.
+ * So write to our code, and spare each check the faults that would map it again.
+ */
+static void keep_code_mapped(void)
+{
+	Elf(Phdr) *segment = (void *)getauxval(AT_PHDR);
+
+	for (long left = getauxval(AT_PHNUM); left--; segment++) {
+		volatile char *start = (char *)(unsigned long)(segment->p_vaddr & -PAGE);
+		long size = segment->p_vaddr + segment->p_memsz - (unsigned long)start;
+		int prot = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+
+		if (segment->p_type != PT_LOAD || segment->p_flags & PF_W ||
+		    sys(mprotect, start, size, prot | PROT_WRITE))
+			continue;
+		*start = *start;
+		sys(mprotect, start, size, prot);
+		sys(madvise, start, size, MADV_POPULATE_READ);
+	}
+}
+
 static void __noreturn enter(const struct check *check)
 {
-	const char *folder = format("/tmp/%s", check->name);
-
 	report->leader = sys(getpid);
-	EXPECT_OK(mkdir(folder));
-	EXPECT_OK(sys(chdir, folder));
+	if (check->needs_folder) {
+		const char *folder = format("/tmp/%s", check->name);
+
+		EXPECT_OK(mkdir(folder));
+		EXPECT_OK(sys(chdir, folder));
+	}
 	check->run();
 	exit(0);
 }
@@ -163,13 +188,15 @@ static void run(const struct check *check)
 static void run_checks(const char *only)
 {
 	mount_all();
+	keep_code_mapped();
 	report = (void *)map(1, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1);
 	for (const struct check *check = __start_checks; check < __stop_checks; check++)
 		if (!*only || streq(only, check->name))
 			run(check);
 }
 
-asm(".pushsection .text; .globl _start; .type _start, %function; _start: " START_ASM "; .popsection");
+asm(".pushsection .text; .globl _start; .type _start, %function; _start: "
+    START_ASM "; .popsection");
 
 void __noreturn __attribute__((used)) start(long *stack)
 {

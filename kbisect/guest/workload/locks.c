@@ -19,7 +19,7 @@ static void expect_holder(int fd, long at, int type, long start, long len)
 	EXPECT_EQ(range.l_pid, type == F_UNLCK ? 0 : sys(getppid));
 }
 
-CHECK("posix-locks")
+CHECK_IN_FOLDER("posix-locks")
 {
 	int fd = create("file", ""), pid;
 
@@ -45,7 +45,7 @@ CHECK("posix-locks")
 	EXPECT_STR(read_file("/proc/locks"), "");
 }
 
-CHECK("flock-lease")
+CHECK_IN_FOLDER("flock-lease")
 {
 	int a = create("file", ""), b = MUST(open("file", O_RDONLY)), pid;
 

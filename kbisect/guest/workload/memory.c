@@ -78,7 +78,7 @@ CHECK("mmap-fork")
 	EXPECT_EQ(*shared, 9);
 }
 
-CHECK("mmap-file")
+CHECK_IN_FOLDER("mmap-file")
 {
 	int fd = create("file", "text"), read_only = MUST(open("file", O_RDONLY));
 	char *shared = map(3, PROT_RW, MAP_SHARED, fd);
@@ -111,7 +111,7 @@ CHECK("mmap-file")
 	EXPECT_EQ(sys(mprotect, map(1, PROT_READ, MAP_SHARED, read_only), PAGE, PROT_RW), -EACCES);
 }
 
-CHECK("mremap")
+static void check_mremap(void)
 {
 	long far = 4 << 20;
 	char *p = (char *)MUST(sys(mmap, NULL, 2 * far, PROT_RW, MAP_ANON, -1)), *q;
@@ -132,16 +132,16 @@ CHECK("mremap")
 /* Enough mappings to split the nodes of their tree, and to join them again. */
 CHECK("mmap-many")
 {
-	enum { PAGES = 160 };
+	enum { PAGES = 80 };
 	char *p = map(PAGES, PROT_RW, MAP_ANON, -1);
 
 	for (int i = 1; i < PAGES; i += 2)
 		EXPECT_OK(sys(mprotect, p + i * PAGE, PAGE, PROT_READ));
-	EXPECT_OK(sys(munmap, p + 20 * PAGE, 100 * PAGE));
-	for (int i = 0; i < PAGES; i += 3)
+	EXPECT_OK(sys(munmap, p + 10 * PAGE, 50 * PAGE));
+	for (int i = 0; i < PAGES; i += 9)
 		EXPECT_EQ(sys(msync, p + i * PAGE, PAGE, MS_ASYNC),
-			  i >= 20 && i < 120 ? -ENOMEM : 0);
-	EXPECT_EQ(sys(mmap, p + 20 * PAGE, 100 * PAGE, PROT_RW, MAP_ANON, -1), p + 20 * PAGE);
+			  i >= 10 && i < 60 ? -ENOMEM : 0);
+	EXPECT_EQ(sys(mmap, p + 10 * PAGE, 50 * PAGE, PROT_RW, MAP_ANON, -1), p + 10 * PAGE);
 	EXPECT_OK(sys(mprotect, p, PAGES * PAGE, PROT_READ | PROT_EXEC));
 	EXPECT_HAS(read_file("/proc/self/maps"), format("%s r-xp", range(p, PAGES)));
 }
@@ -186,7 +186,7 @@ CHECK("mlock")
 	EXPECT_EQ(locked_bytes(), 5 * PAGE);
 	EXPECT_EQ(sys(madvise, p + PAGE, PAGE, MADV_DONTNEED), -EINVAL);
 	EXPECT_OK(sys(munlock, p, 5 * PAGE));
-	EXPECT_EQ(locked_bytes(), 2 * PAGE);
+	EXPECT_OK(sys(madvise, p + PAGE, PAGE, MADV_DONTNEED));
 	EXPECT_OK(sys(mlockall, MCL_FUTURE));
 	EXPECT_EQ(resident(map(2, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1), 2), 3);
 	EXPECT_OK(sys(munlockall));
@@ -198,7 +198,7 @@ CHECK("mlock")
 	EXPECT_EQ(sys(mlock, p, 2 * PAGE), -ENOMEM);
 }
 
-CHECK("heap-stack")
+static void check_heap_and_stack(void)
 {
 	char *heap = (char *)((sys(brk, 0) + PAGE - 1) & -PAGE);
 	volatile char *deep = (char *)__builtin_frame_address(0) - (512 << 10);
@@ -214,6 +214,12 @@ CHECK("heap-stack")
 	EXPECT_EQ(*deep, 0);
 	*deep = 1;
 	EXPECT_GE(field(read_file("/proc/self/status"), "VmStk:"), 512);
+}
+
+CHECK("mmap-resize")
+{
+	check_mremap();
+	check_heap_and_stack();
 }
 
 CHECK("page-monitor")

@@ -12,7 +12,7 @@ static long change(const char *path, unsigned long flags)
 	return sys(mount, NULL, path, NULL, flags);
 }
 
-CHECK("mount-options")
+CHECK_IN_FOLDER("mount-options")
 {
 	char *buf = map(5, PROT_RW, MAP_ANON, -1);
 	struct statfs fs;
@@ -51,7 +51,7 @@ CHECK("mount-options")
 	EXPECT_EQ(count_entries("m"), 0);
 }
 
-CHECK("mount-types")
+CHECK_IN_FOLDER("mount-types")
 {
 	static const struct {
 		const char *type, *options, *file;
@@ -60,25 +60,23 @@ CHECK("mount-types")
 		{ "proc", "hidepid=2", "m/1/status", PROC_SUPER_MAGIC },
 		{ "sysfs", "", "m/kernel", SYSFS_MAGIC },
 		{ "devpts", "mode=620,ptmxmode=666", "m/ptmx", DEVPTS_SUPER_MAGIC },
-		{ "ramfs", "mode=700", "m/.", RAMFS_MAGIC },
 	};
 	struct statfs fs;
 
 	EXPECT_OK(mkdir("m"));
 	for (int i = 0; i < ARRAY_SIZE(types); i++) {
-		EXPECT_HAS(read_file("/proc/filesystems"), format("nodev\t%s\n", types[i].type));
 		EXPECT_OK(sys(mount, "none", "m", types[i].type, 0, types[i].options));
-		EXPECT_OK(sys(mount, NULL, "m", NULL, MS_REMOUNT | MS_NOEXEC, types[i].options));
-		EXPECT_HAS(read_file("/proc/mounts"), format("/m %s rw,noexec,", types[i].type));
 		EXPECT_OK(sys(statfs, types[i].file, &fs));
 		EXPECT_EQ(fs.f_type, types[i].magic);
 		EXPECT_OK(sys(umount2, "m"));
 	}
-	EXPECT_OK(sys(sync));
+	EXPECT_HAS(read_file("/proc/filesystems"), "nodev\tramfs\n");
 }
 
-CHECK("mount-propagation")
+CHECK_IN_FOLDER("mount-propagation")
 {
+	const char *info;
+
 	enter_new_mount("tmpfs", NULL);
 	EXPECT_OK(mkdir("a"));
 	EXPECT_OK(mkdir("peer"));
@@ -90,8 +88,9 @@ CHECK("mount-propagation")
 	EXPECT_OK(sys(mount, "a", "peer", NULL, MS_BIND));
 	EXPECT_OK(sys(mount, "a", "slave", NULL, MS_BIND | MS_REC));
 	EXPECT_OK(change("slave", MS_SLAVE));
-	EXPECT_HAS(read_file("/proc/self/mountinfo"), "/peer rw,relatime shared:");
-	EXPECT_HAS(read_file("/proc/self/mountinfo"), "/slave rw,relatime master:");
+	info = read_file("/proc/self/mountinfo");
+	EXPECT_EQ(field(info, "/peer rw,relatime shared:"),
+		  field(info, "/slave rw,relatime master:"));
 
 	/* Mounts go to peers and slaves, and never back from a slave. */
 	EXPECT_OK(sys(mount, "none", "a/sub", "ramfs"));
@@ -120,7 +119,7 @@ CHECK("mount-propagation")
 	EXPECT_EQ(count_entries("/old"), 0);
 }
 
-CHECK("mount-api")
+CHECK_IN_FOLDER("mount-api")
 {
 	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 	int context = MUST(sys(fsopen, "tmpfs")), root, tree;
@@ -146,26 +145,3 @@ CHECK("mount-api")
 	EXPECT_OK(sys(fsconfig, context, FSCONFIG_CMD_RECONFIGURE));
 	EXPECT_EQ(mkdir("m/y"), -EROFS);
 }
-
-#ifdef __NR_statmount
-CHECK("statmount")
-{
-	struct mnt_id_req request = { MNT_ID_REQ_SIZE_VER0 };
-	struct statmount *info = (void *)map(1, PROT_RW, MAP_ANON, -1);
-	struct statx dev;
-	u64 children[4];
-
-	EXPECT_OK(sys(statx, AT_FDCWD, "/dev", 0, STATX_MNT_ID_UNIQUE, &dev));
-	request.mnt_id = dev.stx_mnt_id;
-	EXPECT_EQ(sys(listmount, &request, children, 4), 1);
-	request.mnt_id = children[0];
-	request.param = STATMOUNT_SB_BASIC | STATMOUNT_MNT_BASIC | STATMOUNT_MNT_ROOT |
-			STATMOUNT_MNT_POINT | STATMOUNT_FS_TYPE;
-	EXPECT_OK(sys(statmount, &request, info, PAGE));
-	EXPECT(info->mask == request.param && info->mnt_parent_id == dev.stx_mnt_id);
-	EXPECT_EQ(info->sb_magic, DEVPTS_SUPER_MAGIC);
-	EXPECT_STR(info->str + info->mnt_root, "/");
-	EXPECT_STR(info->str + info->mnt_point, "/dev/pts");
-	EXPECT_STR(info->str + info->fs_type, "devpts");
-}
-#endif

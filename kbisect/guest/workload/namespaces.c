@@ -17,7 +17,7 @@ static int leave(const char *name, int type)
 	return old;
 }
 
-CHECK("mount-namespace")
+CHECK_IN_FOLDER("mount-namespace")
 {
 	int old = leave("mnt", CLONE_NEWNS);
 
@@ -65,7 +65,7 @@ static void be_init(void)
 	exit(3);
 }
 
-CHECK("pid-namespace")
+CHECK_IN_FOLDER("pid-namespace")
 {
 	int own = MUST(open("/proc/self/ns/pid", O_RDONLY)), pid, parent;
 
@@ -79,7 +79,7 @@ CHECK("pid-namespace")
 	EXPECT_EQ(wait_for(SPAWN(exit(sys(getppid) > 1))), EXITED(1));
 }
 
-CHECK("user-namespace")
+CHECK_IN_FOLDER("user-namespace")
 {
 	int file = create("file", ""), old = leave("user", CLONE_NEWUSER);
 	u32 owner = -1;

@@ -3,10 +3,10 @@
 
 #define SPLICE_F_NONBLOCK	2
 
-CHECK("pipe-data")
+static void check_pipe(void)
 {
-	long len = 40 * PAGE + 123, got = 0, n;
-	char *buf = map(41, PROT_RW, MAP_ANON, -1);
+	long len = 2 * PAGE + 123, got = 0, n;
+	char *buf = map(3, PROT_RW, MAP_ANON, -1);
 	int p[2], pid, queued;
 
 	EXPECT_OK(sys(pipe2, p, 0));
@@ -20,9 +20,10 @@ CHECK("pipe-data")
 	EXPECT_EQ(sys(lseek, p[0], 0, SEEK_SET), -ESPIPE);
 
 	/* More than fits, so that each side has to wait for the other. */
+	EXPECT_EQ(sys(fcntl, p[0], F_SETPIPE_SZ, PAGE), PAGE);
 	pid = SPAWN(fill(buf, len, 1); EXPECT_EQ(write(p[1], buf, len), len));
 	EXPECT_OK(close(p[1]));
-	while ((n = MUST(read(p[0], buf + got, 41 * PAGE - got))))
+	while ((n = MUST(read(p[0], buf + got, 3 * PAGE - got))))
 		got += n;
 	EXPECT_EQ(got, len);
 	EXPECT(filled(buf, len, 1));
@@ -76,7 +77,7 @@ CHECK("pipe-signals")
 	EXPECT(pending_signals() == SIGBIT(SIGPIPE));
 }
 
-CHECK("fifo")
+static void check_fifo(void)
 {
 	int fd, pid;
 
@@ -89,7 +90,13 @@ CHECK("fifo")
 	EXPECT_EQ(wait_for(pid), EXITED(0));
 }
 
-CHECK("splice")
+CHECK_IN_FOLDER("pipe-data")
+{
+	check_pipe();
+	check_fifo();
+}
+
+CHECK_IN_FOLDER("splice")
 {
 	int from = create("from", "0123456789"), to = create("to", ""), a[2], b[2];
 	char back[8] = "";

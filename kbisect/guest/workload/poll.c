@@ -101,7 +101,7 @@ static int readable(int epoll, int timeout)
 	return events->data - 100;
 }
 
-CHECK("epoll")
+CHECK_IN_FOLDER("epoll")
 {
 	int epoll = MUST(sys(epoll_create1)), outer = MUST(sys(epoll_create1));
 	int a = MUST(sys(eventfd2)), b = MUST(sys(eventfd2)), self = sys(getpid), pid;
@@ -152,7 +152,7 @@ static long complete(aio_context_t context, struct iocb *request)
 	return event.res;
 }
 
-CHECK("aio")
+CHECK_IN_FOLDER("aio")
 {
 	int fd = create("file", "0123"), done = MUST(sys(eventfd2));
 	aio_context_t context = 0;

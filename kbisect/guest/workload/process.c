@@ -7,7 +7,7 @@
 
 #include "check.h"
 
-CHECK("fork-wait")
+static void check_children(void)
 {
 	static volatile int private = 1;
 	int self = sys(getpid), status, pid;
@@ -47,7 +47,7 @@ CHECK("fork-wait")
 	EXPECT_EQ(sys(wait4, -1, &status, 0x100), -EINVAL);
 }
 
-CHECK("orphans")
+static void check_orphans(void)
 {
 	int status, pid, on = 0;
 
@@ -60,6 +60,12 @@ CHECK("orphans")
 	EXPECT_EQ(wait_for(pid), EXITED(0));
 	MUST(sys(wait4, -1, &status));
 	EXPECT_EQ(status, KILLED(SIGUSR1));
+}
+
+CHECK("fork-wait")
+{
+	check_children();
+	check_orphans();
 }
 
 CHECK("sessions")
@@ -118,7 +124,7 @@ CHECK("threads")
 	join_thread(&thread);
 }
 
-CHECK("pidfd")
+CHECK_IN_FOLDER("pidfd")
 {
 	int file = create("file", "shared"), pid = SPAWN(pause_forever());
 	struct pollfd exited = { MUST(sys(pidfd_open, pid, 0)), POLLIN };
@@ -173,7 +179,7 @@ CHECK("prctl")
 	EXPECT_STR(read_file("/proc/self/personality"), "00040000\n");
 }
 
-CHECK("rlimits")
+CHECK_IN_FOLDER("rlimits")
 {
 	struct rlimit64 old, crossed = { 2, 1 };
 	int fd = create("file", "");

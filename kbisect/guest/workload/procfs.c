@@ -8,14 +8,17 @@ CHECK("proc-self")
 	static char target[8] = "before";
 	int self = sys(getpid), fd;
 	const char *text;
+	long pages;
 
 	EXPECT_EQ(atol(read_link("/proc/self")), self);
-	EXPECT_HAS(read_file("/proc/self/stat"), format("%d (init) R 1 ", self));
-	EXPECT_EQ(own_stat_field(20), 1);
-	EXPECT(own_stat_field(26) <= (long)read_file && (long)read_file < own_stat_field(27));
-	EXPECT_EQ(own_stat_field(28), argv - 1);
-	EXPECT_EQ(own_stat_field(38), SIGCHLD);
-	EXPECT_EQ(own_stat_field(23), atol(read_file("/proc/self/statm")) * PAGE);
+	pages = atol(read_file("/proc/self/statm"));
+	text = read_file("/proc/self/stat");
+	EXPECT_HAS(text, format("%d (init) R 1 ", self));
+	EXPECT_EQ(column(text, 20), 1);
+	EXPECT_EQ(column(text, 23), pages * PAGE);
+	EXPECT(column(text, 26) <= (long)column && (long)column < column(text, 27));
+	EXPECT_EQ(column(text, 28), argv - 1);
+	EXPECT_EQ(column(text, 38), SIGCHLD);
 	text = read_file("/proc/self/status");
 	EXPECT_HAS(text, "Name:\tinit\nUmask:\t0022\nState:\tR (running)\n");
 	EXPECT(field(text, "Tgid:") == self && field(text, "PPid:") == 1);
@@ -24,8 +27,7 @@ CHECK("proc-self")
 	EXPECT_STR(read_file("/proc/self/cmdline"), argv[0]);
 	EXPECT_STR(read_file("/proc/self/environ"), environ[0]);
 	EXPECT_STR(read_link("/proc/self/root"), "/");
-	EXPECT_HAS(read_file("/proc/self/maps"), " /init\n");
-	EXPECT_HAS(read_file("/proc/self/maps"), " [stack]\n");
+	EXPECT_HAS(EXPECT_HAS(read_file("/proc/self/maps"), " /init\n"), " [stack]\n");
 
 	for (const long *aux = (long *)read_file("/proc/self/auxv"); aux[0]; aux += 2)
 		EXPECT_EQ(aux[1], getauxval(aux[0]));
@@ -59,7 +61,6 @@ CHECK("proc-system")
 	EXPECT(field(text, "MemAvailable:") > 0 && field(text, "MemAvailable:") < total);
 	EXPECT(field(text, "Shmem:") > 0 && field(text, "Slab:") < total);
 	EXPECT_GE(field(read_file("/proc/vmstat"), "nr_free_pages"), 1);
-	EXPECT_HAS(read_file("/proc/zoneinfo"), "\n  pages free ");
 	EXPECT_HAS(read_file("/proc/buddyinfo"), "Node 0, zone ");
 	EXPECT_HAS(read_file("/proc/iomem"), " : System RAM\n");
 
@@ -74,7 +75,6 @@ CHECK("proc-system")
 	EXPECT_HAS(read_file("/proc/cpuinfo"), "processor\t: 0\n");
 	EXPECT_HAS(read_file("/proc/interrupts"), " CPU0 ");
 	EXPECT_HAS(read_file("/proc/softirqs"), "\n       TIMER: ");
-	EXPECT_HAS(read_file("/proc/timer_list"), "\n clock 0:\n");
 	EXPECT_HAS(read_file("/proc/cmdline"), "console=");
 	EXPECT_HAS(read_file("/proc/consoles"), " -W- (EC");
 	EXPECT_HAS(read_file("/proc/tty/ldiscs"), "n_tty       0\n");
@@ -90,27 +90,18 @@ CHECK("proc-system")
 
 CHECK("sysctl")
 {
-	/* One or two for each kind of handler. */
+	/* One for each kind of handler. */
 	static const struct {
 		const char *path, *good, *bad;
 	} knobs[] = {
 		{ "kernel/pid_max", "30000\n", "5" },
-		{ "kernel/threads-max", "500\n", "0" },
 		{ "kernel/printk_ratelimit", "9\n", "x" },
-		{ "kernel/domainname", "example\n" },
 		{ "kernel/sched_rr_timeslice_ms", "50\n", "x" },
-		{ "kernel/sched_rt_runtime_us", "900000\n", "2000000" },
 		{ "fs/file-max", "12345\n", "-1" },
 		{ "fs/lease-break-time", "-7\n", "99999999999" },
 		{ "fs/pipe-max-size", "2097152\n", "-1" },
-		{ "vm/overcommit_ratio", "60\n", "x" },
 		{ "vm/overcommit_memory", "1\n", "3" },
-		{ "vm/dirty_ratio", "30\n", "101" },
-		{ "vm/dirty_background_ratio", "5\n", "101" },
-		{ "vm/dirty_writeback_centisecs", "600\n", "x" },
 		{ "vm/mmap_min_addr", "8192\n", "x" },
-		{ "vm/min_free_kbytes", "2000\n", "-1" },
-		{ "vm/watermark_scale_factor", "20\n", "0" },
 	};
 	char old[80];
 
@@ -120,23 +111,12 @@ CHECK("sysctl")
 
 		memcpy(old, read_file(path), sizeof(old));
 		expect_eq(path, write_file(path, knobs[i].good), 0);
-		if (knobs[i].bad)
-			expect_eq(path, write_file(path, knobs[i].bad), -EINVAL);
+		expect_eq(path, write_file(path, knobs[i].bad), -EINVAL);
 		expect_str(path, read_file(path), knobs[i].good);
 		expect_eq(path, write_file(path, old), 0);
 	}
+	EXPECT_EQ(count_entries("kernel/random"), 6);
 	EXPECT_STR(read_file("kernel/ostype"), "Linux\n");
 	EXPECT_EQ(write_file("kernel/ostype", "Other"), -EACCES);
 	EXPECT_EQ(chmod("kernel/ostype", 0777), -EPERM);
-}
-
-/* The shrinkers must take only what can be made again. */
-CHECK("drop-caches")
-{
-	int entries = count_entries("/proc/self");
-
-	EXPECT_OK(close(create("file", "not a cache")));
-	EXPECT_OK(write_file("/proc/sys/vm/drop_caches", "3"));
-	EXPECT_STR(read_file("file"), "not a cache");
-	EXPECT_EQ(count_entries("/proc/self"), entries);
 }

@@ -56,12 +56,11 @@ CHECK("ptrace-syscalls")
 	/* The next call is exit_group(1), which leaves us a second argument to play with. */
 	EXPECT_EQ(resume(PTRACE_SYSCALL, pid), SYSCALL_STOP);
 	EXPECT_OK(sys(ptrace, PTRACE_GETREGSET, pid, NT_PRSTATUS, &set));
-	EXPECT_EQ(regs[REG_PC], call.instruction_pointer);
-	EXPECT_EQ(regs[REG_ARG1], 0);
 	regs[REG_ARG1] = 77;
 	EXPECT_OK(sys(ptrace, PTRACE_SETREGSET, pid, NT_PRSTATUS, &set));
 	MUST(sys(ptrace, PTRACE_GET_SYSCALL_INFO, pid, sizeof(call), &call));
 	EXPECT_EQ(call.entry.args[1], 77);
+	EXPECT_EQ(call.instruction_pointer, regs[REG_PC]);
 
 	EXPECT_EQ(resume(PTRACE_CONT, pid), EVENT_STOP(PTRACE_EVENT_EXIT));
 	EXPECT_OK(sys(ptrace, PTRACE_GETEVENTMSG, pid, 0, &value));

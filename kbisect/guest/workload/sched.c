@@ -49,7 +49,7 @@ CHECK("sched-nice")
 	EXPECT_EQ(set_policy(0, SCHED_FIFO, 1), -EPERM);
 }
 
-CHECK("sched-realtime")
+CHECK_IN_FOLDER("sched-realtime")
 {
 	int order = create("order", ""), priority = 30, low, high;
 	unsigned long first_cpu = 1;

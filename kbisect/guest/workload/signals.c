@@ -29,7 +29,7 @@ static void note(int sig, siginfo_t *info, void *context)
 	seen.stack = context;
 }
 
-CHECK("signal-handler")
+static void check_handler(void)
 {
 	int self = sys(getpid);
 	u64 none = 0, usr1 = SIGBIT(SIGUSR1);
@@ -72,7 +72,7 @@ CHECK("signal-handler")
 	EXPECT_EQ(sys(kill, self, 65), -EINVAL);
 }
 
-CHECK("signal-stack")
+static void check_stack(void)
 {
 	stack_t stack = { .ss_sp = map(16, PROT_RW, MAP_ANON, -1), .ss_size = 16 }, old;
 	char *base = stack.ss_sp;
@@ -81,11 +81,17 @@ CHECK("signal-stack")
 	stack.ss_size = 16 * PAGE;
 	EXPECT_OK(sys(sigaltstack, &stack, &old));
 	EXPECT_EQ(old.ss_flags, SS_DISABLE);
-	on_signal(SIGUSR1, note, SA_ONSTACK);
-	EXPECT_OK(sys(kill, sys(getpid), SIGUSR1));
+	on_signal(SIGUSR2, note, SA_ONSTACK);
+	EXPECT_OK(sys(kill, sys(getpid), SIGUSR2));
 	EXPECT(seen.stack > base && seen.stack < base + 16 * PAGE);
 	EXPECT_OK(sys(sigaltstack, NULL, &old));
 	EXPECT(old.ss_sp == base && old.ss_size == stack.ss_size && !old.ss_flags);
+}
+
+CHECK("signal-handler")
+{
+	check_handler();
+	check_stack();
 }
 
 static long queue(int sig, int value)

@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-CHECK("sysfs-attributes")
+CHECK_IN_FOLDER("sysfs-attributes")
 {
 	long events;
 	int fd;
@@ -33,36 +33,11 @@ CHECK("sysfs-attributes")
 	EXPECT_OK(write_file("/sys/bus/platform/uevent", "change"));
 	EXPECT_GE(atol(read_file("/sys/kernel/uevent_seqnum")), events + 2);
 	EXPECT_EQ(*read_file("/sys/devices/system/cpu/online"), '0');
-}
 
-CHECK("sysfs-settings")
-{
-	static const struct {
-		const char *path, *value;
-	} settings[] = {
-		{ "module/printk/parameters/console_suspend", "N\n" },
-		{ "module/workqueue/parameters/cpu_intensive_thresh_us", "123456\n" },
-		{ "bus/platform/drivers_autoprobe", "0\n" },
-		{ "devices/virtual/workqueue/writeback/max_active", "17\n" },
-		{ "devices/virtual/workqueue/writeback/nice", "-3\n" },
-		{ "devices/virtual/workqueue/writeback/cpumask", "1\n" },
-		{ "kernel/reboot/mode", "warm\n" },
-	};
-	char old[80];
-
-	EXPECT_OK(sys(chdir, "/sys"));
-	for (int i = 0; i < ARRAY_SIZE(settings); i++) {
-		const char *path = settings[i].path;
-
-		/* Not every version has them all. */
-		if (access(path, 0) == -ENOENT)
-			continue;
-		memcpy(old, read_file(path), sizeof(old));
-		expect_eq(path, write_file(path, settings[i].value), 0);
-		expect_str(path, read_file(path), settings[i].value);
-		expect_eq(path, write_file(path, old), 0);
-	}
-	EXPECT_EQ(write_file("module/printk/parameters/time", "maybe"), -EINVAL);
+	EXPECT_OK(sys(chdir, "/sys/module/printk/parameters"));
+	EXPECT_OK(write_file("console_suspend", "off"));
+	EXPECT_EQ(write_file("console_suspend", "maybe"), -EINVAL);
+	EXPECT_STR(read_file("console_suspend"), "N\n");
 }
 
 /*

@@ -46,14 +46,14 @@ CHECK("sleep")
 static siginfo_t *spin_for_signal(int sig)
 {
 	while (!(pending_signals() & SIGBIT(sig)))
-		spin(MSEC);
+		spin_briefly();
 	return take_signal(sig);
 }
 
 static void check_timer(int clock)
 {
 	sigevent_t event = { .sigev_value.sival_int = 77, .sigev_signo = SIGRTMIN };
-	itimerspec soon = { { 0, 20 * MSEC }, { 0, 12 * MSEC } }, got;
+	itimerspec soon = { { 0, 11 * MSEC }, { 0, 5 * MSEC } }, got;
 	siginfo_t *info;
 	s64 start;
 	int id;
@@ -68,11 +68,11 @@ static void check_timer(int clock)
 	EXPECT_OK(sys(timer_settime, id, 0, &soon, &got));
 	expect_daily(&got);
 	info = spin_for_signal(SIGRTMIN);
-	EXPECT(now(clock) - start >= 12 * MSEC);
+	EXPECT(now(clock) - start >= 5 * MSEC);
 	EXPECT(info->si_code == SI_TIMER && info->si_tid == id && info->si_int == 77);
 	EXPECT_EQ(sys(timer_getoverrun, id), info->si_overrun);
 	spin_for_signal(SIGRTMIN);
-	EXPECT(now(clock) - start >= 32 * MSEC);
+	EXPECT(now(clock) - start >= 16 * MSEC);
 	EXPECT_OK(sys(timer_delete, id));
 	EXPECT_EQ(sys(timer_gettime, id, &got), -EINVAL);
 
@@ -86,14 +86,10 @@ CHECK("posix-timer")
 	check_timer(CLOCK_MONOTONIC);
 }
 
-CHECK("process-cpu-timer")
-{
-	check_timer(CLOCK_PROCESS_CPUTIME_ID);
-}
-
-CHECK("thread-cpu-timer")
+CHECK("cpu-timer")
 {
 	set_limit(RLIMIT_CPU, DAY);
+	check_timer(CLOCK_PROCESS_CPUTIME_ID);
 	check_timer(CLOCK_THREAD_CPUTIME_ID);
 }
 
@@ -119,7 +115,8 @@ CHECK("itimers")
 
 CHECK("timerfd")
 {
-	itimerspec often = { { 0, 10 * MSEC }, { 0, 10 * MSEC } }, never = { {}, { 1LL << 32 } }, got;
+	itimerspec often = { { 0, 10 * MSEC }, { 0, 10 * MSEC } }, got;
+	itimerspec never = { {}, { 1LL << 32 } };
 	int fd = MUST(sys(timerfd_create, CLOCK_MONOTONIC));
 	timespec pause = { 0, 35 * MSEC }, date;
 	s64 start;

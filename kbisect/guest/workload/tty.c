@@ -125,7 +125,7 @@ CHECK("tty-job-control")
 	EXPECT_OK(ioctl(slave, TIOCSCTTY, 0));
 	EXPECT_OK(ioctl(MUST(open("/dev/tty", O_RDWR)), TIOCGSID, &id));
 	EXPECT_EQ(id, self);
-	EXPECT_EQ(own_stat_field(8), self);
+	EXPECT_EQ(column(read_file("/proc/self/stat"), 8), self);
 	EXPECT_OK(ioctl(master, TIOCSWINSZ, &size));
 	EXPECT(pending_signals() == SIGBIT(SIGWINCH));
 	EXPECT_OK(ioctl(slave, TIOCGWINSZ, &got));
