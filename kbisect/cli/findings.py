@@ -1,0 +1,202 @@
+"""`list`, `show`, `replay` and `recheck`."""
+
+from typing import Any
+
+import click
+
+from kbisect.cli import options
+from kbisect.errors import Undecided
+from kbisect.text import count
+
+LISTED = 10
+
+
+@click.command("list")
+@click.option("--all", "everything", is_flag=True, help="One line for every finding, fixed ones too.")
+@options.arch
+@options.board
+def list_(as_json: bool, everything: bool, **flags: Any) -> int:
+    """Show the findings on the board, with their states, owners and ages."""
+    from collections import Counter
+
+    from kbisect.cli.common import scene
+    from kbisect.findings.record import parse_timestamp
+    from kbisect.progress import duration
+    from kbisect.report.terminal import Output, as_document, describe
+
+    team = scene(flags).team()
+    board, out = team.read(), Output(as_json, max_items=float("inf") if everything else LISTED)
+    arches = team.settings.arch if flags["arch"] else None
+    findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
+    states = {finding.id: board.state(finding) for finding in findings}
+    findings.sort(key=lambda finding: (finding.fixed, states[finding.id], finding.id))
+    for finding in () if as_json else findings:
+        if everything or not finding.fixed:
+            claim, owner = board.claims.get(finding.id), board.owner(finding)
+            since = (
+                claim.since
+                if claim and owner
+                else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
+            )
+            age = duration(max(board.now - since, 0)) if since else "long"
+            out.item(
+                f"{'fixed' if finding.fixed else 'ERROR'} "
+                + describe(finding, f"{f'claimed by {owner}' if owner else states[finding.id]} for {age}")
+            )
+    totals = Counter(states.values())
+    total = f"{count(len(findings), 'finding')}: {totals['open']} open, {totals['claimed']} claimed, {totals['fixed']} fixed"
+    out.finish(
+        total, {"findings": [as_document(finding, board) for finding in findings if as_json]}, team.notices
+    )
+    return 0
+
+
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@options.board
+def show(as_json: bool, finding_id: str, **flags: Any) -> int:
+    """Print a finding's brief."""
+    from kbisect.cli.common import scene
+    from kbisect.errors import BoardUnreachable
+    from kbisect.files import load
+    from kbisect.findings.brief import bundle_path
+    from kbisect.findings.record import Finding
+    from kbisect.report.terminal import as_document, print_json
+    from kbisect.team.briefing import briefing
+
+    team = scene(flags).team()
+    try:
+        finding = team.read().lookup(finding_id)
+    except BoardUnreachable:
+        local = load(bundle_path(team.settings, finding_id.replace("/", "")) / "finding.json", Finding)
+        if not local:
+            raise
+        finding = local
+    brief = briefing(team.settings, team.board, finding)
+    if as_json:
+        print_json({"finding": as_document(finding, team.board), "brief": brief})
+    else:
+        click.echo(brief, nl=False)
+    return 0
+
+
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@click.option("--gdb", is_flag=True, help="Stop before the first instruction and wait for a debugger.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Its loopback port [a free one]."
+)
+@options.build
+@options.board
+def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
+    """Boot a finding again with today's candidate, and refresh its bundle."""
+    from kbisect.cli import common
+    from kbisect.findings.bundle import write_bundle
+    from kbisect.findings.make import compile_findings, probe_finding
+    from kbisect.replay import wait_for_debugger
+    from kbisect.report.terminal import Output, describe
+    from kbisect.rig import Probe
+    from kbisect.runlog import RunLog
+
+    scene, out = common.scene(flags), Output(as_json)
+    log = RunLog(scene.settings, "replay")
+    bench = scene.bench(log)
+    finding = bench.team.read().lookup(finding_id)
+    matches = (
+        (bench.sessions.matching(finding.arch, seen.context), seen.units) for seen in finding.sightings
+    )
+    session, units = next(
+        ((s, units) for s, units in matches if s and s.units.keys() >= set(units)), (None, [])
+    )
+    if not session:
+        raise Undecided(
+            f"{finding.id} needs a kernel, config or workload that is not set up here; see `kbisect show`"
+        )
+    compiled = session.compile(units)
+    mix = {unit: result.object for unit, result in compiled.items()}
+    failures, console = compile_findings(session, compiled), ""
+    if gdb and not failures:
+        wait_for_debugger(session, mix, port, out.say)
+        return 0
+    if not failures:
+        verdict = session.prober.rig.run(Probe(mix, kbuild=session.prober.needs_kbuild(mix)))
+        failures, console = [probe_finding(session, mix, verdict)] if verdict.failed else [], verdict.output
+    log(console)
+    for failure in failures[:1]:
+        for line in write_bundle(session, failure).console.splitlines()[:10]:
+            out.say(line)
+        out.item(f"ERROR {describe(failure)}")
+    total = "it fails" if failures else f"it passes; `kbisect recheck {finding.id}` can close it"
+    out.finish(total, {"id": finding.id, "fails": bool(failures), "console": console}, log=log.path)
+    return int(bool(failures))
+
+
+@click.command()
+@click.argument("finding_ids", metavar="[ID]...", nargs=-1)
+@click.option("--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested.")
+@click.option(
+    "--skip-missing", is_flag=True, help="Pass over kernels, configs and workloads that are not here."
+)
+@options.build
+@options.board
+def recheck(
+    as_json: bool, finding_ids: tuple[str, ...], accept_identical: bool, skip_missing: bool, **flags: Any
+) -> int:
+    """Say whether findings are fixed, and close those that are. With no ID: your claims, else all open ones."""
+    from collections import Counter
+
+    from kbisect.cli import common
+    from kbisect.recheck import Rigor
+    from kbisect.report.terminal import Output, as_document, describe
+    from kbisect.runlog import RunLog
+
+    scene, out = common.scene(flags), Output(as_json)
+    log = RunLog(scene.settings, "recheck")
+    bench = scene.bench(log)
+    team = bench.team
+    team.renew()
+    board = team.read()
+    arches = scene.settings.arch
+    wanted = {finding.id: finding for finding in map(board.lookup, finding_ids)} or {
+        finding.id: finding
+        for finding in team.held(board) or board.unfixed()
+        if finding.arch in (arches or [finding.arch])
+    }
+    rigor = Rigor(accept_identical=accept_identical, skip_missing=skip_missing)
+    results = [bench.recheck(finding, rigor) for finding in wanted.values()]
+    closed = [
+        r.finding
+        for r in results
+        if r.assessment.result == "fixed" and not r.left_open and not r.finding.fixed
+    ]
+    results += bench.recheck_relatives(closed, rigor, but=wanted)
+    for result in results:
+        finding, assessment = result.finding, result.assessment
+        if assessment.result == "failing":
+            out.item(f"ERROR {finding.id} {finding.sources[0]}: still fails: {assessment.reason}")
+        elif assessment.result == "not-tested":
+            out.item(f"not tested {finding.id}: {assessment.reason}")
+        else:
+            out.item(
+                f"passes {finding.id}, but stays open: {result.left_open}"
+                if result.left_open
+                else f"fixed {finding.id}"
+            )
+        for later in assessment.uncovered:
+            out.item(f"ERROR {describe(later, f'new, was behind {finding.id}')}")
+    totals = Counter(result.assessment.result for result in results)
+    findings = [
+        as_document(team.board.findings.get(r.finding.id, r.finding), team.board)
+        | {
+            "result": r.assessment.result,
+            "reason": r.left_open or r.assessment.reason,
+            "uncovered": [f.id for f in r.assessment.uncovered],
+        }
+        for r in results
+    ]
+    total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail, {totals['not-tested']} not tested"
+    out.finish(total, {"findings": findings, **common.costs(bench)}, common.notices(bench), log.path)
+    return 1 if totals["failing"] else 3 if totals["not-tested"] else 0
+
+
+COMMANDS = (list_, show, replay, recheck)

@@ -1,0 +1,205 @@
+"""`nightly`, `gate`, `blame` and `report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kbisect.cli import options
+from kbisect.errors import Undecided, UsageError
+from kbisect.text import count
+
+_output = click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="For the report [.kbisect/report].",
+)
+
+
+@click.command()
+@click.option("--ref", metavar="REF", help="The compiler's commit, tag or branch [`branch`].")
+@click.option("--time-limit", metavar="TIME", help="Stop cleanly after this long; the next call resumes.")
+@_output
+@options.only
+@options.build
+@options.board
+def nightly(
+    as_json: bool,
+    ref: str | None,
+    time_limit: str | None,
+    output: Path | None,
+    only: tuple[str, ...],
+    **flags: Any,
+) -> int:
+    """Give the candidate every unit, and compare with the last night. Exits 1 for new or regressed findings."""
+    from kbisect.cli.common import Scene
+    from kbisect.nightly.night import OUT_OF_TIME, Nightly
+    from kbisect.report.files import write_report
+    from kbisect.report.terminal import Output, as_document, describe, shortest
+    from kbisect.runlog import RunLog
+    from kbisect.sample import tidy_patterns
+    from kbisect.settings import load_settings, parse_duration
+
+    settings, out = load_settings(flags), Output(as_json)
+    if flags["cc"] and not ref:  # that very compiler, not one built from the repository
+        settings = settings.but(repo=None)
+    if flags["config"]:
+        settings = settings.but(nightly_configs=[])
+    if ref and not settings.repo:
+        raise UsageError("--ref needs the compiler's repository; set `repo` and `build` in kbisect.toml")
+    scene = Scene(settings, is_demo=False)
+    scene.require_candidate()
+    seconds = None if time_limit is None else parse_duration(time_limit, "--time-limit")
+    log, team = RunLog(settings, "nightly"), scene.team()
+    job = Nightly(team, settings, tidy_patterns(only), log)
+    night = job.run(ref, seconds)
+    board = team.read()
+    page = write_report(team, output or settings.state / "report", night)
+    groups = {
+        name: [board.findings[id_] for id_ in getattr(night, name) if id_ in board.findings]
+        for name in ("new", "regressed", "fixed", "open")
+    }
+    troubles = [
+        f"{target.arch} {target.config} could not decide: {target.trouble}"
+        for target in night.targets
+        if target.trouble
+    ]
+    if job.out_of_time and not troubles:
+        troubles.append(OUT_OF_TIME)
+    for name in ("regressed", "new"):
+        for finding in groups[name]:
+            out.item(
+                f"ERROR {describe(finding, name, finding.blamed_commit and f'since {finding.blamed_commit[:12]}')}"
+            )
+    document = {
+        "night": night.number,
+        "commit": night.commit,
+        "complete": not troubles,
+        "targets": night.targets,
+        **{
+            name: sum(getattr(target, name) for target in night.targets)
+            for name in ("compiles", "probes", "extra_probes")
+        },
+        **{name: [as_document(finding, board) for finding in findings] for name, findings in groups.items()},
+        "report": str(page),
+    }
+    log.save({"schema": 1, **document})
+    totals = ", ".join(f"{len(findings)} {name}" for name, findings in groups.items())
+    out.finish(
+        f"night {night.number}: {totals}; see {shortest(page)}",
+        document,
+        [*troubles, *team.notices],
+        log.path,
+    )
+    return 3 if troubles else 1 if night.new or night.regressed else 0
+
+
+@click.command()
+@options.sample
+@options.build
+@options.board
+def gate(as_json: bool, **flags: Any) -> int:
+    """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
+    from kbisect.cli import common
+    from kbisect.nightly.gate import GATE_FRACTION
+    from kbisect.nightly.gate import gate as check
+    from kbisect.report.terminal import Output, as_document, describe
+    from kbisect.runlog import RunLog
+    from kbisect.sample import seed_for
+
+    chosen = common.pop_sampling(flags)
+    scene, out = common.scene(flags), Output(as_json)
+    log = RunLog(scene.settings, "gate")
+    bench = scene.bench(log)
+    # The `fraction` in kbisect.toml is for `run`.
+    sampling = common.sampling_from(
+        chosen, scene.settings.but(fraction=chosen["fraction"]), GATE_FRACTION, seed_for(bench.commit)
+    )
+    result, board = check(bench, sampling), bench.team.board
+    for finding in result.blocking.values():
+        out.item(f"ERROR {describe(finding, 'regressed' if finding.id in board.findings else 'new')}")
+    for untested in result.untested:
+        out.item(f"not tested {untested.finding.id}: {untested.assessment.reason}")
+    document = {
+        "seed": sampling.seed,
+        "findings": [as_document(finding, board) for finding in result.blocking.values()],
+        "known": list(result.known),
+        "not_tested": [untested.finding.id for untested in result.untested],
+        **common.costs(bench),
+    }
+    verdict = (
+        f"blocked by {count(len(result.blocking), 'finding')}"
+        if result.blocking
+        else "undecided"
+        if result.untested
+        else "clear"
+    )
+    total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}, {len(result.known)} known to be open"
+    out.finish(total, document, common.notices(bench), log.path)
+    return 1 if result.blocking else 3 if result.untested else 0
+
+
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@click.option("--good", metavar="REF", help="A commit at which it passed [found by itself].")
+@click.option("--bad", metavar="REF", help="A commit at which it fails [`branch`].")
+@options.build
+@options.board
+def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **flags: Any) -> int:
+    """Find the compiler's first commit under which a finding fails."""
+    from kbisect.cli import common
+    from kbisect.nightly.blame import blame as search
+    from kbisect.nightly.blame import record_blame
+    from kbisect.report.terminal import Output
+    from kbisect.runlog import RunLog
+    from kbisect.team.compiler import CompilerRepo
+
+    scene = common.scene(flags)
+    repo, team = CompilerRepo(scene.settings), scene.team()
+    scene.require_candidate()
+    finding, log = team.read().lookup(finding_id), RunLog(scene.settings, "blame")
+    newest = repo.resolve(
+        bad or (finding.fixed and finding.found_commit) or scene.settings.branch, local_too=True
+    )
+    result = search(
+        repo, finding, newest, [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit], log
+    )
+    if not result.commit:
+        raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
+    record_blame(team, finding.id, result)
+    total = f"{finding.id}: first bad commit {result.commit[:12]} {team.board.lookup(finding.id).blamed_subject}; {count(result.steps, 'step')}"
+    document = {
+        "id": finding.id,
+        "commit": result.commit,
+        "subject": result.subject,
+        "untestable": result.untestable,
+        "steps": result.steps,
+    }
+    Output(as_json).finish(total, document, team.notices, log.path)
+    return 0
+
+
+@click.command()
+@_output
+@options.board
+def report(as_json: bool, output: Path | None, **flags: Any) -> int:
+    """Write the board and its nights as an HTML page, JUnit XML and a Markdown summary."""
+    from kbisect.cli.common import scene
+    from kbisect.report.files import write_report
+    from kbisect.report.terminal import Output, shortest
+
+    team = scene(flags).team()
+    page = write_report(team, output or team.settings.state / "report")
+    document = {
+        "html": str(page),
+        "junit": str(page.with_name("junit.xml")),
+        "markdown": str(page.with_name("summary.md")),
+    }
+    Output(as_json).finish(
+        f"wrote {shortest(page)}, with junit.xml and summary.md beside it", document, team.notices
+    )
+    return 0
+
+
+COMMANDS = (nightly, gate, blame, report)

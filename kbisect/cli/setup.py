@@ -1,0 +1,113 @@
+"""`init`, `doctor` and `cache`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kbisect.cli import options
+from kbisect.errors import KbisectError, UsageError
+
+
+@click.command()
+@options.arch
+@click.option("--cc", metavar="'COMMAND ARGS'", help="The candidate.")
+@click.option("--board", metavar="URL", help="The git repository of the team's board.")
+@options.as_json
+def init(as_json: bool, arch: tuple[str, ...], cc: str | None, board: str | None) -> int:
+    """Write a commented kbisect.toml here."""
+    import re
+
+    from kbisect.kernel.arch import architecture
+    from kbisect.report.terminal import Output
+    from kbisect.settings import FILE_NAME
+
+    text = (Path(__file__).parent / "template.toml").read_text()
+    for name, value in (("arch", [architecture(name).name for name in arch]), ("cc", cc), ("board", board)):
+        if value:
+            line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
+            text = re.sub(rf"^# {name} = .*", line.replace("\\", "\\\\"), text, flags=re.M)
+    try:
+        with open(FILE_NAME, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise UsageError(f"{FILE_NAME} exists already; edit it, or remove it first") from None
+    then = "run `kbisect doctor`" if cc else "set `cc` in it"
+    Output(as_json).finish(f"wrote {FILE_NAME}; now {then}", {"path": str(Path(FILE_NAME).absolute())})
+    return 0
+
+
+@click.command()
+@options.build
+@options.board
+def doctor(as_json: bool, **flags: Any) -> int:
+    """Say what is missing, and how to install it. Exits 3 if anything is."""
+    from kbisect.doctor import examine
+    from kbisect.report.terminal import Output
+    from kbisect.settings import load_settings
+
+    out = Output(as_json)
+    result = examine(load_settings(flags))
+    for problem in result.problems:
+        out.item(problem)
+    total = (
+        f"run: {result.install}"
+        if result.install
+        else "not ready"
+        if result.problems
+        else f"ready for {', '.join(result.arches)}"
+    )
+    out.finish(
+        total,
+        {"problems": result.problems, "install": result.install, "arches": result.arches},
+        result.notices,
+    )
+    return KbisectError.exit_status if result.problems else 0
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["size", "prune"]), default="size")
+@click.option("--limit", "cache_limit", metavar="SIZE", help="Prune down to this [`cache_limit`, 20G].")
+@click.option("--all", "everything", is_flag=True, help="Prune everything.")
+@options.as_json
+def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
+    """Show the cache's size, or prune what was used least recently."""
+    from collections import Counter
+
+    from kbisect.cache import Cache
+    from kbisect.report.terminal import Output
+    from kbisect.settings import load_settings, parse_size
+
+    if action == "size" and (everything or flags["cache_limit"]):
+        raise UsageError("--limit and --all are for pruning; write `kbisect cache prune`")
+    settings, out = load_settings(flags), Output(as_json)
+    folder, limit = Cache.open(Path(settings.cache)), 0 if everything else parse_size(settings.cache_limit)
+    freed = folder.prune(limit) if action == "prune" else 0
+    sizes: Counter[str] = Counter()
+    for entry in folder.entries():
+        sizes[entry.path.parent.name] += entry.size
+    for shelf, size in sizes.most_common():
+        out.item(f"{shelf}: {size >> 20} MiB")
+    total = (
+        f"{sizes.total() >> 20} MiB in {settings.cache}, limit {limit >> 20} MiB"
+        + f"; freed {freed >> 20} MiB" * (action == "prune")
+    )
+    kept = ["another run is using the cache, so what was used in the last day stays"] * (
+        action == "prune" and sizes.total() > limit
+    )
+    out.finish(
+        total,
+        {
+            "path": settings.cache,
+            "bytes": sizes.total(),
+            "limit": limit,
+            "freed": freed,
+            "shelves": dict(sizes),
+        },
+        kept,
+    )
+    return 0
+
+
+COMMANDS = (init, doctor, cache)

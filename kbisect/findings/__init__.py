@@ -1,0 +1,1 @@
+"""A finding: its record, its id and its bundle."""

@@ -1,0 +1,1 @@
+"""The guest: QEMU, its console, its execution trace and the workload."""

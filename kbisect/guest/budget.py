@@ -1,0 +1,33 @@
+"""When a silent guest counts as hung. Everything is measured in the guest, so host load does not matter."""
+
+import msgspec
+
+# The provisional budget steers the search. Only the full one gives verdicts.
+PROVISIONAL = 3
+FULL = 30
+
+# Floors for baselines that are hardly ever silent.
+MIN_INSTRUCTIONS = 10_000_000
+MIN_GUEST_SECONDS = 1.0
+MIN_CONSOLE_BYTES = 1 << 20
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """What a boot used, or as a budget, may use."""
+
+    instructions: int = 0
+    quiet_instructions: int = 0  # the most without a byte on the console
+    quiet_seconds: float = 0  # the same in guest time
+    console_bytes: int = 0
+
+    def times(self, factor: int) -> "Usage":
+        """The budget for a mix, when this is what the baseline used."""
+        return Usage(
+            factor * self.instructions,
+            factor * max(self.quiet_instructions, MIN_INSTRUCTIONS),
+            factor * max(self.quiet_seconds, MIN_GUEST_SECONDS),
+            max(4 * self.console_bytes, MIN_CONSOLE_BYTES),
+        )
+
+
+BASELINE_BUDGET = Usage(200_000_000_000, 5_000_000_000, 600, 16 << 20)

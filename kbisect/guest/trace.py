@@ -1,0 +1,22 @@
+"""Which code ran. QEMU logs each block once, when it first translates it, so a trace is nearly free."""
+
+import re
+from pathlib import Path
+
+MAX_TRACE_BYTES = 64 << 20
+
+_BLOCK = re.compile(rb" pc:0x([0-9a-f]+)")
+
+
+def read_trace(path: Path, text: range, load_address: int) -> list[int]:
+    """The kernel addresses at which blocks began, in the order in which they first ran."""
+    with path.open("rb") as file:
+        blocks = dict.fromkeys(_BLOCK.findall(file.read(MAX_TRACE_BYTES)))
+    addresses = (virtual(int(block, 16), text, load_address) for block in blocks)
+    return [address for address in addresses if address in text]
+
+
+def virtual(address: int, text: range, load_address: int) -> int:
+    """Before paging is on, the kernel runs at its physical address."""
+    offset = address - load_address
+    return text.start + offset if 0 <= offset < text.stop - text.start else address

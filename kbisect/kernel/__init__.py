@@ -1,0 +1,1 @@
+"""The kernel: its source, config, baseline, units and links."""

@@ -1,0 +1,1 @@
+"""Regressions: the nightly build, the gate before a push, and blame."""

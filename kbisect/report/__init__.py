@@ -1,0 +1,1 @@
+"""Results for readers: terminal, JSON, JUnit, Markdown and HTML."""

@@ -1,0 +1,87 @@
+"""Lines for a reader with little attention, and the same facts as JSON."""
+
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from kbisect.findings.brief import some
+from kbisect.findings.record import SCHEMA, Finding
+from kbisect.team.board import Board
+from kbisect.text import one_line
+
+MAX_ITEMS = 8
+MAX_NOTICES = 3
+
+
+class Output:
+    """At most 15 lines: an opening one, 8 items, one for the rest, 3 notices, a total and the log.
+
+    With --json, stdout is kept for the document, and the lines go to stderr.
+    """
+
+    def __init__(self, as_json: bool, *, max_items: float = MAX_ITEMS) -> None:
+        self.as_json, self._max_items = as_json, max_items
+        self._items = 0
+        self._lock = threading.Lock()
+
+    def say(self, line: str) -> None:
+        print(one_line(line, 600), file=sys.stderr if self.as_json else sys.stdout, flush=True)
+
+    def item(self, line: str) -> None:
+        with self._lock:
+            self._items += 1
+            if self._items <= self._max_items:
+                self.say(line)
+
+    def finish(
+        self, total: str, document: Mapping[str, object], notices: Iterable[str] = (), log: Path | None = None
+    ) -> None:
+        notices = list(dict.fromkeys(notices))
+        if self.as_json:
+            print_json({**document, "notices": notices} | ({"log": str(log)} if log else {}))
+            return
+        if self._items > self._max_items:
+            self.say(f"... and {self._items - self._max_items:.0f} more; --json shows all")
+        if len(notices) > MAX_NOTICES:
+            notices[MAX_NOTICES - 1 :] = ["; ".join(notices[MAX_NOTICES - 1 :])]
+        for notice in notices:
+            self.say(f"note: {notice}")
+        self.say(total)
+        if log:
+            self.say(f"log: {shortest(log)}")
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode({"schema": SCHEMA, **document}) + b"\n")
+    sys.stdout.flush()
+
+
+def shortest(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def describe(finding: Finding, *remarks: str | None) -> str:
+    files = (
+        " + ".join(finding.sources)
+        if finding.together and len(finding.sources) <= 3
+        else some(finding.sources, 2)
+    )
+    nature = {"plain": "", "flaky": f"flaky, fails {finding.failure_rate:.0%}"}.get(
+        finding.nature, finding.nature
+    )
+    said = ", ".join(filter(None, ["only together" * finding.together, nature, *remarks]))
+    return (
+        f"{finding.id} {files}: {finding.kind}: {one_line(finding.title, 110)}{f' ({said})' if said else ''}"
+    )
+
+
+def as_document(finding: Finding, board: Board) -> dict[str, object]:
+    """Without the excerpts, which the bundle has in full."""
+    stored = board.findings.get(finding.id, finding)
+    document = msgspec.structs.asdict(finding)
+    for name in ("schema", "console", "disassembly", "fixed", "last_night"):
+        del document[name]
+    return document | {"state": board.state(stored), "owner": board.owner(stored)}

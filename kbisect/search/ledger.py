@@ -1,0 +1,45 @@
+"""What the probes have shown so far."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item", bound=Hashable)
+Symptom = Hashable  # false for a pass
+
+
+class Ledger(Generic[Item]):
+    def __init__(self, test: Callable[[list[frozenset[Item]]], Sequence[Symptom]]) -> None:
+        """`test` gets several mixes at once when they may be tried in parallel."""
+        self._test = test
+        self._results: dict[frozenset[Item], Symptom] = {}
+        self._ignored: set[Symptom] = set()
+        self.passing: list[frozenset[Item]] = []  # none inside another
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def probe(self, mix: frozenset[Item]) -> Symptom:
+        return self.probe_all([mix])[0]
+
+    def probe_all(self, mixes: Sequence[frozenset[Item]]) -> list[Symptom]:
+        if new := [mix for mix in mixes if mix not in self._results]:
+            for mix, symptom in zip(new, self._test(new), strict=True):
+                self._results[mix] = symptom
+                if not symptom and not self.should_pass(mix):
+                    self.passing = [other for other in self.passing if not other <= mix] + [mix]
+        return [self._symptom(mix) for mix in mixes]
+
+    def should_pass(self, mix: frozenset[Item]) -> bool:
+        """True if a larger mix passed. Good for steering; it proves nothing."""
+        return any(mix <= passed for passed in self.passing)
+
+    def failures_within(self, mix: frozenset[Item]) -> dict[frozenset[Item], Symptom]:
+        return {
+            other: symptom for other in self._results if (symptom := self._symptom(other)) and other <= mix
+        }
+
+    def ignore(self, symptom: Symptom) -> None:
+        self._ignored.add(symptom)
+
+    def _symptom(self, mix: frozenset[Item]) -> Symptom:
+        return None if self._results[mix] in self._ignored else self._results[mix]

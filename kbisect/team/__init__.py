@@ -1,0 +1,1 @@
+"""Many agents on one compiler: the board, claims and the work loop."""

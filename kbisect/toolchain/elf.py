@@ -1,0 +1,77 @@
+"""Looking inside objects."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.descriptions import describe_reloc_type
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+from elftools.elf.sections import SymbolTableSection
+
+from kbisect.text import one_line
+
+MAX_OBJECT_BYTES = 256 << 20
+_ALLOC = 2
+
+
+def object_problem(path: Path, oracle_object: Path) -> str | None:
+    """The oracle's object says which machine is right: x86-64 kernels hold some i386 units."""
+    if not path.is_file() or path.is_symlink():
+        return "it wrote no file"
+    size = path.stat().st_size
+    if size > MAX_OBJECT_BYTES:
+        return f"it is over {MAX_OBJECT_BYTES >> 20} MiB"
+    with path.open("rb") as file, oracle_object.open("rb") as oracle_file:
+        wanted = _target(ELFFile(oracle_file))
+        try:
+            elf = ELFFile(file)
+            if _target(elf) != wanted:
+                return f"it is {_target(elf)}, not {wanted}"
+            if not 0 < elf["e_shoff"] <= size - elf.num_sections() * elf["e_shentsize"]:
+                return "it is cut short"
+        except Exception as error:  # on garbage, pyelftools raises far more than its own ELFError
+            return f"it is not ELF ({one_line(str(error), 60)})"
+    return None
+
+
+def _target(elf: ELFFile) -> str:
+    return f"{elf.elfclass}-bit {'little' if elf.little_endian else 'big'}-endian {elf['e_machine']} {elf['e_type']}"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What two compilers should agree on, each as name -> description."""
+
+    sections: dict[str, str]
+    symbols: dict[str, str]
+    relocations: dict[str, str]
+
+
+def outline(path: Path) -> Outline:
+    sections, symbols = {}, {}
+    relocations: dict[str, set[str]] = {}
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        everything = list(elf.iter_sections())
+        for section in everything:
+            if section["sh_flags"] & _ALLOC:
+                flags = "".join(letter for bit, letter in enumerate("WAX") if section["sh_flags"] >> bit & 1)
+                size = "" if "X" in flags else f", {section['sh_size']} bytes"
+                sections[section.name] = (
+                    f"{section['sh_type']} {flags}, align {section['sh_addralign']}{size}"
+                )
+            elif isinstance(section, SymbolTableSection):
+                for symbol in section.iter_symbols():
+                    kind, index = symbol["st_info"]["type"], symbol["st_shndx"]
+                    if symbol.name and symbol.name[0] not in ".$" and kind not in ("STT_FILE", "STT_SECTION"):
+                        home = everything[index].name if isinstance(index, int) else index
+                        size = f", {symbol['st_size']} bytes" if kind == "STT_OBJECT" else ""
+                        symbols[symbol.name] = f"{symbol['st_info']['bind']} in {home}{size}"
+            elif (
+                isinstance(section, RelocationSection) and everything[section["sh_info"]]["sh_flags"] & _ALLOC
+            ):
+                kinds = (
+                    describe_reloc_type(entry["r_info_type"], elf) for entry in section.iter_relocations()
+                )
+                relocations[everything[section["sh_info"]].name] = set(kinds)
+    return Outline(sections, symbols, {name: " ".join(sorted(kinds)) for name, kinds in relocations.items()})

@@ -1,0 +1,77 @@
+"""Knowing a compiler by what it is made of, not by its path or its --version."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from kbisect import process
+from kbisect.cache import Cache
+from kbisect.errors import UsageError
+from kbisect.files import digest
+from kbisect.settings import split_words
+
+# These change what any compiler reads or runs.
+_COMMON_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
+
+
+def split_command(text: str, what: str) -> list[str]:
+    words = split_words(text, what)
+    if not words:
+        raise UsageError(f"{what} is empty; give a command")
+    return words
+
+
+def anchor(words: Sequence[str], folder: Path) -> list[str]:
+    """Make the command's relative paths absolute: it will run in the kernel's build folder."""
+
+    def absolute(word: str, is_program: bool) -> str:
+        option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        path = folder / os.path.expanduser(value)
+        is_path = (
+            "/" in value if is_program else os.path.isfile(path) or ("/" in value and os.path.exists(path))
+        )
+        return option + equals + os.path.normpath(path) if value and is_path else word
+
+    return [absolute(word, index == 0) for index, word in enumerate(words)]
+
+
+def identify(
+    words: Sequence[str],
+    cache: Cache,
+    *,
+    helpers: Iterable[str] = (),
+    variables: Iterable[str] = (),
+    extra_files: Iterable[Path] = (),
+) -> str:
+    """A digest that changes whenever the compiler's output could. `helpers` are programs that it runs."""
+    spelling, files = [], []
+    for word in words:
+        option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        found = value if os.path.isfile(value) and os.path.isabs(value) else value and shutil.which(value)
+        if found:
+            files.append(Path(found))
+        # The name counts, since it can select the target. The folder does not.
+        spelling.append(option + equals + os.path.basename(found) if found else word)
+    for helper in helpers:
+        answer = process.run([*words, f"-print-prog-name={helper}"], timeout=30)
+        if answer.ok and (found := shutil.which(answer.last_line)):
+            files.append(Path(found))
+    for path in extra_files:
+        files += sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
+    files += _shared_libraries(files)
+    settings = {name: os.environ.get(name) for name in (*_COMMON_VARIABLES, *variables)}
+    return digest(spelling, [cache.file_digest(path) for path in files], settings)
+
+
+def _shared_libraries(files: Iterable[Path]) -> list[Path]:
+    programs = []
+    for path in files:
+        with path.open("rb") as file:
+            if file.read(4) == b"\x7fELF":
+                programs.append(path)
+    if not programs:
+        return []
+    listing = process.run(["ldd", *programs], timeout=60).output
+    return sorted({Path(path) for path in re.findall(r"=> (/.*) \(0x", listing)})

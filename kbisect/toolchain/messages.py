@@ -1,0 +1,63 @@
+"""The first error in a tool's output, reduced to what two files with one cause have in common."""
+
+import re
+
+import msgspec
+
+from kbisect.text import one_line, printable
+
+CRASHED = "the compiler crashed"
+TIMED_OUT = "the compiler timed out"
+FLOODED = "the compiler flooded its output"
+BAD_OBJECT = "the compiler gave a bad object"
+SILENT = "failed without a message"
+# These say nothing of the cause, so they neither relate findings nor show progress past an error.
+VAGUE = (CRASHED, TIMED_OUT, FLOODED, BAD_OBJECT, SILENT)
+
+_CRASH = re.compile(r"internal compiler error|panicked at|PLEASE submit a bug report|^Traceback \(most", re.M)
+_ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.+)", re.I | re.M)
+_POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
+_LINKER_NOISE = re.compile(
+    r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$", re.I
+)
+
+
+class Diagnostic(msgspec.Struct, frozen=True):
+    message: str  # normalized
+    text: str  # as printed
+    file: str = ""
+    line: int = 0
+
+
+def normalize(text: str) -> str:
+    text = re.sub(r"\(\.?[\w.]+\+0x[0-9a-f]+\):?|\b0x[0-9a-f]+", "", text)
+    text = re.sub(r"[\w.+@-]*(?:/[\w.+@-]+)*/[\w+@-][\w.+@-]*\.\w+|(?<!\w)(?:/[\w.+@-]+){2,}", "", text)
+    text = re.sub(r"(?<![\w.])[\w-]+\.[chSsoia]\b(?![.\w])", "", text)
+    text = re.sub(r"(:\d+)+:?|\d+", "", text)
+    return one_line(text.replace("‘", "'").replace("’", "'")).strip(" :") or SILENT  # noqa: RUF001
+
+
+def crashed(output: str) -> bool:
+    return bool(_CRASH.search(output))
+
+
+def compile_errors(output: str) -> list[Diagnostic]:
+    """Never empty: a compiler that does not write "error:" is taken at its first line."""
+    output = printable(output)
+    errors = []
+    for error in _ERROR.finditer(output):
+        where = _POSITION.search(error["where"]) or re.match(r"([^\s:]+):(\d+)(?::\d+)?: ", error["text"])
+        file, line = (where[1], int(where[2][:9])) if where else ("", 0)
+        errors.append(Diagnostic(normalize(error["text"]), one_line(error["text"]), file, line))
+    first = next((line for line in output.splitlines() if line.strip() and "warning" not in line), "")
+    return errors or [Diagnostic(normalize(first), one_line(first) or SILENT)]
+
+
+def link_errors(output: str) -> list[Diagnostic]:
+    errors = []
+    for line in printable(output).splitlines():
+        if not _LINKER_NOISE.search(line):
+            text = re.sub(r"^\S*\bld(\.\w+)?: (error: )?|^ERROR: ", "", line)
+            text = re.sub(r"^\S*:?\(\S+\+0x[0-9a-f]+\): |^\S+:\d+: ", "", text)
+            errors.append(Diagnostic(normalize(text), one_line(text)))
+    return errors or [Diagnostic(SILENT, SILENT)]

@@ -1,0 +1,91 @@
+"""Profiles: how to hand Kbuild's arguments to one family of compilers. They live in toolchains/candidate/."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kbisect.errors import UsageError
+from kbisect.files import data_folder, read_toml
+
+Who = Literal["candidate", "oracle"]
+
+
+class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A change to the candidate that might cure a finding, and so says where the bug is."""
+
+    name: str
+    add: list[str] = []
+    env: dict[str, str] = {}
+    preprocess: Who | None = None
+    assemble: Who | None = None
+    # Turns off one pass. Findings that the same pass alone cures are related.
+    is_pass: bool = False
+
+
+class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    # Patterns for the file name of a word in the command, which choose this profile.
+    match: list[str] = []
+    # Used only when the oracle is of another family: flags to put first, and what to put in place of
+    # each flag that matches a pattern. {value} is what follows that flag's "=".
+    add: list[str] = []
+    translate: dict[str, list[str]] = {}
+    # Put the user's own flags after Kbuild's, where they win.
+    flags_last: bool = False
+    # Units that stay with the oracle, written as for --only.
+    pinned: list[str] = []
+    # Kconfig options to turn off for both sides, probed ones too.
+    config_off: list[str] = []
+    preprocess: Who = "candidate"
+    assemble: Who = "candidate"
+    # Parts of the compiler's identity: programs that -print-prog-name finds, and environment variables.
+    helpers: list[str] = []
+    variables: list[str] = []
+    switches: list[Switch] = []
+
+    def position_in(self, words: Sequence[str]) -> int | None:
+        """Which word names the compiler; others can come first, as in `ccache gcc`."""
+        for index, word in enumerate(words):
+            if word.startswith("-"):
+                break
+            if any(fnmatchcase(Path(word).name, pattern) for pattern in self.match):
+                return index
+        return None
+
+    def translated(self, flags: Sequence[str]) -> list[str]:
+        result = []
+        for flag in flags:
+            rule = next((to for pattern, to in self.translate.items() if fnmatchcase(flag, pattern)), None)
+            result += (
+                [flag] if rule is None else [to.replace("{value}", flag.partition("=")[2]) for to in rule]
+            )
+        return result
+
+
+def _read(path: Path) -> Profile:
+    try:
+        return msgspec.convert({"name": path.stem, **read_toml(path)}, Profile)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}: {error}; see docs/candidates.md") from None
+
+
+@cache
+def shipped_profiles() -> dict[str, Profile]:
+    return {
+        path.stem: _read(path) for path in sorted((data_folder("toolchains") / "candidate").glob("*.toml"))
+    }
+
+
+def choose_profile(name: str | None, words: Sequence[str]) -> Profile:
+    shipped = shipped_profiles()
+    if name is None:
+        return next((p for p in shipped.values() if p.position_in(words) is not None), shipped["generic"])
+    if name.lower() in shipped:
+        return shipped[name.lower()]
+    if not Path(name).is_file():
+        raise UsageError(f"no toolchain {name!r}; give a TOML file or one of {', '.join(shipped)}")
+    return _read(Path(name))
