@@ -38,7 +38,7 @@ class Cache:
         root = folder.resolve() / FORMAT
         if not re.fullmatch(r"[\w@+./-]+", str(root)):
             raise UsageError(
-                f"Kbuild cannot work under '{folder}'; set KBISECT_CACHE to a path without spaces or punctuation"
+                f"Kbuild cannot work in '{folder}'; set KBISECT_CACHE to a path without spaces or quotes"
             )
         try:
             for shelf in (*SHELVES, "locks"):

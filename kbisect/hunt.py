@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -67,16 +68,24 @@ class Hunt:
         *,
         known: Collection[Finding] = (),
         announce: Callable[[Finding], None] = lambda finding: None,
-        bundles: bool = True,
     ) -> None:
         """`known` findings are tried first. `announce` hears of each finding as soon as it is confirmed."""
-        self._session, self._announce, self._bundles = session, announce, bundles
+        self._session, self._announce = session, announce
         self._known = [finding for finding in known if finding.arch == session.arch.name]
         self._outcome = Outcome(list(sample))
         self._found: dict[str, Finding] = {}
+        self._bundled: list[Future[Finding]] = []
         self._lock = threading.Lock()
 
     def run(self, *, max_findings: int | None = None, thorough: bool = False) -> Outcome:
+        # Bundles have threads of their own, so that their experiments hold up no confirmation.
+        with ThreadPoolExecutor(self._session.settings.jobs) as self._bundler:
+            self._run(max_findings, thorough)
+        self._found |= {finding.id: finding for finding in map(Future.result, self._bundled)}
+        self._outcome.findings = sorted(self._found.values(), key=lambda finding: finding.id)
+        return self._outcome
+
+    def _run(self, max_findings: int | None, thorough: bool) -> None:
         session, outcome = self._session, self._outcome
         compiled = session.compile(outcome.sample)
         objects = {unit: result.object for unit, result in compiled.items() if result.object}
@@ -94,8 +103,6 @@ class Hunt:
         for finding in list(self._found.values()):
             if finding.kind == "link":  # it may gain units until the search ends
                 self._finish(finding)
-        outcome.findings = sorted(self._found.values(), key=lambda finding: finding.id)
-        return outcome
 
     def _search(self, objects: dict[str, str], room: float, thorough: bool) -> None:
         session, outcome = self._session, self._outcome
@@ -173,5 +180,6 @@ class Hunt:
 
     def _finish(self, finding: Finding) -> None:
         self._announce(finding)
-        if self._bundles:
-            self._found[finding.id] = write_bundle(self._session, finding)
+        self._bundled.append(self._bundler.submit(write_bundle, self._session, finding))
+        if self._session.settings.jobs == 1:
+            self._bundled[-1].result()

@@ -137,12 +137,13 @@ def run(
     limit: int = OUTPUT_LIMIT,
     stream: Callable[[bytes], object] | None = None,
 ) -> Result:
-    """Run to the end. Output past `limit` ends the child, unless it goes to `stream`: then the tail is kept."""
+    """Output past `limit` ends the child, unless it goes to `stream`: then only its tail is kept."""
     deadline = time.monotonic() + timeout
     output = bytearray()
     timed_out = flooded = False
     with started(argv, cwd=cwd, env=env, stdin=stdin or subprocess.DEVNULL) as child:
         while not (timed_out or flooded):
+            has_exited = child.poll() is not None
             chunk = read_some(child, 0.2)
             if chunk:
                 output += chunk
@@ -152,7 +153,7 @@ def run(
                 flooded = len(output) > limit
             elif chunk is None:
                 # A background grandchild may hold the pipe open for ever.
-                if child.poll() is not None and not select.select([child.stdout], [], [], 0)[0]:
+                if has_exited:
                     break
             else:
                 with suppress(subprocess.TimeoutExpired):

@@ -114,9 +114,8 @@ class Rig:
             if result.sign and kbuild:
                 log = self.cache.path("notes", f"{self.key}.console")
                 write_atomically(log, console.text)
-                raise Undecided(
-                    f"the baseline does not boot ({result.sign.headline}); check the config and workload; see {log}"
-                )
+                why = result.sign.headline
+                raise Undecided(f"the baseline does not boot ({why}); mend the config or workload; see {log}")
             if result.sign:
                 return None
             if not kbuild:

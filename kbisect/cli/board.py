@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _REASONS = {
     "clean": "clean: the whole kernel passes",
-    "all-claimed": "all-claimed: every finding is claimed, or related to one that is; try later, or use --related",
+    "all-claimed": "all-claimed: each finding is claimed, or related to one that is; wait, or use --related",
     "none-known": "none-known: no open finding fails with this compiler",
     "max-tasks": "reached --max-tasks",
     "stale": "what still fails here is fixed upstream; update the compiler, or set `update` in kbisect.toml",
@@ -79,7 +79,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
         *others_at_work(board, finding),
     ):
         out.item(line)
-    total = f"read `kbisect show {finding.id}` and {shortest(bundle)}; after each change run `kbisect recheck {finding.id}`"
+    total = f"read {shortest(bundle)}/brief.md; after each change run `kbisect recheck {finding.id}`"
     out.finish(total, document, notices(bench), log.path)
     return 0
 

@@ -39,12 +39,11 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
                 else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
             )
             age = duration(max(board.now - since, 0)) if since else "long"
-            out.item(
-                f"{'fixed' if finding.fixed else 'ERROR'} "
-                + describe(finding, f"{f'claimed by {owner}' if owner else states[finding.id]} for {age}")
-            )
+            state = f"claimed by {owner}" if owner else states[finding.id]
+            out.item(f"{'fixed' if finding.fixed else 'ERROR'} {describe(finding, f'{state} for {age}')}")
     totals = Counter(states.values())
-    total = f"{count(len(findings), 'finding')}: {totals['open']} open, {totals['claimed']} claimed, {totals['fixed']} fixed"
+    by_state = ", ".join(f"{totals[state]} {state}" for state in ("open", "claimed", "fixed"))
+    total = f"{count(len(findings), 'finding')}: {by_state}"
     out.finish(
         total, {"findings": [as_document(finding, board) for finding in findings if as_json]}, team.notices
     )
@@ -142,7 +141,7 @@ def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -
 def recheck(
     as_json: bool, finding_ids: tuple[str, ...], accept_identical: bool, skip_missing: bool, **flags: Any
 ) -> int:
-    """Say whether findings are fixed, and close those that are. With no ID: your claims, else all open ones."""
+    """Say whether findings are fixed, and close them if so. With no ID: your claims, else all open ones."""
     from collections import Counter
 
     from kbisect.cli import common
@@ -194,7 +193,8 @@ def recheck(
         }
         for r in results
     ]
-    total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail, {totals['not-tested']} not tested"
+    total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail"
+    total += f", {totals['not-tested']} not tested"
     out.finish(total, {"findings": findings, **common.costs(bench)}, common.notices(bench), log.path)
     return 1 if totals["failing"] else 3 if totals["not-tested"] else 0
 

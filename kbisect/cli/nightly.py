@@ -32,7 +32,7 @@ def nightly(
     only: tuple[str, ...],
     **flags: Any,
 ) -> int:
-    """Give the candidate every unit, and compare with the last night. Exits 1 for new or regressed findings."""
+    """Test every unit, and compare with the last night. Exits 1 for new or regressed findings."""
     from kbisect.cli.common import Scene
     from kbisect.nightly.night import OUT_OF_TIME, Nightly
     from kbisect.report.files import write_report
@@ -57,8 +57,8 @@ def nightly(
     board = team.read()
     page = write_report(team, output or settings.state / "report", night)
     groups = {
-        name: [board.findings[id_] for id_ in getattr(night, name) if id_ in board.findings]
-        for name in ("new", "regressed", "fixed", "open")
+        group: [board.findings[name] for name in names if name in board.findings]
+        for group, names in night.groups.items()
     }
     troubles = [
         f"{target.arch} {target.config} could not decide: {target.trouble}"
@@ -69,9 +69,8 @@ def nightly(
         troubles.append(OUT_OF_TIME)
     for name in ("regressed", "new"):
         for finding in groups[name]:
-            out.item(
-                f"ERROR {describe(finding, name, finding.blamed_commit and f'since {finding.blamed_commit[:12]}')}"
-            )
+            since = finding.blamed_commit and f"since {finding.blamed_commit[:12]}"
+            out.item(f"ERROR {describe(finding, name, since)}")
     document = {
         "night": night.number,
         "commit": night.commit,
@@ -135,7 +134,8 @@ def gate(as_json: bool, **flags: Any) -> int:
         if result.untested
         else "clear"
     )
-    total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}, {len(result.known)} known to be open"
+    total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
+    total += f", {len(result.known)} known to be open"
     out.finish(total, document, common.notices(bench), log.path)
     return 1 if result.blocking else 3 if result.untested else 0
 
@@ -168,7 +168,8 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
     if not result.commit:
         raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
     record_blame(team, finding.id, result)
-    total = f"{finding.id}: first bad commit {result.commit[:12]} {team.board.lookup(finding.id).blamed_subject}; {count(result.steps, 'step')}"
+    subject = team.board.lookup(finding.id).blamed_subject
+    total = f"{finding.id}: first bad commit {result.commit[:12]} {subject}; {count(result.steps, 'step')}"
     document = {
         "id": finding.id,
         "commit": result.commit,

@@ -52,10 +52,9 @@ def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
 
     def announce(finding: Finding) -> None:
         stored = before.findings.get(finding.id)
-        owner = stored and before.owner(stored)
-        line = "ERROR " + describe(
-            finding, stored and ("was fixed" if stored.fixed else "known"), owner and f"with {owner}"
-        )
+        status = "" if not stored else "was fixed" if stored.fixed else "known"
+        owner = before.owner(stored) if stored else None
+        line = f"ERROR {describe(finding, status, owner and f'claimed by {owner}')}"
         log(line)
         out.item(line)
 
@@ -88,7 +87,8 @@ def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
     log.save({"schema": 1, **document})
     with suppress(OSError):
         session.cache.prune_daily(parse_size(settings.cache_limit))
-    total = f"{_summary(outcome)}; {session.arch.name}, seed {sampling.seed}, {count(costs['probes'], 'probe')}, {duration(log.seconds)}"
+    effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
+    total = f"{_summary(outcome)}; {session.arch.name}, seed {sampling.seed}, {effort}"
     out.finish(total, document, [*session.notices, *team.notices], log.path)
     return 1 if outcome.findings else 0 if outcome.complete else 3
 
@@ -156,11 +156,10 @@ def selftest(as_json: bool, faults: int, seed: int, **flags: Any) -> int:
 
     out.say(f"functions that the workload runs: {share('functions_ran', 'functions')}")
     out.say(f"faults detected: {share('detected', 'faults')}")
-    out.say(
-        f"faults detected in functions that ran: {share('detected_in_functions_that_ran', 'in_functions_that_ran')}"
-    )
+    out.say(f"in functions that ran: {share('detected_in_functions_that_ran', 'in_functions_that_ran')}")
     each = figures["probes"] / max(len(detected), 1)
-    total = f"localized exactly: {share('localized_exactly', 'detected')}, {each:.1f} probes each; {count(figures['false_findings'], 'false finding')}"
+    total = f"localized exactly: {share('localized_exactly', 'detected')}, {each:.1f} probes each"
+    total += f"; {count(figures['false_findings'], 'false finding')}"
     document = {
         "arch": session.arch.name,
         "seed": seed,

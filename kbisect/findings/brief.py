@@ -9,7 +9,7 @@ from kbisect.settings import Settings
 from kbisect.text import one_line, printable
 
 _NATURES = {
-    "cumulative": "It takes many units, as stack depth or image size would. This is the smallest set seen to fail.",
+    "cumulative": "It takes many units, as stack depth or image size would. No smaller set was seen to fail.",
     "mix-only": "The all-candidate kernel passes, so look for an ABI mismatch with the oracle's objects.",
     "flaky": "It fails in about {rate:.0%} of runs.",
 }

@@ -140,4 +140,6 @@ class Console:
         if frame := _FRAME.match(line):
             sign.frames.append(frame["symbol"] or int(frame["address"], 16))
         self._report_lines += 1
-        self.finished = bool(_REPORT_END.search(line)) or self._report_lines > MAX_REPORT_LINES
+        # Some warnings are one line long, and the backtrace of a later crash is not theirs.
+        is_over = _REPORT_END.search(line) or (sign.kind == "warning" and _CRASH.search(line))
+        self.finished = bool(is_over) or self._report_lines > MAX_REPORT_LINES

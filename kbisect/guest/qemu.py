@@ -43,7 +43,7 @@ def boot(
     calibrate: bool = False,
     peek: tuple[int, int] | None = None,
 ) -> Boot:
-    """Leaves the execution trace in `scratch`. `peek` is the physical address and size to read if it hangs."""
+    """Leaves the execution trace in `scratch`. `peek` is a physical address and size, read on a hang."""
     ours, theirs = socket.socketpair()
     argv = [
         *machine.argv(image), "-S", "-d", "trace:translate_block", "-D", str(scratch / "trace"),

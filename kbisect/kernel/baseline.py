@@ -46,7 +46,7 @@ def get_baseline(
     before_building: Callable[[], None],
 ) -> Baseline:
     key = digest(tools_key, config.text, config.forced_off)
-    home = cache.path("baselines", key)
+    home = cache.path("baselines", key).resolve()
     index = load(home / "index.json", _Index)
     if not index:
         before_building()

@@ -61,7 +61,7 @@ def get_source(kernel: str | None, mirror: str, cache: Cache) -> Source:
             if not home.exists():
                 tree = _copy(path, key, scratch, cache) if path.is_dir() else _unpack(path, scratch)
                 tree.rename(home)
-    return Source(home, key, f"{_release(home)} ({origin})")
+    return Source(home.resolve(), key, f"{_release(home)} ({origin})")
 
 
 def _release(tree: Path) -> str:

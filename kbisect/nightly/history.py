@@ -47,6 +47,10 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
     fixed: list[str] = []
     open: list[str] = []
 
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        return {"regressed": self.regressed, "new": self.new, "fixed": self.fixed, "open": self.open}
+
 
 class SourceMap(msgspec.Struct, frozen=True, kw_only=True):
     """Only the latest is kept for each target; git has the rest."""
@@ -64,11 +68,8 @@ class History:
 
 
 def night_file(night: Night) -> dict[str, bytes]:
-    return {
-        f"{NIGHTS}/{night.number:05}-{re.sub(r'[^0-9TZ]', '', night.time)}-{digest(night)[:6]}.json": pretty_json(
-            night
-        )
-    }
+    # The digest keeps two machines that finish the same night from overwriting each other.
+    return {f"{NIGHTS}/{night.number:05}-{digest(night)[:8]}.json": pretty_json(night)}
 
 
 def map_file(source_map: SourceMap) -> dict[str, bytes]:

@@ -33,10 +33,8 @@ class Ledger(Generic[Item]):
         """True if a larger mix passed. Good for steering; it proves nothing."""
         return any(mix <= passed for passed in self.passing)
 
-    def failures_within(self, mix: frozenset[Item]) -> dict[frozenset[Item], Symptom]:
-        return {
-            other: symptom for other in self._results if (symptom := self._symptom(other)) and other <= mix
-        }
+    def failures_within(self, mix: frozenset[Item]) -> list[frozenset[Item]]:
+        return [other for other in self._results if self._symptom(other) and other <= mix]
 
     def ignore(self, symptom: Symptom) -> None:
         self._ignored.add(symptom)

@@ -20,6 +20,10 @@ class Found(Generic[Item]):
     cumulative: bool = False
 
 
+class _Unsteady(Exception):
+    """Parts of one failing mix fail in too many different ways to follow one."""
+
+
 class Search(Generic[Item]):
     """Iterate to get each minimal failing set as soon as it is known."""
 
@@ -75,22 +79,35 @@ class Search(Generic[Item]):
             yield found
 
     def _narrow(self, mix: frozenset[Item]) -> Found[Item]:
-        """Line the items up and bisect for the shortest prefix that fails: its last item is needed. Repeat."""
-        ledger = self._ledger
-        symptom, start = ledger.probe(mix), len(ledger)
+        symptom = self._ledger.probe(mix)
+        others: set[Symptom] = set()
+
+        def shows_it(seen: Symptom) -> bool:
+            if seen and seen != symptom:
+                others.add(seen)
+            if len(others) > 1:
+                raise _Unsteady
+            return seen == symptom
+
+        try:
+            return self._minimize(mix, shows_it)
+        except _Unsteady:
+            # Memory corruption shows a new symptom with each layout, and holding on to one takes
+            # hundreds of innocent items. So settle the smallest failure seen, whatever it shows.
+            # If the first symptom was another bug's, it will still be there afterwards.
+            return self._minimize(min(self._ledger.failures_within(mix), key=len), bool)
+
+    def _minimize(self, mix: frozenset[Item], counts: Callable[[Symptom], bool]) -> Found[Item]:
+        """Line the items up and bisect for the shortest failing prefix: its last item is needed. Repeat."""
+        ledger, start = self._ledger, len(self._ledger)
         needed: frozenset[Item] = frozenset()
         pool, weights = self._line_up(mix)
-        while pool and (not needed or ledger.probe(needed) != symptom):
+        while pool and not (needed and ledger.probe(needed)):
             if needed:
-                # The symptom may only be shifting with the kernel's layout, and chasing that takes
-                # many innocent items. Another failure has to be narrowed anyway, so it goes first.
-                others = [other for other, seen in ledger.failures_within(mix).items() if seen != symptom]
-                if others:
-                    return self._narrow(min(others, key=len))
                 if self._budget is not None and len(ledger) - start >= self._budget:
                     return Found(needed.union(pool), cumulative=True)
                 weights = weights if self._weigh else [1.0] * len(pool)
-            last = self._shortest_prefix(needed, pool, weights, symptom) - 1
+            last = self._shortest_prefix(needed, pool, weights, counts) - 1
             needed |= {pool[last]}
             pool, weights = pool[:last], weights[:last]
         # So far it was only inferred that every item is needed.
@@ -121,7 +138,11 @@ class Search(Generic[Item]):
         return items, [0.0] * len(cleared) + [(1 - index / rest) ** expected for index in range(rest)]
 
     def _shortest_prefix(
-        self, needed: frozenset[Item], pool: list[Item], weights: list[float], symptom: Symptom
+        self,
+        needed: frozenset[Item],
+        pool: list[Item],
+        weights: list[float],
+        counts: Callable[[Symptom], bool],
     ) -> int:
         ledger = self._ledger
         mass = [0.0, *accumulate(weights)]
@@ -130,14 +151,14 @@ class Search(Generic[Item]):
             if needed and fails - passes == 2:
                 # The last step of the bisection can be the proof of the set as well.
                 for length in (passes + 1, fails):
-                    if ledger.probe(needed | {pool[length - 1]}) == symptom:
+                    if counts(ledger.probe(needed | {pool[length - 1]})):
                         return length
             parts = self._width() + 1
             cuts = sorted({_cut(mass, passes, fails, part / parts) for part in range(1, parts)})
             prefixes = {cut: needed.union(pool[:cut]) for cut in cuts}
             unknown = [cut for cut in cuts if not ledger.should_pass(prefixes[cut])]
             seen = dict(zip(unknown, ledger.probe_all([prefixes[cut] for cut in unknown]), strict=True))
-            fails = min((cut for cut in unknown if seen[cut] == symptom), default=fails)
+            fails = min((cut for cut in unknown if counts(seen[cut])), default=fails)
             passes = max((cut for cut in cuts if cut < fails), default=passes)
         return fails
 

@@ -109,7 +109,8 @@ class Branch:
             return b"data %d\n%s\n" % (len(content), content)
 
         stream = [
-            f"reset {_DRAFT}\ncommit {_DRAFT}\ncommitter {self._author} <> {int(time.time())} +0000\n".encode(),
+            f"reset {_DRAFT}\ncommit {_DRAFT}\n".encode(),
+            f"committer {self._author} <> {int(time.time())} +0000\n".encode(),
             sized(change.message.encode(errors="replace") + b"\n"),
             f"from {tip}\n".encode() if tip else b"",
         ]

@@ -53,7 +53,7 @@ class Claim:
 
 
 class Tokens:
-    """One file for each claim, in the agent's own .kbisect/: tokens/AGENT/PROOF holds the token and the id."""
+    """Kept in the agent's own .kbisect/. tokens/AGENT/PROOF holds a version, the token and the id."""
 
     def __init__(self, folder: Path, agent: str | None) -> None:
         """With no `agent`, every token in the folder counts."""

@@ -61,7 +61,7 @@ class CompilerRepo:
         """With the team's branches under upstream/: those of the checkout's origin, or else its own."""
         ensure_repository(self.private)
         upstream = self._repo
-        fetches = []
+        fetches: list[tuple[str, ...]] = []
         if self._is_local:
             origin = attempt(Path(self._repo), "remote", "get-url", "origin")
             if origin.ok:

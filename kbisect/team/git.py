@@ -38,11 +38,11 @@ def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> Reply:
     try:
         from git import Git
     except ImportError:
-        raise Undecided("git is not installed; install it") from None
+        raise Undecided("missing git; run: apt-get install git") from None
     with tempfile.TemporaryFile() as source:
         source.write(stdin)
         source.seek(0)
-        status, data, errors = Git(folder).execute(  # type: ignore[call-overload]
+        status, data, errors = Git(folder).execute(
             ["git", *_CONFIG, *arguments],
             istream=source, env=_ENVIRONMENT, with_extended_output=True, with_exceptions=False,
             stdout_as_string=False, strip_newline_in_stdout=False,

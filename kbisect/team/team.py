@@ -74,7 +74,7 @@ class Team:
     def publish(
         self, findings: Sequence[Finding], reopen: Callable[[Finding], bool] = lambda stored: False
     ) -> None:
-        """Adds or merges findings. If the board is out of reach, they wait in the outbox for the next call."""
+        """Adds or merges findings. If the board is out of reach, they wait in the outbox."""
         waiting = {
             path: found for path in sorted(self._outbox.glob("*.json")) if (found := load(path, Finding))
         }

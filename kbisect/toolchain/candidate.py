@@ -15,6 +15,8 @@ from kbisect.settings import Settings
 from kbisect.toolchain.identity import anchor, identify, split_command
 from kbisect.toolchain.profile import Profile, Switch, choose_profile
 
+_AS_IT_IS = Switch("")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -31,7 +33,7 @@ class Candidate:
     files: tuple[Path, ...]  # what the user says that it is made of, besides its command
     timeout: int
     identity: str = ""
-    switch: Switch = Switch("")
+    switch: Switch = _AS_IT_IS
 
     @property
     def key(self) -> str:

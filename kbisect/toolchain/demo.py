@@ -19,7 +19,7 @@ FAULTY_SHARE = 0.05
 def is_faulty(source: Path) -> bool:
     return (
         source.suffix in (".c", ".i")
-        and hashlib.sha256(source.stem.encode()).digest()[0] < 256 * FAULTY_SHARE
+        and hashlib.sha256(source.stem.encode()).digest()[1] < 256 * FAULTY_SHARE
     )
 
 

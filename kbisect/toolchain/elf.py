@@ -35,7 +35,8 @@ def object_problem(path: Path, oracle_object: Path) -> str | None:
 
 
 def _target(elf: ELFFile) -> str:
-    return f"{elf.elfclass}-bit {'little' if elf.little_endian else 'big'}-endian {elf['e_machine']} {elf['e_type']}"
+    order = "little" if elf.little_endian else "big"
+    return f"{elf.elfclass}-bit {order}-endian {elf['e_machine']} {elf['e_type']}"
 
 
 @dataclass(frozen=True)

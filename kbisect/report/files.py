@@ -1,0 +1,22 @@
+"""Writing the report's three files."""
+
+from pathlib import Path
+
+from kbisect.files import write_atomically
+from kbisect.nightly.history import Night, read_history
+from kbisect.report.html import render_html
+from kbisect.report.junit import render_junit
+from kbisect.report.markdown import render_markdown
+from kbisect.team.team import Team
+
+
+def write_report(team: Team, folder: Path, tonight: Night | None = None) -> Path:
+    """Gives the page's path. `tonight` is shown even if it ran out of time and was not recorded."""
+    board, history = team.read(), read_history(team)
+    if tonight and tonight not in history.nights:
+        history.nights.append(tonight)
+    latest = history.nights[-1] if history.nights else None
+    write_atomically(folder / "index.html", render_html(board, history))
+    write_atomically(folder / "junit.xml", render_junit(board, latest))
+    write_atomically(folder / "summary.md", render_markdown(board, latest))
+    return folder / "index.html"

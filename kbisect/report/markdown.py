@@ -1,0 +1,51 @@
+"""A short summary for a CI job's page."""
+
+import re
+
+from kbisect.findings.brief import some
+from kbisect.nightly.history import Night
+from kbisect.team.board import Board
+from kbisect.text import one_line
+
+MAX_ROWS = 20
+
+
+def _row(*cells: object) -> str:
+    return (
+        "| " + " | ".join(re.sub(r"([^\w ,/%-]|_)", _literal, one_line(str(cell))) for cell in cells) + " |"
+    )
+
+
+def _literal(mark: re.Match[str]) -> str:
+    return f"&#{ord(mark[0])};" if mark[0] in "<>&@" else "\\" * mark[0].isascii() + mark[0]
+
+
+def render_markdown(board: Board, night: Night | None) -> str:
+    groups = night.groups if night else {"open": [finding.id for finding in board.unfixed()]}
+    totals = ", ".join(f"{len(names)} {group}" for group, names in groups.items())
+    lines = [f"## kbisect{f' night {night.number}' if night else ''}: {totals}"]
+    if night:
+        lines += ["", "| arch | config | units | compile | boot |", "|---|---|---|---|---|"]
+        for target in night.targets:
+            counts = (
+                ("", "", f"could not decide: {target.trouble}")
+                if target.trouble
+                else (target.units, target.built, target.booted)
+            )
+            lines.append(_row(target.arch, target.config, *counts))
+    rows = [
+        _row(group, finding.id, some(finding.sources, 2), finding.title, finding.blamed_commit[:12])
+        for group, names in groups.items()
+        for finding in map(board.findings.get, names)
+        if finding
+    ]
+    if rows:
+        lines += [
+            "",
+            "| | id | file | reason | first bad commit |",
+            "|---|---|---|---|---|",
+            *rows[:MAX_ROWS],
+        ]
+    if len(rows) > MAX_ROWS:
+        lines += ["", f"And {len(rows) - MAX_ROWS} more in the HTML report."]
+    return "\n".join(lines) + "\n"

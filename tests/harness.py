@@ -1,0 +1,107 @@
+"""Running the real command in a folder of its own."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from platformdirs import user_cache_dir
+
+TESTS = Path(__file__).parent
+KBISECT = [sys.executable, "-m", "kbisect"]
+SHARED_CACHE = Path(os.environ.get("KBISECT_CACHE") or user_cache_dir("kbisect"))
+MEMO = SHARED_CACHE / "planted-objects"
+
+
+def cache_with_shared_baselines(folder):
+    """Baselines take minutes, so they are kept between test runs. Objects and verdicts never are."""
+    (folder / "v1").mkdir(parents=True)
+    for shelf in ("sources", "baselines", "locks"):
+        (SHARED_CACHE / "v1" / shelf).mkdir(parents=True, exist_ok=True)
+        (folder / "v1" / shelf).symlink_to(SHARED_CACHE / "v1" / shelf)
+    return folder
+
+
+def only(*patterns):
+    return [word for pattern in patterns for word in ("--only", pattern)]
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "init.defaultBranch=main"]
+    argv = ["git", *identity, "-C", folder, *arguments]
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def plan_text(files, **more):
+    return json.dumps({"memo": str(MEMO), "files": files, **more}, indent=1) + "\n"
+
+
+def planted_command(plan):
+    return shlex.join([sys.executable, "-S", str(TESTS / "planted_cc.py"), str(plan)]) + " {triple}"
+
+
+def wait_until(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def processes_naming(text):
+    """The ids of live processes whose command line holds `text`."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [int(path.parent.name)] * (str(text).encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+class Project:
+    def __init__(self, folder, cache):
+        self.folder, self.cache = folder, cache
+        folder.mkdir(parents=True, exist_ok=True)
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("KBISECT_")}
+        self.env |= {"KBISECT_CACHE": str(cache), "KBISECT_DEBUG": "1"}
+
+    def configure(self, **settings):
+        lines = [f"{name} = {json.dumps(value)}\n" for name, value in settings.items()]
+        (self.folder / "kbisect.toml").write_text("".join(lines))
+
+    def plant(self, files, arch="riscv", settings=(), **more):
+        """Makes this project's candidate one with these faults."""
+        (self.folder / "plan.json").write_text(plan_text(files, **more))
+        self.configure(arch=arch, cc=planted_command("plan.json"), **dict(settings))
+
+    def start(self, *arguments):
+        argv = [*KBISECT, *map(str, arguments)]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(argv, cwd=self.folder, env=self.env, text=True, stdout=pipe, stderr=pipe)
+
+    def __call__(self, *arguments, status=0):
+        child = self.start(*arguments)
+        child.out, child.err = child.communicate()
+        assert "Traceback" not in child.err, child.err
+        assert child.returncode == status, child.out + child.err
+        return child
+
+    def json(self, command, *arguments, status=0):
+        document = json.loads(self(command, "--json", *arguments, status=status).out)
+        assert document["schema"] == 1
+        return document
+
+    def refuses(self, *arguments, saying, status=2):
+        lines = [line for line in self(*arguments, status=status).err.splitlines() if " elapsed" not in line]
+        assert len(lines) == 1 and saying in lines[0], lines
+
+    def bundle(self, finding):
+        return self.folder / ".kbisect/findings" / finding["id"]
+
+
+def found(document):
+    return sorted((finding["kind"], *finding["units"]) for finding in document["findings"])

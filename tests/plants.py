@@ -1,0 +1,41 @@
+"""Faults for planted_cc.py, as edits to kernel source. They fit Linux 6.1 and 6.12."""
+
+
+def on_entry(function, code, before=""):
+    """Runs `code` first thing in `function`. `before` goes above its definition."""
+    return [[rf"^([^\n;#]*\b{function}\([^;{{]*\)\n\{{)", rf"{before}\1 {code}"]]
+
+
+def append(code):
+    return [[r"\Z", f"\n{code}\n"]]
+
+
+NULL_STORE = "*(volatile int *)8 = 0;"
+SHARED = "int planted __attribute__((weak)); "
+
+CRASH = {"fs/pipe.c": on_entry("pipe_write", NULL_STORE)}
+EARLY_HANG = {"kernel/fork.c": on_entry("set_task_stack_end_magic", 'for (;;) asm volatile("");')}
+WARNING = {"fs/eventfd.c": on_entry("eventfd_write", "WARN_ON(1);")}
+PAIR = {
+    "fs/file.c": on_entry("dup_fd", "planted = 1;", SHARED),
+    "kernel/exit.c": on_entry("do_exit", 'if (planted) panic("both are here");', SHARED),
+}
+# lib/idr.o is in lib/lib.a.
+LINK_ERROR = {
+    "lib/idr.c": on_entry("idr_alloc", "__builtin_made_up_7();", "void __builtin_made_up_7(void); ")
+}
+COMPILE_ERROR = {
+    name: append(f"int planted = no_such_name_{number};")
+    for number, name in enumerate(("lib/sort.c", "lib/bsearch.c", "lib/hexdump.c"))
+}
+WRONG_ANSWER = {"kernel/sys.c": [[r"(SYSCALL_DEFINE1\(umask.*?return mask)", r"\1 ^ 1"]]}
+
+BYSTANDERS = (
+    "lib/math",
+    "kernel/locking",
+    "lib/rbtree.c",
+    "lib/xarray.c",
+    "fs/stat.c",
+    "mm/util.c",
+    "lib/ctype.c",
+)

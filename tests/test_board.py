@@ -1,0 +1,237 @@
+"""The board, on real git."""
+
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+from harness import git
+
+from kbisect.findings.record import Context, Finding, Sighting, id_for_units
+from kbisect.nightly.history import read_history
+from kbisect.settings import Settings
+from kbisect.team import branch
+from kbisect.team.board import Board
+from kbisect.team.team import Team
+
+RELEASED = Path(__file__).parent / "released"
+fork = multiprocessing.get_context("fork")
+
+
+def finding(name, arch="riscv", **fields):
+    units = [f"fs/{name}.o"]
+    seen = [Sighting(Context("6.12", "tiny", "built-in"), units)]
+    base = Finding(
+        id=id_for_units(arch, units),
+        arch=arch,
+        kind="crash",
+        title="Oops",
+        units=units,
+        sources=[f"fs/{name}.c"],
+        sightings=seen,
+    )
+    return base.but(**fields)
+
+
+@pytest.fixture
+def remote(tmp_path, project):
+    git(tmp_path, "init", "--bare", "remote.git")
+    project.configure(board=str(tmp_path / "remote.git"))
+    return tmp_path / "remote.git"
+
+
+def member(remote, folder, agent="a", **settings):
+    (remote.parent / folder).mkdir(exist_ok=True)
+    return Team(Settings(folder=str(remote.parent / folder), board=str(remote), agent=agent, **settings))
+
+
+def take(team):
+    return team.claim(lambda board: next(iter(team.held(board) or board.free(related=False)), None))
+
+
+def edit_by_hand(remote, files):
+    clone = remote.parent / "by-hand"
+    shutil.rmtree(clone, ignore_errors=True)
+    git(remote.parent, "clone", remote, clone)
+    git(clone, "switch", *([] if git(remote, "branch") else ["-c"]), "kbisect")
+    for name, text in files.items():
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text(text)
+    git(clone, "add", "-A")
+    git(clone, "commit", "-m", "By hand")
+    git(clone, "push", "origin", "kbisect")
+
+
+def race(remote, number, barrier, results):
+    team = member(remote, f"racer{number}", "twin")
+    team.publish([finding(f"f{number}"), finding("shared")])
+    barrier.wait()
+    results.put(take(team).id)
+
+
+def test_racers_with_one_name_lose_nothing_and_share_nothing(remote):
+    barrier, results = fork.Barrier(6), fork.Queue()
+    racers = [fork.Process(target=race, args=(remote, number, barrier, results)) for number in range(6)]
+    for racer in racers:
+        racer.start()
+    taken = {results.get(timeout=300) for _ in racers}
+    board = member(remote, "reader").read()
+    assert len(taken) == 6 and taken == board.claims.keys() and len(board.findings) == 7
+
+
+def test_a_name_without_its_token_cannot_release_or_close(remote, project):
+    ours, twin = member(remote, "ours"), member(remote, "twin")
+    ours.publish([finding("pipe")])
+    name = take(ours).id
+    assert take(ours).id == name and take(twin) is None
+    assert not twin.release(name) and "holds the claim" in twin.close(finding("pipe"), "")
+    project("claim", name, "--agent", "a", status=1)
+    project("release", name, "--agent", "a", status=1)
+    assert ours.close(finding("pipe"), "") == "" and not ours.read().claims
+
+
+def test_a_finding_seen_in_more_places_meanwhile_stays_open(remote):
+    team = member(remote, "a")
+    team.publish([finding("pipe")])
+    team.publish([finding("pipe", sightings=[Sighting(Context("6.1", "tiny", "built-in"), ["fs/pipe.o"])])])
+    assert "more places" in team.close(finding("pipe"), "")
+
+
+def test_an_expired_lease_is_free_and_its_loser_is_told(remote):
+    slow, quick = member(remote, "slow", lease="1s"), member(remote, "quick", "b")
+    slow.publish([finding("pipe")])
+    take(slow)
+    while not take(quick):
+        time.sleep(0.2)
+    slow.renew()
+    assert "lost your lease" in slow.notices[0] and not slow.held(slow.read())
+
+
+def die_at(remote, step):
+    steps = iter(range(step, -1, -1))
+
+    def deadly(call):
+        def wrapped(*arguments, **options):
+            reply = call(*arguments, **options)
+            return reply if next(steps) else os.kill(os.getpid(), signal.SIGKILL)
+
+        return wrapped
+
+    branch.git, branch.attempt = deadly(branch.git), deadly(branch.attempt)
+    take(member(remote, "victim"))
+
+
+def test_a_claimant_killed_at_any_step_leaves_a_valid_board(remote):
+    victim = member(remote, "victim")
+    victim.publish([finding("pipe")])
+    for step in range(99):
+        child = fork.Process(target=die_at, args=(remote, step))
+        child.start()
+        child.join()
+        git(remote, "fsck", "--strict")
+        board = member(remote, "reader").read()
+        board.now += victim.lease + 121
+        assert not board.damaged and len(board.free(related=False)) == 1
+        assert victim.release(take(victim).id)  # even a claim whose answer it never saw is its own
+        if child.exitcode == 0:
+            break
+    assert 5 < step < 98
+
+
+def test_other_files_stay_and_hand_written_locks_are_respected(remote, project):
+    edit_by_hand(
+        remote, {"src/main.rs": "fn main() {}", "current_tasks/fix it.txt": "\ufeffOn `linux/fs/pipe.c`.\r\n"}
+    )
+    team = member(remote, "a")
+    team.publish([finding("pipe"), finding("pipe2")])
+    assert take(team).units == ["fs/pipe2.o"] and take(member(remote, "b")) is None
+    assert {entry["owner"] for entry in project.json("list")["findings"]} == {"a", "current_tasks/fix it.txt"}
+    assert git(remote, "show", "kbisect:src/main.rs") == "fn main() {}"
+
+
+def test_relatives_are_held_back():
+    def related(one, other):
+        return Board({one.id: one, other.id: other}).relatives(one) == [other]
+
+    error = {"kind": "compile", "signature": "no such builtin"}
+    crash = {"kind": "compile", "signature": "the compiler crashed"}
+    assert related(finding("a"), finding("a", "arm64"))
+    assert related(finding("a", **error), finding("b", **error))
+    assert related(finding("a", curing_pass="gvn"), finding("b", curing_pass="gvn"))
+    assert not related(finding("a", **crash), finding("b", **crash))
+    assert not related(
+        finding("a", cures=["-O1"], signature="hang"), finding("b", cures=["-O1"], signature="hang")
+    )
+    board = Board({f.id: f for f in (finding("a"), finding("a", "arm64"))}, locks={finding("a").id: "lock"})
+    assert (len(board.free(related=False)), len(board.free(related=True))) == (0, 1)
+
+
+def test_out_of_reach_nothing_is_claimed_and_nothing_is_lost(remote, project):
+    team = member(remote, "a")
+    remote.rename(remote.with_name("away"))
+    team.publish([finding("pipe")])
+    project.refuses("next", "--agent", "a", "--cc", "true", saying="cannot reach the board", status=3)
+    remote.with_name("away").rename(remote)
+    team.publish([])
+    assert len(project.json("list")["findings"]) == 1
+
+
+def test_a_remote_that_refuses_pushes_is_given_up_on(remote, project):
+    member(remote, "a").publish([finding("pipe")])
+    git(remote, "config", "receive.maxInputSize", "1")
+    project.refuses("claim", "riscv", "--agent", "a", saying="refuses our push", status=3)
+
+
+def test_notes_are_only_text(remote, project):
+    member(remote, "a").publish([finding("pipe")])
+    text = "--rm ../$(touch pwned)\n`id`; done\nD kbisect/format"
+    project("note", "riscv", text)
+    project.refuses("note", "riscv", "x" * 5000, saying="4000 characters")
+    project.refuses("claim", "riscv", "--agent", "a\nb", saying="bad agent name")
+    assert text in project("show", "riscv").out and not (project.folder / "pwned").exists()
+
+
+def test_a_damaged_file_is_named_and_a_newer_board_is_left_alone(remote, project):
+    member(remote, "a").publish([finding(f"f{number}") for number in range(40)])
+    escaping = json.dumps(
+        {
+            "schema": 1,
+            "id": "../x",
+            "arch": "riscv",
+            "kind": "hang",
+            "title": "",
+            "units": ["a"],
+            "sources": ["a"],
+        }
+    )
+    edit_by_hand(remote, {"kbisect/findings/cut.json": '{"schema": 1', "kbisect/findings/x.json": escaping})
+    listing = project("list").out
+    assert "findings/cut.json" in listing and "40 findings" in listing and len(listing.splitlines()) <= 15
+    edit_by_hand(remote, {"kbisect/format": "2\n"})
+    tip = git(remote, "rev-parse", "kbisect")
+    project.refuses("note", finding("f1").id, "hello", saying="upgrade kbisect")
+    assert git(remote, "rev-parse", "kbisect") == tip
+
+
+@pytest.mark.parametrize("release", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+def test_a_released_board_opens_whole(remote, project, release):
+    files = {
+        str(path.relative_to(release)): path.read_text() for path in release.rglob("*") if path.is_file()
+    }
+    edit_by_hand(remote, files)
+    team = member(remote, "reader")
+    board, history = team.read(), read_history(team)
+    assert not team.notices
+    assert len(board.findings) + len(board.claims) + len(history.nights) + len(history.maps) == len(files) - 1
+    assert board.findings and board.claims and history.nights and history.maps
+    for name, stored in board.findings.items():
+        assert (
+            json.loads(msgspec.json.encode(stored)).items()
+            >= json.loads(files[f"kbisect/findings/{name}.json"]).items()
+        )
+    assert all(name in Path(project.json("report")["html"]).read_text() for name in board.findings)

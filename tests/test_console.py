@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+
+from kbisect.guest.console import Console, Habits
+
+CONSOLES = Path(__file__).parent / "consoles"
+NO_HABITS = Habits()
+
+
+def read(text, baseline=NO_HABITS, step=1 << 20):
+    console, data = Console("kbisect: done", baseline), text.encode()
+    for start in range(0, len(data), step):
+        console.feed(data[start : start + step])
+    return console
+
+
+@pytest.mark.parametrize("path", sorted(CONSOLES.iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize("step", [1, 1 << 20])
+def test_real_consoles(path, step):
+    """Each file starts with the kind, the headline and the faulting address that it should give."""
+    expected, _, text = path.read_text().partition("\n")
+    sign = read(text, step=step).sign
+    assert f"{sign.kind} | {sign.headline} | {sign.frames[0]:x}" == expected
+
+
+def test_only_the_end_marker_is_a_pass():
+    assert not read("kbisect: start\nreboot: Power down\n").finished
+    passed = read("kbisect: done\r\n[    9.000000] Kernel panic - not syncing: later\n")
+    assert passed.finished and not passed.sign
+
+
+def test_printk_may_cut_into_a_line():
+    console = read(
+        "kbisect: ok pi[    1.250000] random: crng init done\r\npe\r\nkbisect: done\r\n",
+        Habits(passed=["pipe"]),
+    )
+    assert console.finished and not console.sign
+
+
+def test_what_the_baseline_does_is_never_a_finding():
+    warning = "WARNING: CPU: 0 PID: 1 at fs/a.c:{} 0xffffffff8000{}\n"
+    text = "{}kbisect: FAIL perf: no\nkbisect: ok pipe\n    # Subtest: list\n    ok 1 add\nkbisect: done\n"
+    habits = read(text.format(warning.format(1, 1000)), None).habits
+    assert not read(text.format(warning.format(2, 2000)), habits).sign
+    assert read(text.format(warning.format(2, 2000) * 2), habits).sign.kind == "warning"
+    good = text.format("")
+    assert read(good.replace("ok pipe", "FAIL pipe: 3"), habits).sign.headline == "check pipe failed"
+    assert read(good.replace("ok 1", "not ok 1"), habits).sign.headline == "check list.add failed"
+    assert read(good.replace("ok pipe", "?"), habits).sign.headline == "check pipe never reported"

@@ -1,0 +1,298 @@
+"""The main job, on real kernels under real QEMU."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import plants
+import pytest
+from harness import found, only
+from plants import BYSTANDERS, append, on_entry
+
+pytestmark = pytest.mark.kernel
+extended = pytest.mark.extended
+
+
+def test_the_main_job_works_as_typed_and_repeats(project):
+    lines = project("run", "--arch", "riscv", "--seed", 7, status=1).out.splitlines()
+    assert len(lines) <= 15 and "demo compiler" in lines[0]
+    assert (project.folder / lines[-1].removeprefix("log: ")).is_file()
+    first = json.loads(next(project.folder.glob(".kbisect/runs/*/result.json")).read_text())
+    ids = sorted(line.split()[1] for line in lines if line.startswith("ERROR"))
+    assert ids and ids == [finding["id"] for finding in first["findings"]]
+    assert "riscv64-linux-gnu-gcc" in first["tools"]["oracle"] and "--seed 7" in first["reproduce"]
+
+    again = project.json("run", "--arch", "RISCV64", "--seed", 7, "--board", "nowhere.git", status=1)
+    assert again["sample"] == first["sample"]
+    assert [(finding["id"], finding["known"]) for finding in again["findings"]] == [
+        (name, True) for name in ids
+    ]
+    assert (again["compiles"], again["probes"], again["extra_probes"]) == (0, 0, 0)
+    assert not (project.folder / "nowhere.git").exists()
+    assert sorted(finding["id"] for finding in project.json("list")["findings"]) == ids
+    assert "Bundle:" in project("show", ids[0][:-2]).out
+
+
+@pytest.mark.parametrize(
+    "arch",
+    ["riscv", "arm64", "x86_64", pytest.param("i386", marks=extended), pytest.param("arm32", marks=extended)],
+)
+def test_finds_exactly_what_was_planted(project, arch):
+    files = (
+        plants.CRASH
+        | plants.EARLY_HANG
+        | plants.WARNING
+        | plants.PAIR
+        | plants.LINK_ERROR
+        | plants.COMPILE_ERROR
+    )
+    project.plant(files, arch)
+    result = project.json("run", *only(*files, *BYSTANDERS), status=1)
+    assert found(result) == [
+        ("compile", "lib/bsearch.o", "lib/hexdump.o", "lib/sort.o"),
+        ("crash", "fs/file.o", "kernel/exit.o"),
+        ("crash", "fs/pipe.o"),
+        ("hang", "kernel/fork.o"),
+        ("link", "lib/idr.o"),
+        ("warning", "fs/eventfd.o"),
+    ]
+    assert result["complete"] and len(result["identical"]) <= 2
+    assert 0 < len(result["ran"]) < result["passed"]
+    by_unit = {finding["units"][0]: finding for finding in result["findings"]}
+    assert [unit for unit, finding in by_unit.items() if finding["together"]] == ["fs/file.o"]
+    assert "spins in set_task_stack_end_magic" in by_unit["kernel/fork.o"]["title"]
+
+    crash = project.bundle(by_unit["fs/pipe.o"])
+    assert "pipe_write" in (crash / "backtrace.txt").read_text().splitlines()[0]
+    assert (crash / "functions.txt").read_text().startswith("pipe_write")
+    assert "\n=>" in (crash / "path-taken.txt").read_text()
+    assert (crash / "fs-pipe/disassembly.txt").read_text().startswith("== pipe_write")
+    subprocess.run(["sh", crash / "fs-pipe/compile.sh"], check=True)
+    assert (crash / "fs-pipe/again.o").read_bytes() == (crash / "fs-pipe/candidate.o").read_bytes()
+    assert (
+        "__builtin_made_up_7"
+        in (project.bundle(by_unit["lib/idr.o"]) / "lib-idr/elf-differences.txt").read_text()
+    )
+
+
+def test_a_misbehaving_compiler_gives_compile_findings_and_the_run_goes_on(project):
+    files = {
+        "lib/sort.c": "crash",
+        "lib/bsearch.c": "hang",
+        "lib/hexdump.c": "flood",
+        "lib/bcd.c": "garbage",
+        "lib/uuid.c": "missing",
+        "lib/llist.c": "wrong-machine",
+        "lib/parser.c": "oracle",
+    }
+    project.plant(files, settings={"compile_timeout": 8})
+    result = project.json("run", *only(*files, "lib/rbtree.c"), status=1)
+    assert {finding["signature"]: finding["units"] for finding in result["findings"]} == {
+        "the compiler crashed": ["lib/sort.o"],
+        "the compiler timed out": ["lib/bsearch.o"],
+        "the compiler flooded its output": ["lib/hexdump.o"],
+        "the compiler gave a bad object": ["lib/bcd.o", "lib/llist.o", "lib/uuid.o"],
+    }
+    assert (result["identical"], result["ran"]) == (["lib/parser.o"], ["lib/rbtree.o"])
+
+
+def test_tells_a_halt_a_deadlock_and_a_flood_apart(project):
+    halt = 'local_irq_disable(); asm volatile("csrw sie, zero"); for (;;) asm volatile("wfi");'
+    files = {
+        "mm/mm_init.c": on_entry("mm_core_init", halt),
+        "fs/eventfd.c": on_entry(
+            "eventfd_write", "for (;;) { __set_current_state(TASK_UNINTERRUPTIBLE); schedule(); }"
+        ),
+        "fs/timerfd.c": on_entry("timerfd_read", 'for (;;) pr_err("%0200d", 1);'),
+    }
+    project.plant(files)
+    result = project.json("run", *only(*files), status=1)
+    titles = {finding["sources"][0]: finding["title"] for finding in result["findings"]}
+    assert {finding["kind"] for finding in result["findings"]} == {"hang"}
+    assert titles["mm/mm_init.c"].startswith("halted in mm_core_init")
+    assert titles["fs/eventfd.c"].startswith("deadlock after check")
+    assert titles["fs/timerfd.c"].startswith("floods the console")
+    halted = next(finding for finding in result["findings"] if finding["units"] == ["mm/mm_init.o"])
+    assert "Linux version" in (project.bundle(halted) / "log-buffer.txt").read_text()
+
+
+def test_a_slow_candidate_is_not_hung(project):
+    # About 100 million silent instructions, over ten times the baseline's longest silence.
+    slow = 'static int once; if (!once++) for (long i = 0; i < 50000000; i++) asm volatile("");'
+    files = {"fs/pipe.c": on_entry("pipe_write", slow)}
+    project.plant(files)
+    assert project.json("run", *only(*files))["complete"]
+    assert project.json("run", *only(*files, "lib/math"))["complete"]
+
+
+def test_finds_quiet_wrong_answers_in_the_kernel_the_vdso_and_assembly(project):
+    files = plants.WRONG_ANSWER | {
+        "vdso/vgettimeofday.c": [
+            [r"return (__cvdso_clock_gettime\(clock, ts\));", r"int r = \1; ts->tv_sec++; return r;"]
+        ],
+        "arch/riscv/lib/strlen.S": [[r"mv\s+t1, a0", "addi t1, a0, 1"]],
+    }
+    project.plant(files)
+    folders = [
+        "kernel/sys.c",
+        "arch/riscv/kernel/vdso/*.c",
+        "arch/riscv/lib",
+        "drivers/firmware/efi/libstub/mem.c",
+    ]
+    result = project.json("run", "--asm", *only(*folders), status=1)
+    findings = {" ".join(finding["units"]): finding for finding in result["findings"]}
+    assert findings.keys() == {
+        "kernel/sys.o",
+        "arch/riscv/kernel/vdso/vgettimeofday.o",
+        "arch/riscv/lib/strlen.o",
+    }
+    assert findings["kernel/sys.o"]["kind"] == "wrong-result"
+    assert findings["arch/riscv/kernel/vdso/vgettimeofday.o"]["title"].startswith("check vdso")
+    assert result["compiled_only"] == ["drivers/firmware/efi/libstub/mem.o"]
+
+
+def test_finds_a_fault_in_the_x86_decompressor(project):
+    # With fs/stat.o in the mix vmlinux moves, and Kbuild wants to give misc.o back to the oracle.
+    project.plant({"compressed/misc.c": on_entry("parse_elf", 'for (;;) asm volatile("");')}, "x86")
+    sample = only("arch/x86/boot/compressed/misc.c", "arch/x86/boot/compressed/cmdline.c", "fs/stat.c")
+    assert found(project.json("run", *sample, status=1)) == [("hang", "arch/x86/boot/compressed/misc.o")]
+
+
+def test_names_a_cumulative_failure(project):
+    names = [
+        f"lib/{name}.c" for name in ("bcd", "sort", "bsearch", "hexdump", "uuid", "llist", "parser", "rbtree")
+    ]
+    spend = (
+        "#include <linux/init.h>\n#include <linux/panic.h>\n" + plants.SHARED
+        + 'static int spend(void) { if (++planted == 6) panic("too much"); return 0; } core_initcall(spend);'
+    )  # fmt: skip
+    project.plant({name: append(spend) for name in names})
+    result = project.json("run", "--max-probes", 6, *only(*names), status=1)
+    [finding] = result["findings"]
+    assert (finding["nature"], len(finding["units"]), result["complete"]) == ("cumulative", 6, False)
+
+
+def test_names_a_mix_only_failure(project):
+    # Caller and callee agree with each other on a new convention, but not with the oracle.
+    files = {
+        "fs/pipe.c": on_entry(
+            "pipe_write", 'if (!&convention) panic("mismatch");', "extern int convention __weak; "
+        ),
+        "lib/bcd.c": append("int convention;"),
+    }
+    everything_else = ["[!fl]*", "fs/[!p]*", "fs/p[!i]*", "fs/pi[!p]*", "lib/[!b]*", "lib/b[!c]*"]
+    project.plant(files, settings={"pinned": everything_else})
+    [finding] = project.json("run", *only("fs/pipe.c"), status=1)["findings"]
+    assert finding["nature"] == "plain"  # the all-candidate kernel has not been seen to pass
+    [finding] = project.json("run", "--mix-check", *only("fs/pipe.c"), status=1)["findings"]
+    assert finding["nature"] == "mix-only"
+
+
+FLAKY_TEST = """
+import pathlib, random, sys
+count = pathlib.Path("count"); count.write_text(count.read_text() + "." if count.exists() else "")
+guilty = sys.argv[2] == "always" or b"planted marker" in pathlib.Path(sys.argv[1]).read_bytes()
+sys.exit(guilty and random.Random(len(count.read_text())).random() < 0.4)
+"""
+
+
+def test_a_flaky_test_gives_the_true_unit_and_a_rate_or_nothing(project):
+    project.plant({"lib/sort.c": append('const char marker[] = "planted marker";')})
+    (project.folder / "flaky.py").write_text(FLAKY_TEST)
+    test = f'{sys.executable} -S flaky.py "$KBISECT_IMAGE"'
+    result = project.json("run", "--test", f"{test} marked", *only("lib/sort.c", "lib/math"), status=1)
+    [finding] = result["findings"]
+    assert (finding["units"], finding["nature"]) == (["lib/sort.o"], "flaky")
+    assert 0.15 < finding["failure_rate"] < 0.7
+    project.refuses("run", "--test", f"{test} always", *only("lib/math"), saying="baseline", status=3)
+
+
+def test_where_the_short_link_and_kbuild_disagree_kbuild_wins(project):
+    # Only Kbuild's link has a build id.
+    project.plant({"lib/sort.c": append('const char marker[] = "planted marker";')})
+    test = 'grep -q "planted marker" "$1" || exit 0; readelf -n "$KBISECT_VMLINUX" | grep -q "Build ID"'
+    result = project.json("run", "--test", test, *only("lib/sort.c"))
+    assert not result["findings"] and "disagreed" in result["notices"][0]
+
+
+def test_max_findings_stops_early(project):
+    files = plants.CRASH | plants.WARNING
+    project.plant(files)
+    result = project.json("run", "--max-findings", 1, *only(*files), status=1)
+    assert len(result["findings"]) == 1 and not result["complete"]
+
+
+def test_a_users_own_initramfs_and_success_pattern(project):
+    project.plant(plants.CRASH)
+    project("run", *only("lib/bcd.c"))
+    initramfs = max(project.cache.glob("v1/objects/*.cpio"), key=lambda path: path.stat().st_mtime)
+    own = [
+        "--initramfs",
+        initramfs,
+        "--success",
+        "kbisect: st[a]rt",
+        "--qemu-args",
+        "-m 96",
+        *only("fs/pipe.c"),
+    ]
+    assert project.json("run", *own, "--append", "kbisect_checks=none")["ran"] == ["fs/pipe.o"]
+    project.refuses("run", *own, "--append", "rdinit=/missing", saying="the baseline does not boot", status=3)
+
+
+def test_the_oracle_can_preprocess_and_assemble_for_a_candidate(project):
+    (project.folder / "only-S").write_text(
+        '#!/bin/sh\ncase "$*" in *" -S "*.i) exec riscv64-linux-gnu-gcc "$@" -O2;; esac; echo "error: no"; exit 1\n'
+    )
+    (project.folder / "only-S").chmod(0o755)
+    (project.folder / "mine.toml").write_text(
+        'preprocess = "oracle"\nassemble = "oracle"\npinned = ["lib/math/gcd.c"]'
+    )
+    result = project.json(
+        "run", "--arch", "riscv", "--cc", "./only-S", "--toolchain", "mine.toml", *only("lib/math")
+    )
+    assert result["ran"] and "lib/math/gcd.o" not in result["sample"]
+
+
+def test_a_curing_switch_is_reported(project):
+    project.plant({"fs/pipe.c": on_entry("pipe_write", f"\n#ifndef SAFE\n{plants.NULL_STORE}\n#endif\n")})
+    switches = '[[switches]]\nname = "safe"\nadd = ["-DSAFE"]\nis_pass = true\n[[switches]]\nname = "idle"\n'
+    (project.folder / "mine.toml").write_text(switches)
+    [finding] = project.json("run", "--toolchain", "mine.toml", *only("fs/pipe.c"), status=1)["findings"]
+    assert (finding["cures"], finding["curing_pass"]) == (["safe"], "safe")
+
+
+@pytest.mark.parametrize("arch", ["riscv", "arm64", "x86_64"])
+@pytest.mark.parametrize(
+    "size", [["--fraction", "4%"], pytest.param(["--all"], marks=extended)], ids=["some", "all"]
+)
+def test_clang_gives_no_finding(project, arch, size):
+    result = project.json("run", "--arch", arch, "--cc", "clang-19", *size)
+    assert result["ran"] and not result["identical"]
+
+
+def test_linux_6_1_with_clang_as_the_oracle(project):
+    tarball = Path("/usr/src/linux-source-6.1.tar.xz")
+    arguments = ["--kernel", tarball, "--oracle", "clang-16", "--fraction", "4%"]
+    assert project.json("run", *arguments, "--cc", "clang-19")["ran"]
+
+
+@extended
+def test_kunit_names_the_failing_case(project):
+    project.plant(
+        {
+            "lib/list_sort.c": on_entry(
+                "list_sort", "if (!in_task() || current->kunit_test) return;", "#include <linux/sched.h>\n"
+            )
+        }
+    )
+    [finding] = project.json("run", "--config", "kunit", *only("lib/list_sort.c", "lib/math"), status=1)[
+        "findings"
+    ]
+    assert finding["title"] == "check list_sort.list_sort_test failed"
+
+
+def test_selftest_localizes_what_it_detects(project):
+    result = project.json("selftest", "--arch", "riscv", "--faults", 6, "--seed", 1)
+    assert result["functions_ran"] >= result["functions"] / 2
+    assert result["faults"] == 6 and 0 < result["detected"] == result["localized_exactly"]

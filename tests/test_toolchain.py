@@ -1,0 +1,132 @@
+import os
+import subprocess
+import time
+
+import pytest
+
+from kbisect import process
+from kbisect.cache import DAY, Cache
+from kbisect.findings.record import id_for_message, id_for_units
+from kbisect.kernel.arch import architecture
+from kbisect.kernel.units import read_command
+from kbisect.settings import Settings
+from kbisect.toolchain.candidate import get_candidate
+from kbisect.toolchain.identity import identify
+from kbisect.toolchain.messages import compile_errors, link_errors
+from kbisect.toolchain.profile import choose_profile
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (
+            "/src/fs/a.c: In function 'f':\n/src/fs/a.c:12:3: error: 'x12' undeclared\nb.c:1: error: later",
+            "'x' undeclared",
+        ),
+        ("a.c:1:1: warning: no error here\n\x1b[1m./b.h:9:\x1b[31m fatal error: \x1b[0mno\r\n", "no"),
+        ("ccc: error: /src/mm/slub.c:40:7: expected ';' in and/or", "expected ';' in and/or"),
+        ("/tmp/cc1x.s: Assembler messages:\n/tmp/cc1x.s:91: Error: bad immediate 0x1f", "bad immediate"),
+        ("cannot do that in fork.c\n", "cannot do that in"),
+        ("", "failed without a message"),
+    ],
+)
+def test_compile_errors_are_normalized(output, message):
+    assert compile_errors(output)[0].message == message
+
+
+def test_link_errors_are_normalized():
+    outputs = [
+        "aarch64-linux-gnu-ld: fs/a.o: in function `f':\na.c:(.text+0x1c): undefined reference to `assert_12'",
+        "ld: warning: orphan section\nld: mm/b.o:(.data.rel+0x8): undefined reference to `assert_7'",
+        "ld: x.o: in function `g':\n/src/x.c:40: undefined reference to `assert_3'\nmake[2]: *** [vmlinux] Error 1",
+    ]
+    assert {error.message for output in outputs for error in link_errors(output)} == {
+        "undefined reference to `assert_'"
+    }
+
+
+def test_ids_never_change():
+    assert id_for_units("arm64", ["init/main.o"]) == "arm64-main-7e92fa6d"
+    assert id_for_message("arm64", "compile", "cannot encode bitmask immediate") == "arm64-compile-48c8197c"
+    assert (
+        id_for_units("riscv", ["a.o", "b.o"])
+        == id_for_units("riscv", ["b.o", "a.o"])
+        != id_for_units("i386", ["a.o", "b.o"])
+    )
+
+
+def test_a_cmd_file_is_unescaped_and_keeps_its_tail(tmp_path):
+    line = """savedcmd_a.o := ccache gcc -Wp,-MMD,.a.o.d -DX='"$(pound)$$"' -c -o a.o /s/a.c  ; ./objtool --orc  a.o\n"""
+    (tmp_path / ".a.o.cmd").write_text(line)
+    command = read_command(tmp_path, "a.o", 2)
+    assert (command.flags, command.source, command.tail) == (['-DX="#$"'], "/s/a.c", './objtool --orc  "$1"')
+
+
+def test_flags_are_translated_only_between_families(tmp_path):
+    def argv(cc, oracle):
+        candidate = get_candidate(Settings(cc=cc), architecture("x86"), (oracle,), Cache.open(tmp_path))
+        return " ".join(candidate.argv(["-Os", "-fconserve-stack", "-mpreferred-stack-boundary=3"])[1:])
+
+    assert argv("clang-19", "gcc").endswith("-w -Os -mstack-alignment=8")
+    assert (
+        argv("clang-19", "clang-16")
+        == argv("true", "gcc")
+        == "-Os -fconserve-stack -mpreferred-stack-boundary=3"
+    )
+    assert argv("{triple}-gcc -O3", "gcc").endswith("=3 -O3")
+    names = [
+        choose_profile(None, command.split()).name
+        for command in ("ccache gcc-13", "/x/ccc-arm", "tcc --like gcc")
+    ]
+    assert names == ["gcc", "ccc", "generic"]
+
+
+def test_a_compiler_is_known_by_content(tmp_path, monkeypatch):
+    def build(value):
+        library = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "libcc.so"]
+        subprocess.run(library, input=f"int f(void) {{ return {value}; }}", text=True, check=True)
+
+    def identity():
+        return identify(
+            [str(tmp_path / "cc")],
+            Cache.open(tmp_path),
+            variables=["PASSES"],
+            extra_files=[tmp_path / "include"],
+        )
+
+    build(1)
+    stub = ["gcc", "-xc", "-", "-o", tmp_path / "cc", f"-L{tmp_path}", "-lcc", f"-Wl,-rpath,{tmp_path}"]
+    subprocess.run(stub, input="int f(void); int main() { return f(); }", text=True, check=True)
+    (tmp_path / "include").mkdir()
+    seen = [identity()]
+    (tmp_path / "cc").touch()
+    assert identity() == seen[0]
+    for change in (
+        lambda: build(2),
+        lambda: monkeypatch.setenv("PASSES", "1"),
+        (tmp_path / "include/a.h").touch,
+    ):
+        change()
+        assert identity() not in seen
+        seen.append(identity())
+
+
+def test_a_process_is_cut_off_and_takes_its_children_along(tmp_path):
+    flood = process.run(["yes"], limit=1000)
+    assert flood.flooded and len(flood.output) == 1000
+    assert process.run(["sleep", "600"], timeout=0.1).timed_out
+    assert process.run(["sh", "-c", "sleep 600 & echo done"]).output == "done\n"
+
+
+def test_prune_drops_the_least_recently_used_and_spares_a_rival(project):
+    objects = project.cache / "v1/objects"
+    objects.mkdir(parents=True)
+    for days in range(4):
+        (objects / str(days)).write_bytes(os.urandom(1 << 20))
+        os.utime(objects / str(days), (time.time() - days * 2 * DAY,) * 2)
+    assert project.json("cache")["bytes"] >= 4 << 20
+    project("cache", "prune", "--limit", "2.5M")
+    assert sorted(os.listdir(objects)) == ["0", "1"]
+    Cache.open(project.cache)  # now this process is a run at work
+    assert "another run" in project("cache", "prune", "--all").out
+    assert os.listdir(objects) == ["0"]
