@@ -69,8 +69,8 @@ class Culprits:
         self._verdicts: dict[Units, Verdict] = {}
         self._confirming: list[Future[None]] = []
         self._confirmed: list[Culprit] = []
+        self._set_aside: list[Units] = []
         self._link_errors: set[str] = set()
-        self._hang_is_real = False
         self._progress = Progress("searching")
         self.complete = True
         self.notices: list[str] = []
@@ -109,7 +109,7 @@ class Culprits:
             raise next((error for error in errors if not isinstance(error, _NeedsMoreCare)), errors[0])
 
     def _attempt(self, suspected: Collection[Units], enough: Callable[[int], bool], thorough: bool) -> None:
-        known = [culprit.units for culprit in self._confirmed if not culprit.cumulative]
+        known = self._set_aside = [culprit.units for culprit in self._confirmed if not culprit.cumulative]
         distinct = {_identity(culprit.units, culprit.verdict) for culprit in self._confirmed}
         for found in self._search(suspected, known, thorough):
             if not found.items:
@@ -191,20 +191,25 @@ class Culprits:
 
     def _second_look(self, mix: Units, verdict: Verdict) -> Verdict:
         probe = self._probe(mix, self._care)
+        # A part of a mix that failed is only a step in narrowing it. All else rests on the wholes.
+        is_whole = not any(
+            mix < other and not any(found <= other for found in self._set_aside) for other in self._verdicts
+        )
         if verdict.kind == "skip":
-            if not any(mix < other for other in self._verdicts):
+            if is_whole:
                 raise Undecided(
                     "--test could not tell (status 125) for the whole sample; narrow it with --only"
                 )
             self.complete = False
-        elif verdict.kind == "hang" and self._care.budget != FULL and len(mix) > LARGEST_EXACT_SET:
-            # A candidate that is merely slow would send the search after every hot unit. Ask once.
-            if not self._hang_is_real:
-                self._hang_is_real = True
-                if self._prober.verdict(replace(probe, budget=FULL), extra=True).kind != "hang":
-                    raise _NeedsMoreCare(replace(self._care, budget=FULL))
-        elif verdict.trials and self._care.trials == 1 and not any(mix < other for other in self._verdicts):
-            # The search rests on the largest mixes, so one run of a user's test is not enough there.
+        elif self._care.budget != FULL and not verdict.trials:
+            # A candidate that is merely slow would send the search after every hot unit.
+            is_cut_short = verdict.kind == "hang" and is_whole and len(mix) > LARGEST_EXACT_SET
+            patient = (
+                self._prober.verdict(replace(probe, budget=FULL), extra=True) if is_cut_short else verdict
+            )
+            if patient.slow or patient.signature != verdict.signature:
+                raise _NeedsMoreCare(replace(self._care, budget=FULL))
+        elif verdict.trials and self._care.trials == 1 and is_whole:
             again = self._prober.verdict(replace(probe, trials=self._test_repeats, count=True), extra=True)
             self._require_steady(again.failures + verdict.failures, again.trials + verdict.trials, self._care)
         return verdict

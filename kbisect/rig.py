@@ -10,7 +10,7 @@ from kbisect import evidence
 from kbisect.cache import Cache
 from kbisect.errors import Undecided
 from kbisect.files import digest, load, store, write_atomically
-from kbisect.guest.budget import BASELINE_BUDGET, FULL
+from kbisect.guest.budget import BASELINE_BUDGET, FULL, PROVISIONAL
 from kbisect.guest.console import Console, Sign
 from kbisect.guest.machine import Machine
 from kbisect.guest.trace import read_trace, virtual
@@ -163,8 +163,9 @@ class Rig:
         result = boot(machine, linked.image, console, reference.usage.times(probe.budget), scratch, peek=peek)
         trace = read_trace(scratch / "trace", layout.image, load_address) if linked.map else []
         ran = evidence.coverage(evidence.functions_run(layout, trace), probe.mix) if trace else {}
+        slow = result.usage.strains(reference.usage.times(PROVISIONAL))
         if not result.sign:
-            return Verdict(kind="pass", coverage=ran)
+            return Verdict(kind="pass", coverage=ran, slow=slow)
 
         frames = _frames(result.sign, [virtual(pc, layout.image, load_address) for pc in result.pcs], layout)
         never_run = {function.name for function in self.baseline_functions() if not function.ran}
@@ -188,6 +189,7 @@ class Rig:
             coverage=ran,
             functions=list(dict.fromkeys(found[0] for found in map(layout.function_at, likeliest) if found)),
             blocks=blocks,
+            slow=slow,
         )
 
 

@@ -23,6 +23,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a small mix: its functions that ran, likeliest culprit first, and its blocks in the order they ran.
     functions: list[str] = []
     blocks: list[int] = []
+    # It was silent for about as long as the provisional budget allows, and then went on.
+    slow: bool = False
     # Under --test.
     failures: int = 0
     trials: int = 0

@@ -76,7 +76,10 @@ class Project:
     def plant(self, files, arch="riscv", settings=(), **more):
         """Makes this project's candidate one with these faults."""
         (self.folder / "plan.json").write_text(plan_text(files, **more))
-        self.configure(arch=arch, cc=planted_command("plan.json"), **dict(settings))
+        (self.folder / "no-switches.toml").touch()  # they would double the probes of every test
+        self.configure(
+            arch=arch, cc=planted_command("plan.json"), toolchain="no-switches.toml", **dict(settings)
+        )
 
     def start(self, *arguments):
         argv = [*KBISECT, *map(str, arguments)]

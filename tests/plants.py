@@ -37,5 +37,4 @@ BYSTANDERS = (
     "lib/xarray.c",
     "fs/stat.c",
     "mm/util.c",
-    "lib/ctype.c",
 )

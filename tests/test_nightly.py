@@ -32,6 +32,8 @@ def test_four_nights_clean_broken_fixed_and_broken_again(project, tmp_path):
     compiler_repo.create(repo)
     git(tmp_path, "init", "--bare", "board.git")
     settings = {"arch": "riscv", "board": str(tmp_path / "board.git"), **compiler_repo.settings(repo)}
+    settings["toolchain"] = str(tmp_path / "no-switches.toml")
+    (tmp_path / "no-switches.toml").touch()
     project.configure(**settings)
 
     def night(status):

@@ -104,7 +104,7 @@ def test_tells_a_halt_a_deadlock_and_a_flood_apart(project):
         "fs/eventfd.c": on_entry(
             "eventfd_write", "for (;;) { __set_current_state(TASK_UNINTERRUPTIBLE); schedule(); }"
         ),
-        "fs/timerfd.c": on_entry("timerfd_read", 'for (;;) pr_err("%0200d", 1);'),
+        "fs/timerfd.c": on_entry("do_timerfd_settime", 'for (;;) pr_err("%0200d", 1);'),
     }
     project.plant(files)
     result = project.json("run", *only(*files), status=1)
@@ -131,7 +131,7 @@ def test_finds_quiet_wrong_answers_in_the_kernel_the_vdso_and_assembly(project):
         "vdso/vgettimeofday.c": [
             [r"return (__cvdso_clock_gettime\(clock, ts\));", r"int r = \1; ts->tv_sec++; return r;"]
         ],
-        "arch/riscv/lib/strlen.S": [[r"mv\s+t1, a0", "addi t1, a0, 1"]],
+        "arch/riscv/lib/strlen.S": [[r"sub\s+a0, t1, a0", "sub a0, t1, a0; xori a0, a0, 1"]],
     }
     project.plant(files)
     folders = [
@@ -273,7 +273,14 @@ def test_clang_gives_no_finding(project, arch, size):
 
 def test_linux_6_1_with_clang_as_the_oracle(project):
     tarball = Path("/usr/src/linux-source-6.1.tar.xz")
-    arguments = ["--kernel", tarball, "--oracle", "clang-16", "--fraction", "4%"]
+    arguments = [
+        "--kernel",
+        tarball if tarball.exists() else "6.1",
+        "--oracle",
+        "clang-16",
+        "--fraction",
+        "4%",
+    ]
     assert project.json("run", *arguments, "--cc", "clang-19")["ran"]
 
 

@@ -19,8 +19,8 @@ BUGS = {
     "link": plants.LINK_ERROR,
     "compile": plants.COMPILE_ERROR,
     "spread": {
-        "fs/timerfd.c": on_entry("timerfd_read", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
-        "fs/signalfd.c": on_entry("signalfd_poll", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
+        "fs/timerfd.c": on_entry("do_timerfd_settime", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
+        "fs/signalfd.c": on_entry("do_signalfd4", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
     },
 }
 PROFILE = '[[switches]]\nname = "without spread"\nadd = ["-DNO_SPREAD"]\nis_pass = true\n'

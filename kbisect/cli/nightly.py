@@ -75,6 +75,7 @@ def nightly(
         "night": night.number,
         "commit": night.commit,
         "complete": not troubles,
+        "out_of_time": job.out_of_time,
         "targets": night.targets,
         **{
             name: sum(getattr(target, name) for target in night.targets)

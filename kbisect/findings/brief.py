@@ -23,6 +23,8 @@ class Clues:
     differences: list[str] = field(default_factory=list)
     switches: list[tuple[str, str]] = field(default_factory=list)
     disassembly: str = ""
+    instruction: str = ""
+    cure_diff: list[str] = field(default_factory=list)
 
 
 def bundle_path(settings: Settings, finding_id: str) -> Path:
@@ -52,11 +54,14 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
         else some(finding.cures, 8)
     )
     for heading, body in (
+        ("What failed", [clues.detail * (finding.kind == "wrong-result")]),
         ("What it printed", printable(finding.console).splitlines()[:10]),
         ("Where the CPU was" if finding.kind == "hang" else "Backtrace", clues.backtrace[:6]),
+        ("At the instruction", [one_line(clues.instruction)]),
         ("Its functions that ran, likeliest first", [some(clues.functions, 8)]),
         ("How the objects differ", [one_line(line, 160) for line in clues.differences[:5]]),
         ("Switches that cure it", [tried]),
+        ("What the first cure changes (cure.diff)", clues.cure_diff[:6]),
         ("In the bundle", [some(files, 30)]),
     ):
         if any(body):

@@ -21,6 +21,7 @@ from kbisect.session import Session
 from kbisect.text import printable
 from kbisect.toolchain.candidate import without_includes
 from kbisect.toolchain.compile import Compiled, object_path
+from kbisect.toolchain.profile import Switch
 from kbisect.verdict import Verdict
 
 TRACED_FUNCTIONS = 6
@@ -68,6 +69,9 @@ def _fill(session: Session, finding: Finding, draft: Path) -> Finding:
     tried = try_switches(session, finding, units) if finding.nature != "cumulative" else []
     clues.switches = [(switch.name, result) for switch, result in tried]
     write("switches.txt", "\n".join(f"{name}: {result}" for name, result in clues.switches))
+    cure = next((switch for switch, result in tried if result == CURES), None)
+    if cure and finding.kind != "compile":
+        _add_cure(session, units, compiled, cure, clues, write)
     passes = [switch.name for switch, result in tried if result == CURES and switch.is_pass]
     finding = finding.but(
         cures=[switch.name for switch, result in tried if result == CURES],
@@ -77,6 +81,18 @@ def _fill(session: Session, finding: Finding, draft: Path) -> Finding:
     files = sorted(str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file())
     write("brief.md", render_brief(finding, clues, files))
     return finding
+
+
+def _add_cure(
+    session: Session, units: list[str], failing: dict[str, Compiled], cure: Switch, clues: Clues, write: Write
+) -> None:
+    lines = []
+    for unit, cured in session.compile(units, candidate=replace(session.candidate, switch=cure)).items():
+        if failing[unit].object and cured.object:
+            before, after = (object_path(session.cache, result.object) for result in (failing[unit], cured))
+            lines += compare.instruction_diff(session.arch, before, after, clues.functions)
+    write("cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines] if lines else []))
+    clues.cure_diff = [line for line in lines if line[0] != " "]
 
 
 def _add_probe(session: Session, mix: Mix, finding: Finding, clues: Clues, write: Write) -> None:
@@ -93,7 +109,12 @@ def _add_probe(session: Session, mix: Mix, finding: Finding, clues: Clues, write
     write("backtrace.txt", "\n".join(clues.backtrace))
     write("functions.txt", "\n".join(traced.functions))
     if traced.functions:
-        write("path-taken.txt", _path_taken(session, mix, traced))
+        path = _path_taken(session, mix, traced)
+        write("path-taken.txt", path)
+        marked = (
+            line for line in path.splitlines() if traced.addresses and f" {traced.addresses[0]:x}:" in line
+        )
+        clues.instruction = next(marked, "").partition(":")[2]
 
 
 def _path_taken(session: Session, mix: Mix, verdict: Verdict) -> str:

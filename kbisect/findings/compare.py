@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from difflib import unified_diff
 from itertools import zip_longest
 from pathlib import Path
 
@@ -42,6 +43,21 @@ def side_by_side(arch: Architecture, oracle: Path, candidate: Path, first: Seque
             lines += [f"{a:<{COLUMN}} | {b}".rstrip() for a, b in zip_longest(*columns, fillvalue="")]
             lines.append("")
     return "\n".join(lines)
+
+
+def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequence[str]) -> list[str]:
+    """What a curing switch changed. With the oracle's assembler that is often just the wrong instruction."""
+
+    def instructions(lines: Sequence[str]) -> list[str]:
+        return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in lines if " R_" not in line]
+
+    before, after = _functions(arch, failing), _functions(arch, cured)
+    lines = []
+    for name in dict.fromkeys([*(name.partition(".")[0] for name in first), *before]):
+        if name in before and name in after:
+            diff = unified_diff(instructions(before[name]), instructions(after[name]), lineterm="", n=2)
+            lines += [f"@@ {name}" if line.startswith("@@") else line for line in list(diff)[2:]]
+    return lines
 
 
 def path_taken(

@@ -16,7 +16,7 @@ class Usage(msgspec.Struct, frozen=True):
     """What a boot used, or as a budget, may use."""
 
     instructions: int = 0
-    quiet_instructions: int = 0  # the most without a byte on the console
+    quiet_instructions: int = 0  # the most between two bytes on the console
     quiet_seconds: float = 0  # the same in guest time
     console_bytes: int = 0
 
@@ -28,6 +28,10 @@ class Usage(msgspec.Struct, frozen=True):
             factor * max(self.quiet_seconds, MIN_GUEST_SECONDS),
             max(4 * self.console_bytes, MIN_CONSOLE_BYTES),
         )
+
+    def strains(self, budget: "Usage") -> bool:
+        """True if a boot that kept going came near to being cut off by that budget."""
+        return self.quiet_instructions > budget.quiet_instructions * 0.7
 
 
 BASELINE_BUDGET = Usage(200_000_000_000, 5_000_000_000, 600, 16 << 20)

@@ -16,7 +16,7 @@ from qemu.qmp.legacy import QEMUMonitorProtocol
 
 logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)  # a guest that resets hangs up on us, as expected
 
-ANSWER_SECONDS = 120
+ANSWER_SECONDS = 60
 
 
 class MonitorGone(Exception):
@@ -46,6 +46,9 @@ class Monitor:
 
     def instructions(self) -> int:
         return int(self.ask("query-replay")["icount"])
+
+    def has_shut_down(self) -> bool:
+        return self.ask("query-status")["status"] not in ("running", "prelaunch")
 
     def clock(self) -> Clock | None:
         """Counted from an arbitrary start. QEMU only tells how far the guest's clock is from the host's."""

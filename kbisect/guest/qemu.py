@@ -23,6 +23,8 @@ PC_SAMPLES = 15
 # How long a kernel may stay silent in the middle of a crash report.
 REPORT_INSTRUCTIONS = 5_000_000
 
+_RESET = Sign("crash", "the machine reset or powered off")
+
 
 @dataclass
 class Boot:
@@ -45,8 +47,9 @@ def boot(
 ) -> Boot:
     """Leaves the execution trace in `scratch`. `peek` is a physical address and size, read on a hang."""
     ours, theirs = socket.socketpair()
+    # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
-        *machine.argv(image), "-S", "-d", "trace:translate_block", "-D", str(scratch / "trace"),
+        *machine.argv(image), "-S", "-no-shutdown", "-d", "trace:translate_block", "-D", str(scratch / "trace"),
         "-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "qmp,mode=control",
     ]  # fmt: skip
     with (
@@ -61,7 +64,7 @@ def boot(
             watch = _Watch(qemu, monitor, console, budget, calibrate)
             hang = watch.until_settled()
             if not hang:
-                return Boot(console.sign, watch.usage())
+                return Boot(console.sign or (None if console.finished else _RESET), watch.usage())
             pcs = [pc for _ in range(PC_SAMPLES) if (pc := monitor.program_counter(machine.arch.pc_pattern))]
             memory = monitor.memory(*peek, scratch) if peek else b""
             return Boot(Sign("hang", hang), watch.usage(), pcs, memory)
@@ -76,7 +79,7 @@ def _after_exit(status: int, complaints: str, console: Console, scratch: Path) -
     if console.finished:
         return Boot(console.sign, Usage(console_bytes=console.size))
     if status == 0 and "terminating on signal" not in complaints:
-        return Boot(console.sign or Sign("crash", "the machine reset or powered off"), Usage())
+        return Boot(console.sign or _RESET, Usage())
     if "qemu: fatal: " in complaints:  # QEMU's words for a CPU state that real hardware would lock up in
         return Boot(console.sign or Sign("crash", "the CPU locked up", complaints[:500]), Usage())
     blame_the_machine_first(scratch, complaints)
@@ -97,7 +100,7 @@ class _Watch:
     ) -> None:
         self._qemu, self._monitor, self._console, self._budget = qemu, monitor, console, budget
         self._calibrate = calibrate
-        self._instructions = self._most_quiet_instructions = 0
+        self._instructions = self._silence = self._most_quiet_instructions = 0
         self._most_quiet_seconds = 0.0
 
     def usage(self) -> Usage:
@@ -106,7 +109,7 @@ class _Watch:
         )
 
     def until_settled(self) -> str | None:
-        """Says what kind of hang it is, or None if the console has the answer."""
+        """Says what kind of hang it is, or None if the console has the answer or the machine is off."""
         console, budget = self._console, self._budget
         deadline = time.monotonic() + BACKSTOP_SECONDS
         quiet_since, clock_since = 0, None
@@ -125,16 +128,19 @@ class _Watch:
                     self._most_quiet_seconds = max(
                         self._most_quiet_seconds, clock.latest - clock_since.earliest
                     )
+            shut_down = not spoke and self._instructions == before and self._monitor.has_shut_down()
             # Output that came while we were asking means that those numbers were not all silence.
             spoke = spoke or self._listen(0)
-            if console.finished:
+            if console.finished or (shut_down and not spoke):
                 return None
             if not asleep or spoke or self._instructions != before:
                 moved_at = time.monotonic()
             if spoke:
                 quiet_since, clock_since = self._instructions, clock
+                self._most_quiet_instructions = max(self._most_quiet_instructions, self._silence)
                 hang = None
             else:
+                self._silence = quiet
                 clock_since = clock_since or clock
                 halted = time.monotonic() - moved_at > HALTED_SECONDS
                 hang = self._silent_hang(

@@ -65,9 +65,7 @@ def bisect(repo: CompilerRepo, bad: str, hints: Iterable[str], test: Callable[[s
                 break
             bad = commit if fails(commit) else bad
     while True:
-        listing = repo.query(
-            "rev-list", "--bisect-all", bad, *(f"^{commit}" for commit in good)
-        )
+        listing = repo.query("rev-list", "--bisect-all", bad, *(f"^{commit}" for commit in good))
         suspects = [
             line.split()[0] for line in listing.splitlines() if not line.startswith(bad)
         ]  # best split first

@@ -34,6 +34,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # each flag that matches a pattern. {value} is what follows that flag's "=".
     add: list[str] = []
     translate: dict[str, list[str]] = {}
+    # The same, for one arch only.
+    translate_on: dict[str, dict[str, list[str]]] = {}
     # Put the user's own flags after Kbuild's, where they win.
     flags_last: bool = False
     # Units that stay with the oracle, written as for --only.
@@ -56,10 +58,11 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 return index
         return None
 
-    def translated(self, flags: Sequence[str]) -> list[str]:
+    def translated(self, flags: Sequence[str], arch: str) -> list[str]:
+        rules = [*self.translate_on.get(arch, {}).items(), *self.translate.items()]
         result = []
         for flag in flags:
-            rule = next((to for pattern, to in self.translate.items() if fnmatchcase(flag, pattern)), None)
+            rule = next((to for pattern, to in rules if fnmatchcase(flag, pattern)), None)
             result += (
                 [flag] if rule is None else [to.replace("{value}", flag.partition("=")[2]) for to in rule]
             )

@@ -1,0 +1,147 @@
+"""Real kernels, with the tests' candidate: GCC at -O2, plus planted faults."""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import chdir
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import plants
+from harness import Project, cache_with_shared_baselines, found, only
+
+from kbisect.guest.budget import PROVISIONAL
+from kbisect.rig import Probe, Rig
+from kbisect.session import Session
+from kbisect.settings import load_settings
+from kbisect.toolchain.compile import object_path
+from practice import Practice, boot_until
+from timing import medians, seconds
+
+HANG = {"fs/timerfd.c": plants.on_entry("do_timerfd_settime", 'for (;;) asm volatile("");')}
+FIVE = plants.CRASH | plants.WARNING | plants.WRONG_ANSWER | plants.EARLY_HANG | HANG
+
+
+def _open(
+    folder: Path, files: dict[str, object], arch: str = "riscv", **flags: object
+) -> tuple[Project, Session]:
+    project = Project(folder / arch, cache_with_shared_baselines(folder / f"cache-{arch}"))
+    project.plant(files, arch)
+    with chdir(project.folder):
+        return project, Session(load_settings({"cache": str(project.cache), **flags}), lambda line: None)
+
+
+def _mix(session: Session, units: list[str]) -> dict[str, str]:
+    return {unit: result.object for unit, result in session.compile(units).items()}
+
+
+def _linked(rig: Rig, probe: Probe) -> None:
+    with rig.cache.scratch() as scratch:
+        rig.link(probe, scratch)
+
+
+def _bare_boot(rig: Rig, image: Path, append: str = "") -> None:
+    assert b"kbisect: done" in boot_until(replace(rig.judge, append=append).argv(image), (b"kbisect: done",))
+
+
+def probe(folder: Path) -> Iterator[str]:
+    _, session = _open(folder, HANG)
+    rig = session.prober.rig
+    passing = Probe(_mix(session, ["fs/stat.o", "lib/idr.o", "mm/util.o"]))
+    hung = Probe(_mix(session, ["fs/timerfd.o"]), budget=PROVISIONAL)
+    ld = partial(
+        subprocess.run, [*rig.baseline.recipe.ld, "-o", folder / "elf"], cwd=rig.baseline.tree, check=True
+    )
+    boot = partial(_bare_boot, rig, rig.baseline.tree / session.arch.image)
+    jobs = (ld, boot, partial(_linked, rig, passing), partial(rig.run, passing), partial(rig.run, hung))
+    bare_ld, bare_boot, link, whole, hang = medians(9, *jobs)
+    assert (rig.run(passing).kind, rig.run(hung).kind) == ("pass", "hang")
+    yield f"floor {bare_ld + bare_boot:.2f} s (ld {bare_ld:.2f}, boot {bare_boot:.2f})"
+    yield f"probe {whole:.2f} s (link, map, symbols and image {link:.2f}; boot and trace {whole - link:.2f})"
+    yield f"{whole / (bare_ld + bare_boot):.2f} times the floor; a hung one takes {hang / whole:.2f} times a passing one"
+
+
+def workload(folder: Path) -> Iterator[str]:
+    for arch in ("riscv", "arm64", "x86_64"):
+        _, session = _open(folder, {}, arch)
+        rig = session.prober.rig
+        with rig.cache.scratch() as scratch:
+            boot = partial(_bare_boot, rig, rig.link(Probe({}), scratch).image)
+            bare, full = medians(7, partial(boot, "kbisect_checks=none"), boot)
+        functions = rig.baseline_functions()
+        ran = sum(function.ran for function in functions)
+        yield f"{arch}: {ran} of {len(functions)} functions ({ran / len(functions):.1%}), {full:.2f} s, {full / bare:.2f} times the bare boot"
+
+
+def compiling(folder: Path) -> Iterator[str]:
+    _, session = _open(folder, {}, cc="{triple}-gcc -O2")
+    baseline = session.prober.rig.baseline
+    units = [unit.name for unit in session.eligible()][::20]
+    commands = [
+        session.candidate.steps(baseline.command(unit), folder / f"{n}.o")[0].argv
+        for n, unit in enumerate(units)
+    ]
+    script = "\0".join(map(shlex.join, commands)).encode()
+    argv = ["xargs", "-0", "-n1", f"-P{session.settings.jobs}", "sh", "-c"]
+    xargs = partial(
+        subprocess.run, argv, input=script, cwd=baseline.tree, check=True, stderr=subprocess.DEVNULL
+    )
+    theirs, ours = medians(3, xargs, partial(session.compile, units, fresh=True))
+    yield f"{len(units)} units: {ours:.1f} s, {ours / theirs:.2f} times xargs -P"
+
+
+def startup(folder: Path) -> Iterator[str]:
+    project, _ = _open(folder, plants.CRASH | plants.COMPILE_ERROR)
+    run = partial(project, "run", *only(*plants.CRASH, "lib/[a-i]*.c", *plants.COMPILE_ERROR), status=1)
+    run()
+    floor, again, listing = medians(
+        15, partial(subprocess.run, [sys.executable, "-c", "import click"]), run, partial(project, "list")
+    )
+    yield f"Python and click {floor:.3f} s; a finished run {again / floor:.1f} times that; list {listing / floor:.1f} times"
+
+
+def five(folder: Path) -> Iterator[str]:
+    project, session = _open(folder, FIVE)
+    rig = session.prober.rig
+    mix = _mix(session, [unit.name for unit in session.eligible() if unit.short_link])
+    planted = sorted([name.replace(".c", ".o")] for name in FIVE)
+    result = project.json("run", *only(*mix), status=1)
+    assert sorted(units for _, *units in found(result)) == planted
+    yield f"kbisect: {result['seconds']} s with bundles, {result['probes']} probes, {result['extra_probes']} extra"
+    objects = {unit: object_path(rig.cache, content) for unit, content in mix.items()}
+    practice, answer = Practice(rig.baseline, rig.judge, objects, folder / "tree"), []
+    theirs = seconds(lambda: answer.extend(practice.find_all()))
+    assert sorted(answer) == planted
+    yield f"make and ddmin: {theirs:.0f} s, {practice.probes} probes, {theirs / result['seconds']:.1f} times as long"
+
+
+OWN_PEAK = """
+import atexit, resource, sys
+from kbisect.cli import main
+atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, file=sys.stderr))
+main()
+"""
+
+
+def defconfig(folder: Path) -> Iterator[str]:
+    project, _ = _open(folder, plants.CRASH | plants.WARNING)
+    argv = [
+        sys.executable,
+        "-c",
+        OWN_PEAK,
+        "run",
+        "--json",
+        "--config",
+        "defconfig",
+        *only("fs/[d-p]*fd.c", "fs/pipe.c", "lib/[a-i]*.c"),
+    ]
+    child = subprocess.run(argv, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    result = json.loads(child.stdout)
+    assert found(result) == [("crash", "fs/pipe.o"), ("warning", "fs/eventfd.o")], result
+    yield f"{len(result['sample'])} units, {result['probes']} probes, {result['seconds']} s; own peak memory {child.stderr.split()[-1]} MiB"
+
+
+ALL = {job.__name__: job for job in (probe, workload, compiling, startup, five, defconfig)}
