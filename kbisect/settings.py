@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     folder: str = ""  # where kbisect.toml is, or else the current folder
     has_file: bool = False
     cc_folder: str = ""  # what the relative paths in `cc` start from
+    cc_overridden: bool = False  # kbisect.toml names another candidate
     repo_folder: str | None = None  # a private checkout that stands in for `repo`
 
     @property
@@ -87,7 +88,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
 
-_DERIVED = ("folder", "has_file", "cc_folder", "repo_folder")
+_DERIVED = ("folder", "has_file", "cc_folder", "cc_overridden", "repo_folder")
 NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
 _LISTS = ("arch", "cc_files", "pinned", "config", "nightly_configs", "make_arg")
 _ALWAYS_PATHS = ("cc_files", "initramfs", "cache")
@@ -119,6 +120,9 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 
         values["cache"] = user_cache_dir("kbisect")
     values |= {"folder": str(file.parent if file else here), "has_file": bool(file)}
+    values["cc_overridden"] = (
+        bool(file) and "cc" in layers[0][2] and layers[0][2]["cc"].strip() != values["cc"]
+    )
     return _checked(msgspec.convert(values, Settings, strict=False))
 
 

@@ -77,7 +77,7 @@ def test_a_compile_finding_closes_when_every_unit_gets_past_the_error(project):
 def test_a_link_finding_closes_when_it_links(project):
     name = first_finding(project, plants.LINK_ERROR)
     assert "made_up" in recheck(project, name, plants.LINK_ERROR, status=1)["reason"]
-    assert "hidden" in recheck(project, name, {"lib/idr.c": append("int memparse;")}, status=1)["reason"]
+    assert "hidden" in recheck(project, name, {"lib/idr.c": append("int start_kernel;")}, status=1)["reason"]
     assert recheck(project, name, {}, status=0)["state"] == "fixed"
 
 

@@ -99,6 +99,7 @@ def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache)
     fix = compiler_repo.commit(alice.folder, "Fix the error")
     assert "push it" in recheck(alice)["reason"]
     git(alice.folder, "push")
+    assert "not the compiler" in alice("recheck", name, "--cc", "{triple}-gcc -O2").out
     assert (recheck(alice)["state"], recheck(alice)["fixed_commit"]) == ("fixed", fix)
 
     assert "which you lack" in bob("run", *scope, status=1).out

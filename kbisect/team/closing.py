@@ -59,17 +59,22 @@ class Workbench:
         self.team, self.sessions, self._settings = team, sessions, sessions.settings
         self._built = False
         self.stale: set[str] = set()  # findings that fail here only because this compiler lacks their fix
-        self._repo = CompilerRepo(self._settings) if self._settings.repo else None
+        self._is_url = not (self._settings.repo or "/").startswith("/")
+        self._repo = CompilerRepo(self._settings) if self._settings.repo and not self._is_url else None
         # Read before any build: a commit made later is not in the binary.
         self.commit = self._repo.head() if self._repo else ""
 
     @cached_property
     def _unshared(self) -> str:
+        if self._is_url:
+            return "`repo` is a URL, so only `nightly` knows which commit it tests; point it at your checkout"
+        if self._repo and self._settings.cc_overridden:
+            return "--cc is not the compiler in kbisect.toml; recheck without it"
         return self._repo.why_unshared() if self._repo else ""
 
     def build(self) -> None:
         if not self._built:
-            if self._settings.build:
+            if self._settings.build and not self._is_url:
                 run_setting(self._settings, "build", working_folder(self._settings), self.sessions.log)
                 self.sessions.forget()
             self._built = True
@@ -99,13 +104,15 @@ class Workbench:
         return False
 
     def _may_reopen(self, stored: Finding) -> bool:
-        if not self._repo:
-            return True
         if self.lacks_fix(stored):
             return False
         if self._unshared:
-            self.team.tell(f"{stored.id} was fixed, and your unpushed changes break it again")
+            self.team.tell(
+                f"{stored.id} was fixed, and it fails with this compiler, which the team does not have"
+            )
             return False
+        if not self._repo:
+            return True
         tested = list(self.sessions)
         self.build()
         if any(s.candidate.current_identity(s.cache) != s.candidate.identity for s in tested):

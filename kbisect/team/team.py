@@ -31,6 +31,7 @@ class Team:
         home = state / "boards" / digest(None if demo else settings.board, demo, settings.board_branch)[:12]
         self.branch = Branch(url, settings.board_branch, home / "clone.git", self.agent or "kbisect")
         self._tokens = Tokens(home / "tokens", self.agent)
+        self._released: set[str] = set()
         self._outbox = home / "outbox"
         self.lease = parse_duration(settings.lease, "lease")
 
@@ -68,8 +69,12 @@ class Team:
                 return None
             return Change(f"kbisect: {change.message}", wanted | {FORMAT_FILE: b"%d\n" % SCHEMA})
 
+        # Listed first: a token that another process is granted from here on is not in what we fetch.
+        tokens = self._tokens.held()
         self.branch.update(FOLDERS, with_format)
-        return self._look(after)
+        board = self._look(after)
+        self._drop_ended(board, tokens)
+        return board
 
     def publish(
         self, findings: Sequence[Finding], reopen: Callable[[Finding], bool] = lambda stored: False
@@ -142,12 +147,11 @@ class Team:
             self._tokens.granted(board.claims[chosen.id].proof, chosen.id)
         if not chosen or board.claims[chosen.id].proof != proof:
             self._tokens.drop(proof)
-        self._notice_losses(board)
         return chosen
 
     def renew(self) -> None:
         if self._tokens.held():
-            self._notice_losses(self.update(lambda board: self._renewal(board, self.held(board))))
+            self.update(lambda board: self._renewal(board, self.held(board)))
 
     def _renewal(self, board: Board, findings: Sequence[Finding]) -> Change:
         # Not for every command: each renewal is a commit.
@@ -159,32 +163,29 @@ class Team:
         }
         return Change(f"renew {' '.join(renewed)}", {claim_path(f.id): renewed[f.id].render(f) for f in due})
 
-    def _notice_losses(self, board: Board) -> None:
-        for proof, name in self._tokens.held().items():
+    def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
+        for proof, name in tokens.items():
             claim, finding = board.claims.get(name), board.findings.get(name)
             if name and (not claim or claim.proof != proof):
                 self._tokens.drop(proof)
-                if finding and not finding.fixed:
+                if finding and not finding.fixed and proof not in self._released:
                     taken = f" to {claim.agent}" if claim else ""
                     self.tell(f"you lost your lease on {name}{taken}; stop work on it and run `kbisect next`")
 
     def release(self, finding_id: str) -> bool:
         """False if the claim was not ours."""
-        proofs = []
+        before = len(self._released)
 
         def decide(board: Board) -> Change | None:
             if not self.holds(board, finding_id):
                 return None
-            proofs.append(board.claims[finding_id].proof)
+            self._released.add(board.claims[finding_id].proof)
             return Change(
                 f"{board.claims[finding_id].agent} releases {finding_id}", {claim_path(finding_id): None}
             )
 
-        board = self.update(decide)
-        for proof in proofs:
-            self._tokens.drop(proof)
-        self._notice_losses(board)
-        return bool(proofs)
+        self.update(decide)
+        return len(self._released) > before
 
     def note(self, prefix: str, text: str) -> Finding:
         text = printable(text).strip()
@@ -224,5 +225,5 @@ class Team:
                 files[claim_path(finding.id)] = None
             return Change(f"{finding.id} is fixed{f' by {commit[:12]}' if commit else ''}", files)
 
-        self._notice_losses(self.update(decide))
+        self.update(decide)
         return refusal

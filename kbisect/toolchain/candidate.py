@@ -67,7 +67,10 @@ class Candidate:
         position = self.profile.position_in(self.words)
         split = position + 1 if self.profile.flags_last and position is not None else len(self.words)
         if self.is_foreign:
-            flags = [*map(self.arch.expand, self.profile.add), *self.profile.translated(flags, self.arch.name)]
+            flags = [
+                *map(self.arch.expand, self.profile.add),
+                *self.profile.translated(flags, self.arch.name),
+            ]
         return [*self.words[:split], *flags, *self.words[split:], *self.switch.add]
 
     def steps(self, command: Command, output: Path) -> list[Step]:
