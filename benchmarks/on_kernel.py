@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import replace
@@ -61,7 +62,8 @@ def probe(folder: Path) -> Iterator[str]:
     assert (rig.run(passing).kind, rig.run(hung).kind) == ("pass", "hang")
     yield f"floor {bare_ld + bare_boot:.2f} s (ld {bare_ld:.2f}, boot {bare_boot:.2f})"
     yield f"probe {whole:.2f} s (link, map, symbols and image {link:.2f}; boot and trace {whole - link:.2f})"
-    yield f"{whole / (bare_ld + bare_boot):.2f} times the floor; a hung one takes {hang / whole:.2f} times a passing one"
+    yield f"{whole / (bare_ld + bare_boot):.2f} times the floor"
+    yield f"a hung probe {hang:.2f} s, {hang / whole:.2f} times a passing one"
 
 
 def workload(folder: Path) -> Iterator[str]:
@@ -73,7 +75,8 @@ def workload(folder: Path) -> Iterator[str]:
             bare, full = medians(7, partial(boot, "kbisect_checks=none"), boot)
         functions = rig.baseline_functions()
         ran = sum(function.ran for function in functions)
-        yield f"{arch}: {ran} of {len(functions)} functions ({ran / len(functions):.1%}), {full:.2f} s, {full / bare:.2f} times the bare boot"
+        yield f"{arch}: {ran} of {len(functions)} functions ({ran / len(functions):.1%})"
+        yield f"{arch}: {full:.2f} s, {full / bare:.2f} times the bare boot"
 
 
 def compiling(folder: Path) -> Iterator[str]:
@@ -100,7 +103,8 @@ def startup(folder: Path) -> Iterator[str]:
     floor, again, listing = medians(
         15, partial(subprocess.run, [sys.executable, "-c", "import click"]), run, partial(project, "list")
     )
-    yield f"Python and click {floor:.3f} s; a finished run {again / floor:.1f} times that; list {listing / floor:.1f} times"
+    yield f"Python and click {floor:.3f} s"
+    yield f"a finished run {again / floor:.1f} times that; list {listing / floor:.1f} times"
 
 
 def five(folder: Path) -> Iterator[str]:
@@ -108,14 +112,18 @@ def five(folder: Path) -> Iterator[str]:
     rig = session.prober.rig
     mix = _mix(session, [unit.name for unit in session.eligible() if unit.short_link])
     planted = sorted([name.replace(".c", ".o")] for name in FIVE)
-    result = project.json("run", *only(*mix), status=1)
+    start = time.perf_counter()
+    with project.start("run", *only(*mix)) as run:
+        *_, ours = (time.perf_counter() - start for line in run.stdout if line.startswith("ERROR"))
+    result = json.loads(next(project.folder.glob(".kbisect/runs/*/result.json")).read_text())
     assert sorted(units for _, *units in found(result)) == planted
-    yield f"kbisect: {result['seconds']} s with bundles, {result['probes']} probes, {result['extra_probes']} extra"
+    yield f"kbisect: last finding confirmed after {ours:.0f} s, bundles done after {result['seconds']:.0f} s"
+    yield f"kbisect: {result['probes']} probes, {result['extra_probes']} extra"
     objects = {unit: object_path(rig.cache, content) for unit, content in mix.items()}
     practice, answer = Practice(rig.baseline, rig.judge, objects, folder / "tree"), []
     theirs = seconds(lambda: answer.extend(practice.find_all()))
     assert sorted(answer) == planted
-    yield f"make and ddmin: {theirs:.0f} s, {practice.probes} probes, {theirs / result['seconds']:.1f} times as long"
+    yield f"make and ddmin: {theirs:.0f} s, {practice.probes} probes, {theirs / ours:.1f} times as long"
 
 
 OWN_PEAK = """
@@ -141,7 +149,8 @@ def defconfig(folder: Path) -> Iterator[str]:
     child = subprocess.run(argv, cwd=project.folder, env=project.env, capture_output=True, text=True)
     result = json.loads(child.stdout)
     assert found(result) == [("crash", "fs/pipe.o"), ("warning", "fs/eventfd.o")], result
-    yield f"{len(result['sample'])} units, {result['probes']} probes, {result['seconds']} s; own peak memory {child.stderr.split()[-1]} MiB"
+    yield f"{len(result['sample'])} units, {result['probes']} probes, {result['seconds']} s"
+    yield f"own peak memory {child.stderr.split()[-1]} MiB"
 
 
 ALL = {job.__name__: job for job in (probe, workload, compiling, startup, five, defconfig)}

@@ -77,7 +77,7 @@ def board(folder: Path) -> Iterator[str]:
             for n in range(size)
         ])  # fmt: skip
         listing, claiming = medians(3, partial(project, "list"), partial(_claim, team.settings))
-        yield f"{size} findings: list {listing:.2f} s; choosing and claiming one, as next does, {claiming:.2f} s"
+        yield f"{size} findings: list {listing:.2f} s; the claim in next {claiming:.2f} s"
 
 
 def _claim(settings: Settings) -> None:

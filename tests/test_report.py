@@ -10,8 +10,9 @@ from kbisect.team.board import Board
 
 HOSTILE = '"><script>alert(1)</script>]]> | [x](y) \x00\x08\x1b[31m\uffff'
 FINDING = Finding(
-    id="riscv-a", arch=HOSTILE, kind="compile", title=HOSTILE, units=[HOSTILE], sources=[HOSTILE], console=HOSTILE,
-    disassembly=HOSTILE, cures=[HOSTILE], blamed_commit="a" * 40, blamed_subject=HOSTILE, notes=[Note("", HOSTILE, HOSTILE)],
+    id="riscv-a", arch=HOSTILE, kind="compile", title=HOSTILE, units=[HOSTILE], sources=[HOSTILE],
+    console=HOSTILE, disassembly=HOSTILE, cures=[HOSTILE], blamed_commit="a" * 40, blamed_subject=HOSTILE,
+    notes=[Note("", HOSTILE, HOSTILE)],
 )  # fmt: skip
 BOARD = Board({FINDING.id: FINDING, "riscv-b": FINDING.but(id="riscv-b")})
 TARGETS = [

@@ -242,7 +242,7 @@ def test_a_users_own_initramfs_and_success_pattern(project):
 
 def test_the_oracle_can_preprocess_and_assemble_for_a_candidate(project):
     (project.folder / "only-S").write_text(
-        '#!/bin/sh\ncase "$*" in *" -S "*.i) exec riscv64-linux-gnu-gcc "$@" -O2;; esac; echo "error: no"; exit 1\n'
+        '#!/bin/sh\ncase "$*" in *" -S "*.i) exec riscv64-linux-gnu-gcc "$@" -O2;; esac\nexit 1\n'
     )
     (project.folder / "only-S").chmod(0o755)
     (project.folder / "mine.toml").write_text(

@@ -56,7 +56,7 @@ def test_a_signal_leaves_no_compiler_and_no_qemu(project, number):
 def test_a_full_disk_is_no_finding_and_is_not_remembered(project):
     full = project.folder / "full"
     (project.folder / "cc").write_text(
-        f'#!/bin/sh\nif [ -e "{full}" ]; then exec cp /bin/sh /dev/full; fi\nexec riscv64-linux-gnu-gcc "$@" -O2\n'
+        f'#!/bin/sh\n[ -e "{full}" ] && exec cp /bin/sh /dev/full\nexec riscv64-linux-gnu-gcc "$@" -O2\n'
     )
     (project.folder / "cc").chmod(0o755)
     run = ["run", "--arch", "riscv", "--cc", "./cc", *only("lib/math/gcd.c")]

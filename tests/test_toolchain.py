@@ -36,9 +36,9 @@ def test_compile_errors_are_normalized(output, message):
 
 def test_link_errors_are_normalized():
     outputs = [
-        "aarch64-linux-gnu-ld: fs/a.o: in function `f':\na.c:(.text+0x1c): undefined reference to `assert_12'",
+        "arm-linux-ld: fs/a.o: in function `f':\na.c:(.text+0x1c): undefined reference to `assert_12'",
         "ld: warning: orphan section\nld: mm/b.o:(.data.rel+0x8): undefined reference to `assert_7'",
-        "ld: x.o: in function `g':\n/src/x.c:40: undefined reference to `assert_3'\nmake[2]: *** [vmlinux] Error 1",
+        "ld: x.o: in function `g':\n/src/x.c:40: undefined reference to `assert_3'\nmake: *** Error 1",
     ]
     assert {error.message for output in outputs for error in link_errors(output)} == {
         "undefined reference to `assert_'"
@@ -56,7 +56,8 @@ def test_ids_never_change():
 
 
 def test_a_cmd_file_is_unescaped_and_keeps_its_tail(tmp_path):
-    line = """savedcmd_a.o := ccache gcc -Wp,-MMD,.a.o.d -DX='"$(pound)$$"' -c -o a.o /s/a.c  ; ./objtool --orc  a.o\n"""
+    line = """savedcmd_a.o := ccache gcc -Wp,-MMD,.a.o.d -DX='"$(pound)$$"' -c -o a.o /s/a.c"""
+    line += """  ; ./objtool --orc  a.o\n"""
     (tmp_path / ".a.o.cmd").write_text(line)
     command = read_command(tmp_path, "a.o", 2)
     assert (command.flags, command.source, command.tail) == (['-DX="#$"'], "/s/a.c", './objtool --orc  "$1"')

@@ -35,7 +35,8 @@ for bug in pathlib.Path("bugs").glob("*.json"):
     if source in bug.read_text():
         print(bug.stem, file=open(sys.argv[1], "a"), flush=True)
         push = f"for try in 1 2 3 4 5; do {git} pull -q --rebase && git push -q && break; done"
-        subprocess.run(f"git rm -q {bug} && {git} commit -qm 'Fix {bug.stem}' && {push}", shell=True, check=True)
+        fix = f"git rm -q {bug} && {git} commit -qm 'Fix {bug.stem}'"
+        subprocess.run(f"{fix} && {push}", shell=True, check=True)
 """
 
 

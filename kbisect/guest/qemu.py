@@ -49,7 +49,8 @@ def boot(
     ours, theirs = socket.socketpair()
     # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
-        *machine.argv(image), "-S", "-no-shutdown", "-d", "trace:translate_block", "-D", str(scratch / "trace"),
+        *machine.argv(image), "-S", "-no-shutdown",
+        "-d", "trace:translate_block", "-D", str(scratch / "trace"),
         "-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "qmp,mode=control",
     ]  # fmt: skip
     with (
@@ -178,9 +179,8 @@ class _Watch:
             if time.monotonic() >= end:
                 break
             if chunk:
-                time.sleep(
-                    0.002
-                )  # the UART sends a byte at a time; waking for each would cost more than the boot
+                # The UART sends a byte at a time. Waking for each would cost more than the boot.
+                time.sleep(0.002)
         return self._console.size > size
 
 
