@@ -67,7 +67,11 @@ def _assess_boot(session: Session, finding: Finding, mix: dict[str, str], rigor:
     trials = max(trials, trials_for(finding.failure_rate)) if finding.nature == "flaky" else trials
     verdict = prober.verdict(Probe(mix, trials=trials))
     if verdict.signature != finding.signature and (rigor.confirm or verdict.failed):
-        verdict = prober.verdict(Probe(mix, kbuild=True, trials=trials), extra=True)
+        short, verdict = verdict, prober.verdict(Probe(mix, kbuild=True, trials=trials), extra=True)
+        if short.failed and not verdict.failed:  # a new layout can hide memory corruption
+            return Assessment(
+                "not-tested", f"it passes through Kbuild, but the short link shows {short.title}"
+            )
     if not verdict.failed:
         return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
     if verdict.kind == "link":
@@ -95,7 +99,9 @@ def _assess_link(session: Session, finding: Finding, mix: dict[str, str], rigor:
             current = probe_finding(session, probe.mix, verdict).but(together=finding.together)
             return Assessment("failing", same[0].text, current if current.id == finding.id else None)
         # The linker looks for undefined symbols last, and lists them all. Any other error stops it sooner.
-        if not all("undefined" in error.message for error in errors):
+        # What comes after the link, such as sorting its tables, is hidden by them in turn.
+        was_in_the_link = re.search("undefined|multiple definition|duplicate symbol", finding.signature)
+        if not was_in_the_link or not all("undefined" in error.message for error in errors):
             return Assessment("failing", f"hidden by another link error: {verdict.title}")
         if len(probe.mix) == 1 and not probe.kbuild:
             later = probe_finding(session, probe.mix, verdict).but(follows=finding.id)

@@ -67,7 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     folder: str = ""  # where kbisect.toml is, or else the current folder
     has_file: bool = False
     cc_folder: str = ""  # what the relative paths in `cc` start from
-    cc_overridden: bool = False  # kbisect.toml names another candidate
+    cc_overridden: bool = False  # kbisect.toml has another `cc` or `toolchain`
     repo_folder: str | None = None  # a private checkout that stands in for `repo`
 
     @property
@@ -120,8 +120,9 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 
         values["cache"] = user_cache_dir("kbisect")
     values |= {"folder": str(file.parent if file else here), "has_file": bool(file)}
-    values["cc_overridden"] = (
-        bool(file) and "cc" in layers[0][2] and layers[0][2]["cc"].strip() != values["cc"]
+    agreed = layers[0][2] if file else {}
+    values["cc_overridden"] = "cc" in agreed and any(
+        _tidy(name, agreed.get(name), layers[0][1]) != values.get(name) for name in ("cc", "toolchain")
     )
     return _checked(msgspec.convert(values, Settings, strict=False))
 
@@ -197,6 +198,8 @@ def _checked(settings: Settings) -> Settings:
     for name in ("branch", "board_branch"):
         if not re.fullmatch(r"(?!.*(\.\.|//|/\.|\.lock$))\w[\w./+-]*(?<![./])", getattr(settings, name)):
             raise UsageError(f"bad {name} {getattr(settings, name)!r}; give a git branch name")
+    if not re.match(r"(https?|file)://", settings.kernel_mirror):
+        raise UsageError(f"bad kernel_mirror {settings.kernel_mirror!r}; give an http, https or file URL")
     split_words(settings.qemu_args, "qemu_args")
     parse_duration(settings.lease, "lease")
     parse_size(settings.cache_limit)

@@ -3,6 +3,7 @@
 A board only names a kernel, a config and a workload. Commands and paths come from this machine alone.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -41,6 +42,13 @@ class Sessions:
     def forget(self) -> None:
         """Call after the candidate is rebuilt."""
         self._open.clear()
+
+    def why_altered(self) -> str:
+        """Why the candidate is not the one that kbisect.toml describes; "" if it is."""
+        if self.settings.cc_overridden:
+            return "that is not the compiler in kbisect.toml; leave out --cc and --toolchain"
+        names = (name for session in self for name in session.candidate.profile.variables)
+        return next((f"{name} changes the compiler; unset it" for name in names if os.environ.get(name)), "")
 
     def get(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> Session:
         settings = self.settings.but(arch=[arch], **changes)

@@ -76,6 +76,14 @@ def test_a_symptom_that_shifts_with_the_mix_accuses_no_bystander():
     assert len(ledger) < 18
 
 
+def test_a_lucky_pass_clears_nothing():
+    ledger = ledger_of(lambda mix: 77 in mix and len(mix) != 512)
+    ledger.probe(frozenset(range(512)))
+    ledger.probe(frozenset(range(500)))
+    assert [found.items for found in Search(range(500), ledger)] == [{77}]
+    assert len(ledger) < 18
+
+
 def test_a_cumulative_failure_stops_at_the_budget_and_hides_nothing_else():
     ledger = ledger_of(lambda mix: "too big" if len(mix) >= 100 else "crash" if 5 in mix else None)
     search = Search(range(200, -1, -1), ledger, budget=20)

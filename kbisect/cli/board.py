@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kbisect.team.team import Team
 
 _REASONS = {
-    "clean": "clean: the whole kernel passes",
+    "clean": "clean: every unit in scope passes",
     "all-claimed": "all-claimed: each finding is claimed, or related to one that is; wait, or use --related",
     "none-known": "none-known: no open finding fails with this compiler",
     "max-tasks": "reached --max-tasks",

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from kbisect.cli import options
-from kbisect.errors import Undecided
+from kbisect.errors import BoardUnreachable, Undecided, UsageError
 from kbisect.text import count
 
 LISTED = 10
@@ -56,7 +56,6 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
 def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Print a finding's brief."""
     from kbisect.cli.common import scene
-    from kbisect.errors import BoardUnreachable
     from kbisect.files import load
     from kbisect.findings.brief import bundle_path
     from kbisect.findings.record import Finding
@@ -66,7 +65,7 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     team = scene(flags).team()
     try:
         finding = team.read().lookup(finding_id)
-    except BoardUnreachable:
+    except (BoardUnreachable, UsageError):  # `gate` publishes nothing
         local = load(bundle_path(team.settings, finding_id.replace("/", "")) / "finding.json", Finding)
         if not local:
             raise

@@ -34,7 +34,7 @@ def nightly(
 ) -> int:
     """Test every unit, and compare with the last night. Exits 1 for new or regressed findings."""
     from kbisect.cli.common import Scene
-    from kbisect.nightly.night import OUT_OF_TIME, Nightly
+    from kbisect.nightly.night import Nightly
     from kbisect.report.files import write_report
     from kbisect.report.terminal import Output, as_document, describe, shortest
     from kbisect.runlog import RunLog
@@ -42,8 +42,6 @@ def nightly(
     from kbisect.settings import load_settings, parse_duration
 
     settings, out = load_settings(flags), Output(as_json)
-    if flags["cc"] and not ref:  # that very compiler, not one built from the repository
-        settings = settings.but(repo=None)
     if flags["config"]:
         settings = settings.but(nightly_configs=[])
     if ref and not settings.repo:
@@ -52,7 +50,7 @@ def nightly(
     scene.require_candidate()
     seconds = None if time_limit is None else parse_duration(time_limit, "--time-limit")
     log, team = RunLog(settings, "nightly"), scene.team()
-    job = Nightly(team, settings, tidy_patterns(only), log)
+    job = Nightly(team, settings, tidy_patterns(only), log, as_it_is=bool(flags["cc"]) and not ref)
     night = job.run(ref, seconds)
     board = team.read()
     page = write_report(team, output or settings.state / "report", night)
@@ -65,8 +63,6 @@ def nightly(
         for target in night.targets
         if target.trouble
     ]
-    if job.out_of_time and not troubles:
-        troubles.append(OUT_OF_TIME)
     for name in ("regressed", "new"):
         for finding in groups[name]:
             since = finding.blamed_commit and f"since {finding.blamed_commit[:12]}"
@@ -131,14 +127,14 @@ def gate(as_json: bool, **flags: Any) -> int:
     verdict = (
         f"blocked by {count(len(result.blocking), 'finding')}"
         if result.blocking
-        else "undecided"
-        if result.untested
         else "clear"
+        if result.complete
+        else "undecided"
     )
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
     out.finish(total, document, common.notices(bench), log.path)
-    return 1 if result.blocking else 3 if result.untested else 0
+    return 1 if result.blocking else 0 if result.complete else 3
 
 
 @click.command()

@@ -15,6 +15,7 @@ GATE_FRACTION = 0.03
 class Gate:
     rechecked: int = 0
     sampled: int = 0
+    complete: bool = True
     blocking: dict[str, Finding] = field(default_factory=dict)
     known: dict[str, Finding] = field(default_factory=dict)
     untested: list[Rechecked] = field(default_factory=list)
@@ -39,7 +40,9 @@ def gate(bench: Workbench, sampling: Sampling) -> Gate:
         session = bench.sessions.get(arch, sampling.only)
         sample = sorted({*draw(session, sampling), *(session.units.keys() & extra.get(arch, ()))})
         result.sampled += len(sample)
-        failing += Hunt(session, sample, known=board.findings.values()).run().findings
+        outcome = Hunt(session, sample, known=board.findings.values()).run()
+        failing += outcome.findings
+        result.complete &= outcome.complete or bool(outcome.findings)
     for finding in failing:
         stored = board.findings.get(finding.id)
         is_known = stored and (not stored.fixed or stored.id in bench.stale)

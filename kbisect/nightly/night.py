@@ -1,6 +1,7 @@
 """`nightly`: every unit on every target, compared with the night before."""
 
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -45,8 +46,8 @@ class _Results:
 
 
 @contextmanager
-def _time_limit(seconds: float | None) -> Iterator[None]:
-    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+def _until(deadline: float | None) -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_REAL, 0 if deadline is None else max(deadline - time.monotonic(), 0.1))
     try:
         yield
     except Stopped as stop:
@@ -58,33 +59,47 @@ def _time_limit(seconds: float | None) -> Iterator[None]:
 
 class Nightly:
     def __init__(
-        self, team: Team, settings: Settings, only: tuple[str, ...], log: Callable[[str], None]
+        self,
+        team: Team,
+        settings: Settings,
+        only: tuple[str, ...],
+        log: Callable[[str], None],
+        as_it_is: bool,
     ) -> None:
+        """`as_it_is` takes the candidate where it stands, and builds none from the repository."""
         self._team, self._settings, self._only, self._log = team, settings, only, log
-        self._repo = CompilerRepo(settings) if settings.repo else None
+        self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
+        # Why tonight's compiler is not the team's, and so may neither close nor reopen a finding.
+        self._unshared = "--cc is of no known commit" if settings.repo and as_it_is else ""
         configs = [[name] for name in settings.nightly_configs] or [settings.config]
         self._planned = [(arch, config) for arch in settings.arches for config in configs]
         self._commit = ""
-        self._night: Night | None = None
         self.out_of_time = True
 
     def run(self, ref: str | None, time_limit: float | None) -> Night:
         history, results = read_history(self._team), _Results()
         if self._repo:
             self._commit = self._repo.resolve(ref or self._settings.branch, local_too=True)
-        with _time_limit(time_limit):
+            if not self._repo.is_shared(self._commit):
+                self._unshared = f"{self._commit[:12]} is not on {self._settings.branch} upstream"
+        deadline = None if time_limit is None else time.monotonic() + time_limit
+        with _until(deadline):
             self._test_everything(history, results)
-            self._night = self._record(history, results)
-            self._blame(history, self._night)
             self.out_of_time = False
-        # What is left of a night that ran out of time is in the cache. Recording half of it would
-        # make tonight's new findings old news to the call that resumes.
-        waiting = [
-            Target(arch=arch, config=_name(config), trouble=OUT_OF_TIME) for arch, config in self._planned
-        ]
-        return self._night or Night(
-            number=_number(history), time=timestamp(), commit=self._commit, targets=waiting
-        )
+        if self.out_of_time:
+            # The work so far is in the cache. Recording half of it would make tonight's new findings
+            # old news to the call that resumes.
+            waiting = self._in_trouble(OUT_OF_TIME)
+            return Night(number=_number(history), time=timestamp(), commit=self._commit, targets=waiting)
+        night = self._record(history, results)
+        with _until(deadline):
+            self._blame(history, night)
+            return night
+        self._team.tell("the time limit cut `blame` short; the next night goes on with it")
+        return night
+
+    def _in_trouble(self, why: str) -> list[Target]:
+        return [Target(arch=arch, config=_name(config), trouble=why) for arch, config in self._planned]
 
     def _test_everything(self, history: History, results: _Results) -> None:
         board = self._team.read()
@@ -96,9 +111,7 @@ class Nightly:
                     else self._settings
                 )
             except Undecided as error:
-                results.targets += [
-                    Target(arch=a, config=_name(c), trouble=str(error)) for a, c in self._planned
-                ]
+                results.targets += self._in_trouble(str(error))
                 return
             sessions = Sessions(settings, self._log)
             decided: list[tuple[Session, set[str]]] = []
@@ -119,6 +132,8 @@ class Nightly:
                 results.targets.append(_summary(session, outcome))
                 results.maps.append(_source_map(session, outcome, history, whole=not self._only))
                 decided += [] if results.targets[-1].trouble else [(session, set(sample))]
+            if self._repo:
+                self._unshared = self._unshared or sessions.why_altered()
             for finding in board.findings.values():
                 if finding.id not in results.failing and (not finding.fixed or finding.last_night == "open"):
                     self._look_for_fix(sessions, decided, finding, results)
@@ -144,6 +159,8 @@ class Nightly:
             results.hidden.add(finding.id)
         elif assessment.result == "not-tested":
             self._team.tell(f"{finding.id} was not tested: {assessment.reason}")
+        elif self._unshared:
+            self._team.tell(f"{finding.id} passes, but stays open: {self._unshared}")
         elif self._has(finding.found_commit):
             results.passing[finding.id] = finding
             for later in assessment.uncovered:
@@ -179,15 +196,18 @@ class Nightly:
                     continue
                 group = _classify(stored)
                 groups[group].append(name)
+                if stored and stored.fixed and self._unshared:
+                    continue
                 finding = stored.merged_with(fresh) if stored else fresh
                 if not stored or stored.fixed:
+                    commit = "" if self._unshared else self._commit
                     finding = finding.but(
-                        found_at=base.time, found_commit=self._commit, blamed_commit="", blamed_subject=""
+                        found_at=base.time, found_commit=commit, blamed_commit="", blamed_subject=""
                     )
                 changed.append(finding.but(fixed=False, last_night="open"))
             for name, tested in sorted(results.passing.items()):
                 stored = board.findings.get(name)
-                if stored and stored.sightings == tested.sightings:
+                if stored and (stored.sightings, stored.found_at) == (tested.sightings, tested.found_at):
                     groups["fixed"].append(name)
                     closing = {} if stored.fixed else {"fixed_at": base.time, "fixed_commit": self._commit}
                     changed.append(stored.but(fixed=True, last_night="fixed", **closing))
@@ -217,12 +237,11 @@ class Nightly:
             *(name for name in night.open if name in self._unblamed(history)),
         ):
             finding = self._team.board.findings[name]
+            # A night from before the last fix would lead to the commit that broke it the time before.
+            fix = finding.fixed_commit
+            hints = [*(commit for commit in before if not fix or self._repo.contains(commit, fix)), fix]
             try:
-                record_blame(
-                    self._team,
-                    name,
-                    blame(self._repo, finding, self._commit, [*before, finding.fixed_commit], self._log),
-                )
+                record_blame(self._team, name, blame(self._repo, finding, self._commit, hints, self._log))
             except KbisectError as error:
                 self._team.tell(f"{name} was not blamed: {error}")
 
@@ -250,12 +269,16 @@ def _name(config: list[str]) -> str:
 
 def _summary(session: Session, outcome: Outcome) -> Target:
     broken = {unit for finding in outcome.findings if finding.kind == "compile" for unit in finding.units}
-    untested = len(outcome.identical) == len(outcome.sample)
+    trouble = ""
+    if len(outcome.identical) == len(outcome.sample):
+        trouble = "every object is identical to the oracle's, so nothing was tested"
+    elif not outcome.complete and not outcome.findings:
+        trouble = "the search could not finish; see the log"
     return Target(
         arch=session.arch.name,
         config=session.context.config,
         kernel=session.context.kernel,
-        trouble="every object is identical to the oracle's, so nothing was tested" if untested else "",
+        trouble=trouble,
         units=len(outcome.sample),
         built=len(outcome.sample) - len(broken) - len(outcome.identical),
         booted=len(outcome.passed) + len(outcome.compiled_only),

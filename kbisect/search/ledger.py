@@ -25,7 +25,10 @@ class Ledger(Generic[Item]):
         if new := [mix for mix in mixes if mix not in self._results]:
             for mix, symptom in zip(new, self._test(new), strict=True):
                 self._results[mix] = symptom
-                if not symptom and not self.should_pass(mix):
+                # A mix that passes though a part of it fails was lucky, and says nothing of its other parts.
+                if self._symptom(mix):
+                    self.passing = [other for other in self.passing if not mix <= other]
+                elif not symptom and not self.should_pass(mix) and not self.failures_within(mix):
                     self.passing = [other for other in self.passing if not other <= mix] + [mix]
         return [self._symptom(mix) for mix in mixes]
 

@@ -40,14 +40,20 @@ class Assigner:
                 if not found_nothing and (finding := self._take()):
                     return Assignment(finding)
         board = self._team.read()
-        waiting = [finding for finding in board.unfixed() if self._in_scope(finding)]
-        return Assignment(None, "clean" if clean else "all-claimed" if waiting else "none-known")
+        unfixed = [finding for finding in board.unfixed() if self._in_scope(finding)]
+        if any(finding.id not in self.passed_over or board.owner(finding) for finding in unfixed):
+            return Assignment(None, "all-claimed")
+        return Assignment(None, "clean" if clean and not unfixed else "none-known")
 
     def _in_scope(self, finding: Finding) -> bool:
-        return finding.id not in self.passed_over and finding.arch in (self._settings.arch or [finding.arch])
+        return finding.arch in (self._settings.arch or [finding.arch])
 
     def _choose(self, board: Board) -> Finding | None:
-        choices = self._team.held(board) or filter(self._in_scope, board.free(related=self._related))
+        choices = self._team.held(board) or (
+            finding
+            for finding in board.free(related=self._related)
+            if self._in_scope(finding) and finding.id not in self.passed_over
+        )
         return next(iter(choices), None)
 
     def _take(self) -> Finding | None:
@@ -81,9 +87,8 @@ class Assigner:
     def _hunt(self, arch: str, fraction: float) -> bool:
         session = self._bench.sessions.get(arch, self._only)
         sample = draw(session, Sampling(seed_for(str(self._team.agent)), fraction, self._only))
-        if (
-            fraction < 1
-        ):  # the last round leaves nothing out, since two units that passed apart can fail together
+        # The last round leaves nothing out, since two units that passed apart can fail together.
+        if fraction < 1:
             sample = not_yet_passed(session, sample)
         outcome = Hunt(session, sample, known=self._team.read().findings.values()).run()
         self._bench.publish(outcome.findings)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.errors import BoardUnreachable
+from kbisect.errors import BoardUnreachable, UsageError
 from kbisect.team.git import attempt, ensure_repository, git
 
 MAX_FILE_BYTES = 4 << 20
@@ -87,10 +87,17 @@ class Branch:
         """A file over the size limit reads as empty."""
         if not tip:
             return {}
-        listing = git(self._clone, "ls-tree", "-r", "-l", "-z", tip, "--", *folders).data.decode(
+        tops = {folder.partition("/")[0] for folder in folders}
+        listing = git(self._clone, "ls-tree", "-r", "-l", "-z", tip, "--", *tops).data.decode(
             errors="replace"
         )
         entries = re.findall(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0", listing)
+        if in_the_way := tops.intersection(path for *_, path in entries):
+            raise UsageError(
+                f"the board's branch has a file named {min(in_the_way)}; use another --board-branch"
+            )
+        prefixes = tuple(f"{folder}/" for folder in folders)
+        entries = [entry for entry in entries if f"{entry[2]}/".startswith(prefixes)]
         wanted = {
             blob: int(size)
             for blob, size, _ in entries

@@ -9,6 +9,7 @@ from kbisect.findings.bundle import write_bundle
 from kbisect.findings.record import Finding, Sighting
 from kbisect.kernel.arch import arch_names
 from kbisect.recheck import Assessment, Rigor, assess
+from kbisect.session import Session
 from kbisect.setups import Sessions
 from kbisect.team.compiler import CompilerRepo, run_setting, working_folder
 from kbisect.team.team import Team
@@ -58,7 +59,7 @@ class Workbench:
     def __init__(self, team: Team, sessions: Sessions) -> None:
         self.team, self.sessions, self._settings = team, sessions, sessions.settings
         self._built = False
-        self.stale: set[str] = set()  # findings that fail here only because this compiler lacks their fix
+        self.stale: set[str] = set()  # findings that this compiler is too old to judge
         self._is_url = not (self._settings.repo or "/").startswith("/")
         self._repo = CompilerRepo(self._settings) if self._settings.repo and not self._is_url else None
         # Read before any build: a commit made later is not in the binary.
@@ -68,9 +69,7 @@ class Workbench:
     def _unshared(self) -> str:
         if self._is_url:
             return "`repo` is a URL, so only `nightly` knows which commit it tests; point it at your checkout"
-        if self._repo and self._settings.cc_overridden:
-            return "--cc is not the compiler in kbisect.toml; recheck without it"
-        return self._repo.why_unshared() if self._repo else ""
+        return self.sessions.why_altered() or self._repo.why_unshared() if self._repo else ""
 
     def build(self) -> None:
         if not self._built:
@@ -83,8 +82,9 @@ class Workbench:
         """Judged by the board as it was last read: a fix that landed since then is not undone."""
         fixed = [stored for f in findings if (stored := self.team.board.findings.get(f.id)) and stored.fixed]
         commit, reopened = "", {}
+        tested = list(self.sessions)  # a build would forget them
         try:
-            reopened = {stored.id: stored.fixed_at for stored in fixed if self._may_reopen(stored)}
+            reopened = {stored.id: stored.fixed_at for stored in fixed if self._may_reopen(stored, tested)}
             # A private commit would mean nothing to the others.
             commit = self.commit if findings and not self._unshared else ""
         except Undecided as error:
@@ -103,7 +103,7 @@ class Workbench:
             return True
         return False
 
-    def _may_reopen(self, stored: Finding) -> bool:
+    def _may_reopen(self, stored: Finding, tested: Sequence[Session]) -> bool:
         if self.lacks_fix(stored):
             return False
         if self._unshared:
@@ -113,7 +113,6 @@ class Workbench:
             return False
         if not self._repo:
             return True
-        tested = list(self.sessions)
         self.build()
         if any(s.candidate.current_identity(s.cache) != s.candidate.identity for s in tested):
             self.stale.add(stored.id)
@@ -143,6 +142,7 @@ class Workbench:
             if self._repo.head() != self.commit:
                 left_open = "the compiler's checkout moved during the test; recheck again"
             elif finding.found_commit and not self._repo.contains(self.commit, finding.found_commit):
+                self.stale.add(finding.id)
                 left_open = f"it was found at {finding.found_commit[:12]}, which you lack; update and recheck"
         if not left_open:
             self.publish(assessment.uncovered)  # first: a kill in between must not lose them

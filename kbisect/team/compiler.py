@@ -52,20 +52,18 @@ class CompilerRepo:
         """Why the working folder's compiler is not one that the whole team can have; "" if it is."""
         if git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text:
             return "the compiler has uncommitted changes; commit and push them, then recheck"
-        if not self.contains(self.resolve(self._settings.branch), self.head()):
+        if not self.is_shared(self.head()):
             return f"{self.head()[:12]} is not on {self._settings.branch} upstream; push it, then recheck"
         return ""
 
     @cached_property
     def _clone(self) -> Path:
-        """With the team's branches under upstream/: those of the checkout's origin, or else its own."""
+        """With the team's branches under upstream/: those of the checkout's remote, or else its own."""
         ensure_repository(self.private)
         upstream = self._repo
         fetches: list[tuple[str, ...]] = []
         if self._is_local:
-            origin = attempt(Path(self._repo), "remote", "get-url", "origin")
-            if origin.ok:
-                upstream = origin.text if ":" in origin.text else str(Path(self._repo) / origin.text)
+            upstream = self._remote_url() or upstream
             fetches.append(
                 (
                     self._repo,
@@ -85,6 +83,17 @@ class CompilerRepo:
                         f"cannot fetch the compiler's repository: {reply.complaint}; check `repo`"
                     )
         return self.private
+
+    def _remote_url(self) -> str:
+        folder = Path(self._repo)
+        remotes = git(folder, "remote").text.split()
+        tracked = attempt(folder, "config", f"branch.{self._settings.branch}.remote").text
+        name = next((name for name in (tracked, "origin", *remotes) if name in remotes), None)
+        url = git(folder, "remote", "get-url", "--", name).text if name else ""
+        return url if ":" in url or not url else str(folder / url)
+
+    def is_shared(self, commit: str) -> bool:
+        return self.contains(self.resolve(self._settings.branch), commit)
 
     def resolve(self, ref: str, *, local_too: bool = False) -> str:
         places = ["refs/upstream/heads/", "refs/upstream/tags/"]

@@ -9,7 +9,7 @@ def recheck_fixed(bench: Workbench, findings: list[Finding]) -> list[Rechecked]:
     """Changes nothing on the board. A fix that this compiler does not have yet is passed over."""
     arches = bench.sessions.settings.arch
     # A pass claims nothing new here, so it needs no confirming; a failure is still a real one.
-    rigor = Rigor(fresh=False, confirm=False, accept_identical=True)
+    rigor = Rigor(fresh=False, confirm=False, accept_identical=True, skip_missing=True)
     results = []
     for finding in findings:
         if finding.fixed and finding.arch in (arches or [finding.arch]) and not bench.lacks_fix(finding):

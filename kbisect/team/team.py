@@ -138,7 +138,7 @@ class Team:
             if not chosen:
                 return None
             if self.holds(board, chosen.id):
-                return self._renewal(board, [chosen])
+                return self._renewal(board, [chosen], self.lease)
             claim = Claim(str(self.agent), proof, board.now, board.now, board.now + self.lease)
             return Change(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
 
@@ -153,15 +153,17 @@ class Team:
         if self._tokens.held():
             self.update(lambda board: self._renewal(board, self.held(board)))
 
-    def _renewal(self, board: Board, findings: Sequence[Finding]) -> Change:
-        # Not for every command: each renewal is a commit.
-        due = [
-            finding for finding in findings if board.now - board.claims[finding.id].renewed > self.lease / 10
-        ]
-        renewed = {
-            f.id: replace(board.claims[f.id], renewed=board.now, expires=board.now + self.lease) for f in due
-        }
-        return Change(f"renew {' '.join(renewed)}", {claim_path(f.id): renewed[f.id].render(f) for f in due})
+    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Change:
+        """With no `lease`, each claim keeps the length that it was given."""
+        files = {}
+        for finding in findings:
+            claim = board.claims[finding.id]
+            length = lease or claim.expires - claim.renewed
+            # Not for every command: each renewal is a commit.
+            if abs(board.now + length - claim.expires) > length / 10:
+                renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
+                files[claim_path(finding.id)] = renewed.render(finding)
+        return Change(f"renew {' '.join(finding.id for finding in findings)}", files)
 
     def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
         for proof, name in tokens.items():

@@ -111,7 +111,9 @@ class Worker:
             if not evidence:
                 self.fixed.append(finding.id)
                 return
-            if not self.team.holds(self.team.read(), finding.id):
+            board = self.team.read()
+            # The agent's own `recheck` ends the claim too, and knows nothing of what else it broke.
+            if not self.team.holds(board, finding.id) and not board.lookup(finding.id).fixed:
                 self.say(f"{finding.id}: the lease was lost, so it is left to its new owner")
                 return
         self.team.note(finding.id, one_line(f"gave up after {self.attempts} attempts: {evidence}", 1000))

@@ -115,6 +115,8 @@ def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...
         words = _located(split_command(settings.cc, "--cc"), settings, arch)
         files = [Path(name) for name in _located(settings.cc_files, settings, arch)]
         profile = choose_profile(settings.toolchain, words)
+    if settings.repo_folder and not any(settings.repo_folder in str(part) for part in (*words, *files)):
+        raise UsageError("nothing in `cc` comes from `repo`, so no commit can be tested; write {repo}/PATH")
     if not shutil.which(words[0]):
         cure = "make it executable" if os.path.isfile(words[0]) else "build it, or mend --cc"
         raise UsageError(f"cannot run the candidate {words[0]}; {cure}")
@@ -126,10 +128,12 @@ def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...
 
 def _located(words: list[str], settings: Settings, arch: Architecture) -> list[str]:
     """With placeholders filled in, and paths into the compiler's repository moved to its private checkout."""
-    repo, private = settings.repo or settings.folder, settings.repo_folder
-    words = anchor(
-        [arch.expand(word).replace("{repo}", private or repo) for word in words], Path(settings.cc_folder)
-    )
-    if not private:
-        return words
-    return [word if private in word else word.replace(f"{repo}/", f"{private}/") for word in words]
+    # For a URL, the folder of kbisect.toml stands for the top of the repository.
+    repo = settings.repo if settings.repo and os.path.isabs(settings.repo) else settings.folder
+    private = settings.repo_folder or repo
+
+    def moved(word: str) -> str:
+        return word if private in word else word.replace(f"{repo}/", f"{private}/")
+
+    words = [moved(arch.expand(word).replace("{repo}", private)) for word in words]
+    return anchor(words, Path(settings.cc_folder), moved)

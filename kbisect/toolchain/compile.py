@@ -40,7 +40,8 @@ def compile_unit(
     with cache.scratch() as scratch:
         output = scratch / Path(unit).name
         failure = _replay(candidate, unit, command, output, tree or baseline.tree)
-        if failure and "-Werror" in failure.output:
+        ran_to_the_end = failure and failure.errors[0].message not in messages.VAGUE
+        if failure and ran_to_the_end and ("-Werror" in failure.output or "-Werror" in command.flags):
             lenient = [flag for flag in command.flags if not flag.startswith("-Werror")]
             failure = _replay(candidate, unit, replace(command, flags=lenient), output, tree or baseline.tree)
         if failure:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from kbisect import process
@@ -23,16 +23,18 @@ def split_command(text: str, what: str) -> list[str]:
     return words
 
 
-def anchor(words: Sequence[str], folder: Path) -> list[str]:
+def anchor(words: Sequence[str], folder: Path, moved: Callable[[str], str] = str) -> list[str]:
     """Make the command's relative paths absolute: it will run in the kernel's build folder."""
 
     def absolute(word: str, is_program: bool) -> str:
-        option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
-        path = folder / os.path.expanduser(value)
+        option = found[0] if (found := re.match(r"-[BIL]|-[^=]*=?", word)) else ""
+        value = word.removeprefix(option)
+        path = moved(os.path.normpath(folder / os.path.expanduser(value)))
+        may_be_folder = "/" in value or option in ("-B", "-I", "-L")
         is_path = (
-            "/" in value if is_program else os.path.isfile(path) or ("/" in value and os.path.exists(path))
+            "/" in value if is_program else os.path.isfile(path) or (may_be_folder and os.path.exists(path))
         )
-        return option + equals + os.path.normpath(path) if value and is_path else word
+        return option + path if value and is_path else word
 
     return [absolute(word, index == 0) for index, word in enumerate(words)]
 

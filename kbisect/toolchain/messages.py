@@ -16,6 +16,8 @@ VAGUE = (CRASHED, TIMED_OUT, FLOODED, BAD_OBJECT, SILENT)
 
 _CRASH = re.compile(r"internal compiler error|panicked at|PLEASE submit a bug report|^Traceback \(most", re.M)
 _ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.+)", re.I | re.M)
+# What comes before "error:" in a warning, or in a line of source that one quotes.
+_NOT_AN_ERROR = re.compile(r'[|"]|\b(warning|note):')
 _POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
 _LINKER_NOISE = re.compile(
     r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$", re.I
@@ -32,7 +34,8 @@ class Diagnostic(msgspec.Struct, frozen=True):
 def normalize(text: str) -> str:
     text = re.sub(r"\(\.?[\w.]+\+0x[0-9a-f]+\):?|\b0x[0-9a-f]+", "", text)
     text = re.sub(r"[\w.+@-]*(?:/[\w.+@-]+)*/[\w+@-][\w.+@-]*\.\w+|(?<!\w)(?:/[\w.+@-]+){2,}", "", text)
-    text = re.sub(r"(?<![\w.])[\w-]+\.[chSsoia]\b(?![.\w])", "", text)
+    # Not .s and .i: `fmv.s` and `fence.i` are instructions.
+    text = re.sub(r"(?<![\w.])[\w-]+\.[chSoa]\b(?![.\w])", "", text)
     text = re.sub(r"(:\d+)+:?|\d+", "", text)
     return one_line(text.replace("‘", "'").replace("’", "'")).strip(" :") or SILENT  # noqa: RUF001
 
@@ -46,6 +49,8 @@ def compile_errors(output: str) -> list[Diagnostic]:
     output = printable(output)
     errors = []
     for error in _ERROR.finditer(output):
+        if _NOT_AN_ERROR.search(error["where"]):
+            continue
         where = _POSITION.search(error["where"]) or re.match(r"([^\s:]+):(\d+)(?::\d+)?: ", error["text"])
         file, line = (where[1], int(where[2][:9])) if where else ("", 0)
         errors.append(Diagnostic(normalize(error["text"]), one_line(error["text"]), file, line))

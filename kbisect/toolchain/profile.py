@@ -1,5 +1,6 @@
 """Profiles: how to hand Kbuild's arguments to one family of compilers. They live in toolchains/candidate/."""
 
+import shutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
@@ -54,7 +55,9 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for index, word in enumerate(words):
             if word.startswith("-"):
                 break
-            if any(fnmatchcase(Path(word).name, pattern) for pattern in self.match):
+            # `cc` says nothing of its family, but is usually a link to a name that does.
+            path = Path(shutil.which(word) or word).resolve() if Path(word).name == "cc" else Path(word)
+            if any(fnmatchcase(path.name, pattern) for pattern in self.match):
                 return index
         return None
 
