@@ -112,6 +112,26 @@ def test_an_expired_lease_is_free_and_its_loser_is_told(remote):
     assert "lost your lease" in slow.notices[0] and not slow.held(slow.read())
 
 
+def test_activity_keeps_the_length_of_a_lease_and_claiming_again_sets_it(remote):
+    def left(team):
+        board = team.read()
+        return board.claims[finding("pipe").id].expires - board.now
+
+    short, long = member(remote, "a", lease="10m"), member(remote, "a", lease="8h")
+    short.publish([finding("pipe")])
+    take(short)
+    long.renew()
+    assert 500 < left(long) < 602
+    take(long)
+    short.renew()
+    assert left(short) > 7 * 3600
+
+
+def test_a_file_where_the_board_would_go_is_left_alone(remote, project):
+    edit_by_hand(remote, {"kbisect": "#!/bin/sh"})
+    project.refuses("list", saying="has a file named kbisect")
+
+
 def die_at(remote, step):
     steps = iter(range(step, -1, -1))
 

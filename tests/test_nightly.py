@@ -86,6 +86,29 @@ def test_four_nights_clean_broken_fixed_and_broken_again(project, tmp_path):
     )
 
 
+def test_a_private_compiler_closes_nothing_and_a_relapse_within_a_day_is_blamed(project, tmp_path):
+    compiler_repo.create(tmp_path / "upstream")
+    commit(tmp_path / "upstream", "Break it", bug=plants.COMPILE_ERROR)
+    git(tmp_path, "clone", "--bare", "upstream", "upstream.git")
+    git(tmp_path, "clone", "--origin", "team", "upstream.git", project.folder)
+    project.configure(arch="riscv", **compiler_repo.settings("."))
+    scope = only("lib/sort.c")
+    [finding] = project.json("nightly", *scope, status=1)["new"]
+
+    git(project.folder, "switch", "-c", "private")
+    commit(project.folder, "Fix it", bug=None)
+    assert "stays open" in project("nightly", "--ref", "private", *scope).out
+    assert "stays open" in project("nightly", "--cc", "{triple}-gcc -O2", *scope).out
+    assert "push it" in project("recheck").out
+    assert groups(project.json("nightly", *scope)) == {"open": [finding["units"]]}
+
+    git(project.folder, "push", "team", "private:main")
+    assert project.json("recheck")["findings"][0]["state"] == "fixed"
+    relapse = commit(project.folder, "Break it again", bug=plants.COMPILE_ERROR)
+    git(project.folder, "push", "team", "private:main")
+    assert project.json("nightly", *scope, status=1)["regressed"][0]["blamed_commit"] == relapse
+
+
 def test_one_arch_in_trouble_does_not_lose_the_other(project):
     project.plant(plants.COMPILE_ERROR, ["arm64", "riscv"])
     (project.folder / "riscv-cc").symlink_to(shutil.which("false"))

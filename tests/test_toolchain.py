@@ -6,6 +6,7 @@ import pytest
 
 from kbisect import process
 from kbisect.cache import DAY, Cache
+from kbisect.errors import UsageError
 from kbisect.findings.record import id_for_message, id_for_units
 from kbisect.kernel.arch import architecture
 from kbisect.kernel.units import read_command
@@ -27,6 +28,8 @@ from kbisect.toolchain.profile import choose_profile
         ("ccc: error: /src/mm/slub.c:40:7: expected ';' in and/or", "expected ';' in and/or"),
         ("/tmp/cc1x.s: Assembler messages:\n/tmp/cc1x.s:91: Error: bad immediate 0x1f", "bad immediate"),
         ("cannot do that in fork.c\n", "cannot do that in"),
+        ('a.c:1:1: warning: odd\n    1 |  say("I/O error: %d", x);\na.c:2:1: error: no', "no"),
+        ("a.s:1: Error: unknown opcode fence.i", "unknown opcode fence.i"),
         ("", "failed without a message"),
     ],
 )
@@ -80,6 +83,22 @@ def test_flags_are_translated_only_between_families(tmp_path):
         for command in ("ccache gcc-13", "/x/ccc-arm", "tcc --like gcc")
     ]
     assert names == ["gcc", "ccc", "generic"]
+
+
+@pytest.mark.parametrize("repo", ["{folder}", "https://example.com/cc.git"])
+def test_a_commit_is_tested_with_its_own_build(tmp_path, repo):
+    private = tmp_path / ".kbisect/compiler"
+    (private / "out").mkdir(parents=True)
+    (private / "out/cc").touch()
+    folders = {"folder": str(tmp_path), "cc_folder": str(tmp_path), "repo_folder": str(private)}
+    settings = Settings(repo=repo.format(folder=tmp_path), **folders)
+
+    def words(cc):
+        return get_candidate(settings.but(cc=cc), architecture("x86"), ("gcc",), Cache.open(tmp_path)).words
+
+    assert words("sh out/cc -Bout -O2") == ("sh", f"{private}/out/cc", f"-B{private}/out", "-O2")
+    with pytest.raises(UsageError, match="nothing in `cc` comes from `repo`"):
+        words("gcc")
 
 
 def test_a_compiler_is_known_by_content(tmp_path, monkeypatch):

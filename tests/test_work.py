@@ -115,6 +115,20 @@ def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache)
     assert alice.json("gate", *scope)["known"]
 
 
+def test_a_stale_binary_reopens_nothing(tmp_path, cache):
+    bugs = {name: {f"lib/{name}.c": f"say:error: no {name}"} for name in ("sort", "bcd")}
+    alice, bob = team_of(2, bugs, tmp_path, cache)
+    scope = only("lib/sort.c", "lib/bcd.c")
+    bob("recheck")
+    bob("run", *scope, status=1)
+    compiler_repo.commit(alice.folder, "Fix both", sort=None, bcd=None)
+    git(alice.folder, "push")
+    alice("recheck")
+    git(bob.folder, "pull")
+    assert "out of date" in bob("run", *scope, status=1).out
+    assert [finding["state"] for finding in bob.json("list")["findings"]] == ["fixed"] * 2
+
+
 def test_work_keeps_its_lease_alive_and_releases_it_on_a_signal(project):
     project.plant(plants.COMPILE_ERROR, settings={"lease": "2s"})
     command = ["--", "sh", "-c", "touch started; sleep 600"]
@@ -135,8 +149,9 @@ def test_next_hunts_then_says_why_there_is_nothing(project):
     assert project.json("next", "--agent", "b", *scope)["reason"] == "all-claimed"
     [known] = project.json("run", *scope, status=1)["findings"]
     assert (known["known"], known["owner"]) == (True, "a")
-    project("release", finding["id"], "--agent", "a")
     project.plant({})
+    assert project.json("next", "--agent", "b", *scope)["reason"] == "all-claimed"
+    project("release", finding["id"], "--agent", "a")
     assert project.json("next", "--agent", "b", *scope)["reason"] == "clean"
 
 
