@@ -70,6 +70,7 @@ class Culprits:
         self._confirming: list[Future[None]] = []
         self._confirmed: list[Culprit] = []
         self._set_aside: list[Units] = []
+        self._cumulative: set[str] = set()  # these units stay with the oracle from here on
         self._link_errors: set[str] = set()
         self._progress = Progress("searching")
         self.complete = True
@@ -99,7 +100,7 @@ class Culprits:
                     self._settle()
                     return
                 except _NeedsMoreCare as lesson:
-                    self._care, self.complete = lesson.care, True
+                    self._care = lesson.care
                     self._verdicts.clear()
 
     def _settle(self) -> None:
@@ -110,13 +111,18 @@ class Culprits:
 
     def _attempt(self, suspected: Collection[Units], enough: Callable[[int], bool], thorough: bool) -> None:
         known = self._set_aside = [culprit.units for culprit in self._confirmed if not culprit.cumulative]
+        self._cumulative = {unit for found in self._confirmed if found.cumulative for unit in found.units}
+        self.complete = not self._cumulative
         distinct = {_identity(culprit.units, culprit.verdict) for culprit in self._confirmed}
         for found in self._search(suspected, known, thorough):
             if not found.items:
                 raise Undecided(
                     "the baseline itself failed a probe; if --test is flaky without the candidate, mend it"
                 )
-            known += [] if found.cumulative else [found.items]
+            if found.cumulative:
+                self._cumulative |= found.items
+            else:
+                known.append(found.items)
             verdict = self._verdicts[found.items]
             distinct.add(_identity(found.items, verdict))
             self._confirming.append(self._background.submit(self._confirm, found, verdict, self._care))
@@ -141,10 +147,11 @@ class Culprits:
         only_in_kbuild = set(references[True].habits.passed) - set(
             references.get(False, references[True]).habits.passed
         )
-        for number, items in enumerate(stages, 1):
+        for number, stage in enumerate(stages, 1):
             if number == len(stages) and (thorough or only_in_kbuild) and not self._care.kbuild:
                 self._care = replace(self._care, kbuild=True)
                 ledger = Ledger(self._test)
+            items = [unit for unit in stage if unit not in self._cumulative]
             inside = [found for found in known if found.issubset(items)]
             search = Search(
                 items, ledger, known=inside, weigh=self._weigh, width=self._width, budget=self._max_probes

@@ -102,7 +102,7 @@ class Hunt:
             outcome.complete = room == 0 and not objects
         for finding in list(self._found.values()):
             if finding.kind == "link":  # it may gain units until the search ends
-                self._finish(finding)
+                self._bundle(finding)
 
     def _search(self, objects: dict[str, str], room: float, thorough: bool) -> None:
         session, outcome = self._session, self._outcome
@@ -118,7 +118,7 @@ class Hunt:
         suspected = [
             frozenset(units)
             for finding in self._known
-            if finding.kind != "compile" and finding.nature != "cumulative" and not finding.fixed
+            if finding.kind != "compile" and not finding.fixed
             for units in ([finding.units] if finding.together else ([unit] for unit in finding.units))
             if all(unit in objects for unit in units)
         ]
@@ -175,11 +175,12 @@ class Hunt:
             if earlier:
                 finding = earlier.merged_with(finding).but(together=earlier.together and finding.together)
             self._found[finding.id] = finding
+        if not earlier:
+            self._announce(finding)
         if finding.kind != "link":
-            self._finish(finding)
+            self._bundle(finding)
 
-    def _finish(self, finding: Finding) -> None:
-        self._announce(finding)
+    def _bundle(self, finding: Finding) -> None:
         self._bundled.append(self._bundler.submit(write_bundle, self._session, finding))
         if self._session.settings.jobs == 1:
             self._bundled[-1].result()

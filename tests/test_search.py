@@ -84,11 +84,19 @@ def test_a_lucky_pass_clears_nothing():
     assert len(ledger) < 18
 
 
-def test_a_cumulative_failure_stops_at_the_budget_and_hides_nothing_else():
+def test_a_cumulative_failure_stops_at_the_budget():
     ledger = ledger_of(lambda mix: "too big" if len(mix) >= 100 else "crash" if 5 in mix else None)
     search = Search(range(200, -1, -1), ledger, budget=20)
     [found] = search
     assert found.cumulative and len(found.items) == 100 and not search.complete and len(ledger) < 40
+
+
+def test_a_cumulative_failure_with_many_faces_is_found_once():
+    def overflows(mix):
+        deep = sorted(item for item in mix if item < 7)
+        return len(deep) >= 4 and f"overflow in {deep[-1]}"
+
+    assert len(list(Search(range(100), ledger_of(overflows), budget=60))) == 1
 
 
 @pytest.mark.parametrize(("singles", "pairs", "target"), [(1, 0, 13), (5, 0, 52), (0, 1, 23), (5, 1, 72)])

@@ -7,6 +7,7 @@ import pytest
 from kbisect import process
 from kbisect.cache import DAY, Cache
 from kbisect.errors import UsageError
+from kbisect.findings.compare import elf_differences, instruction_diff
 from kbisect.findings.record import id_for_message, id_for_units
 from kbisect.kernel.arch import architecture
 from kbisect.kernel.units import read_command
@@ -129,6 +130,15 @@ def test_a_compiler_is_known_by_content(tmp_path, monkeypatch):
         change()
         assert identity() not in seen
         seen.append(identity())
+
+
+def test_the_bundle_shows_a_weak_call_that_lost_its_relocation(tmp_path):
+    for name, target in (("good", "hook"), ("bad", ".Lhook")):
+        text = f".globl caller\n.weak hook\ncaller: bl {target}\nret\n.Lhook:\nhook: ret\n"
+        subprocess.run(["aarch64-linux-gnu-as", "-o", tmp_path / name], input=text, text=True, check=True)
+    good, bad = tmp_path / "good", tmp_path / "bad"
+    assert elf_differences(good, bad)[0].startswith("symbol hook: oracle STB_WEAK in .text, called by")
+    assert "+R_AARCH64_CALL26 hook" in instruction_diff(architecture("arm64"), bad, good, [])
 
 
 def test_a_process_is_cut_off_and_takes_its_children_along(tmp_path):

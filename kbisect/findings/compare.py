@@ -47,11 +47,13 @@ def side_by_side(arch: Architecture, oracle: Path, candidate: Path, first: Seque
 
 def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequence[str]) -> list[str]:
     """What a curing switch changed. With the oracle's assembler that is often just the wrong instruction."""
+    before, after = _functions(arch, failing), _functions(arch, cured)
 
     def instructions(lines: Sequence[str]) -> list[str]:
-        return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in lines if " R_" not in line]
+        # Assemblers name data in relocations as they like, but must agree on calls.
+        telling = (line for line in lines if " R_" not in line or line.split()[-1] in before)
+        return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in telling]
 
-    before, after = _functions(arch, failing), _functions(arch, cured)
     lines = []
     for name in dict.fromkeys([*(name.partition(".")[0] for name in first), *before]):
         if name in before and name in after:
@@ -98,6 +100,7 @@ def elf_differences(oracle: Path, candidate: Path) -> list[str]:
         ]
 
     symbols = differences("symbol", left.symbols, right.symbols)
+    symbols.sort(key=lambda line: "SHN_UNDEF" in line)  # mostly a matter of inlining
     return [
         *(line for line in symbols if "STB_LOCAL" not in line),
         *differences("section", left.sections, right.sections),

@@ -55,11 +55,11 @@ class Search(Generic[Item]):
         passes = 0
         while pending:
             left_out = pending.pop()
-            whole = next((found for found in self._found if found.isdisjoint(left_out)), None)
+            mix = everything - left_out
+            whole = next((found for found in self._found if found <= mix), None)
             if whole is not None:
                 pending += [left_out | {item} for item in sorted(whole, key=rank.__getitem__)]
                 continue
-            mix = everything - left_out
             if self._ledger.should_pass(mix):
                 continue
             if self._budget is not None and passes >= self._budget:
@@ -70,8 +70,9 @@ class Search(Generic[Item]):
                 continue
             found = self._narrow(mix)
             if found.cumulative:
-                # Countless other sets would show the same thing.
+                # Countless other sets would show the same thing, or nearly so.
                 self._ledger.ignore(self._ledger.probe(found.items))
+                everything -= found.items
                 self.complete = False
             else:
                 self._found.append(found.items)

@@ -50,10 +50,16 @@ class Outline:
 
 def outline(path: Path) -> Outline:
     sections, symbols = {}, {}
-    relocations: dict[str, set[str]] = {}
     with path.open("rb") as file:
         elf = ELFFile(file)
         everything = list(elf.iter_sections())
+        tables = [
+            (everything[section["sh_info"]].name, list(section.iter_relocations()))
+            for section in everything
+            if isinstance(section, RelocationSection) and everything[section["sh_info"]]["sh_flags"] & _ALLOC
+        ]
+        # Unwind and patch tables name every function, whether it is called or not.
+        called = {entry["r_info_sym"] for name, entries in tables if "text" in name for entry in entries}
         for section in everything:
             if section["sh_flags"] & _ALLOC:
                 flags = "".join(letter for bit, letter in enumerate("WAX") if section["sh_flags"] >> bit & 1)
@@ -62,17 +68,17 @@ def outline(path: Path) -> Outline:
                     f"{section['sh_type']} {flags}, align {section['sh_addralign']}{size}"
                 )
             elif isinstance(section, SymbolTableSection):
-                for symbol in section.iter_symbols():
+                for number, symbol in enumerate(section.iter_symbols()):
                     kind, index = symbol["st_info"]["type"], symbol["st_shndx"]
                     if symbol.name and symbol.name[0] not in ".$" and kind not in ("STT_FILE", "STT_SECTION"):
                         home = everything[index].name if isinstance(index, int) else index
                         size = f", {symbol['st_size']} bytes" if kind == "STT_OBJECT" else ""
-                        symbols[symbol.name] = f"{symbol['st_info']['bind']} in {home}{size}"
-            elif (
-                isinstance(section, RelocationSection) and everything[section["sh_info"]]["sh_flags"] & _ALLOC
-            ):
-                kinds = (
-                    describe_reloc_type(entry["r_info_type"], elf) for entry in section.iter_relocations()
-                )
-                relocations[everything[section["sh_info"]].name] = set(kinds)
+                        bind = symbol["st_info"]["bind"]
+                        # A call that has no relocation keeps the weak default, whatever overrides it.
+                        use = ", called by relocation" * (bind == "STB_WEAK" and number in called)
+                        symbols[symbol.name] = f"{bind} in {home}{size}{use}"
+        relocations = {
+            name: {describe_reloc_type(entry["r_info_type"], elf) for entry in entries}
+            for name, entries in tables
+        }
     return Outline(sections, symbols, {name: " ".join(sorted(kinds)) for name, kinds in relocations.items()})
