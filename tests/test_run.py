@@ -149,7 +149,7 @@ def test_finds_quiet_wrong_answers_in_the_kernel_the_vdso_and_assembly(project):
     }
     assert findings["kernel/sys.o"]["kind"] == "wrong-result"
     assert findings["arch/riscv/kernel/vdso/vgettimeofday.o"]["title"].startswith("check vdso")
-    assert result["compiled_only"] == ["drivers/firmware/efi/libstub/mem.o"]
+    assert result["compiled_only"] == ["drivers/firmware/efi/libstub/mem.o", "arch/riscv/purgatory/strlen.o"]
 
 
 def test_finds_a_fault_in_the_x86_decompressor(project):
@@ -177,7 +177,7 @@ def test_names_a_mix_only_failure(project):
     # Caller and callee agree with each other on a new convention, but not with the oracle.
     files = {
         "fs/pipe.c": on_entry(
-            "pipe_write", 'if (!&convention) panic("mismatch");', "extern int convention __weak; "
+            "pipe_write", 'extern int convention __weak; if (!&convention) panic("mismatch");'
         ),
         "lib/bcd.c": append("int convention;"),
     }
