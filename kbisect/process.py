@@ -35,6 +35,7 @@ _lock = threading.RLock()
 _live: set[int] = set()
 _reaper: subprocess.Popen[bytes] | None = None
 _stop_signal = 0
+_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,24 @@ def stop_on_signals() -> None:
         global _stop_signal
         _stop_signal = number
         kill_children()
-        raise Stopped(number)
+        if not getattr(_this_thread, "defers", False):
+            raise Stopped(number)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, stop)
+
+
+@contextmanager
+def stop_deferred() -> Iterator[None]:
+    """For code that would swallow Stopped, as asyncio does. It must end by itself once the children die."""
+    before, _this_thread.defers = _stop_signal, True
+    try:
+        yield
+    finally:
+        _this_thread.defers = False
+        if _stop_signal != before:
+            raise Stopped(_stop_signal)
 
 
 def kill_children() -> None:

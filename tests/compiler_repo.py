@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 
 from harness import MEMO, git, planted_command
@@ -29,6 +30,10 @@ def create(folder):
     (folder / "build.py").write_text(BUILD)
     (folder / ".gitignore").write_text("plan.json\nkbisect.toml\n")
     return commit(folder, "start")
+
+
+def build(folder):
+    subprocess.run([sys.executable, "-S", "build.py"], cwd=folder, check=True)
 
 
 def commit(folder, subject, **bugs):

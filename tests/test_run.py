@@ -300,6 +300,6 @@ def test_kunit_names_the_failing_case(project):
 
 
 def test_selftest_localizes_what_it_detects(project):
-    result = project.json("selftest", "--arch", "riscv", "--faults", 6, "--seed", 1)
+    result = project.json("selftest", "--arch", "riscv", "--faults", 16, "--seed", 0)
     assert result["functions_ran"] >= result["functions"] / 2
-    assert result["faults"] == 6 and 0 < result["detected"] == result["localized_exactly"]
+    assert result["faults"] == 16 and 0 < result["detected"] == result["localized_exactly"]

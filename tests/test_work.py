@@ -7,7 +7,7 @@ import sys
 import compiler_repo
 import plants
 import pytest
-from harness import Project, git, only, wait_until
+from harness import Project, git, only, planted_command, wait_until
 from plants import NULL_STORE, on_entry
 
 pytestmark = pytest.mark.kernel
@@ -54,6 +54,7 @@ def team_of(size, bugs, tmp_path, cache):
         agent.configure(
             **shared, **compiler_repo.settings("."), agent=f"agent{number}", update="git pull -q --rebase"
         )
+        compiler_repo.build(agent.folder)
         agents.append(agent)
     return agents
 
@@ -78,8 +79,6 @@ def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache)
     bugs = {"crash": plants.CRASH, "compile": plants.COMPILE_ERROR}
     alice, bob = team_of(2, bugs, tmp_path, cache)
     scope = only(*plants.CRASH, *plants.COMPILE_ERROR)
-    for agent in (alice, bob):
-        agent("recheck")  # builds the compiler
     alice("run", *scope, status=1)
 
     talker = alice.json(
@@ -100,7 +99,7 @@ def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache)
     fix = compiler_repo.commit(alice.folder, "Fix the error")
     assert "push it" in recheck(alice)["reason"]
     git(alice.folder, "push")
-    assert "not the compiler" in alice("recheck", name, "--cc", "{triple}-gcc -O2").out
+    assert "not the compiler" in alice("recheck", name, "--cc", planted_command("plan.json")).out
     assert (recheck(alice)["state"], recheck(alice)["fixed_commit"]) == ("fixed", fix)
 
     assert "which you lack" in bob("run", *scope, status=1).out
@@ -119,7 +118,6 @@ def test_a_stale_binary_reopens_nothing(tmp_path, cache):
     bugs = {name: {f"lib/{name}.c": f"say:error: no {name}"} for name in ("sort", "bcd")}
     alice, bob = team_of(2, bugs, tmp_path, cache)
     scope = only("lib/sort.c", "lib/bcd.c")
-    bob("recheck")
     bob("run", *scope, status=1)
     compiler_repo.commit(alice.folder, "Fix both", sort=None, bcd=None)
     git(alice.folder, "push")
@@ -159,12 +157,8 @@ def test_next_hunts_then_says_why_there_is_nothing(project):
 def test_sixteen_agents_call_next_at_once(tmp_path, cache, rounds):
     git(tmp_path, "init", "--bare", "board.git")
     agents = [Project(tmp_path / str(number), cache) for number in range(16)]
-    for agent in agents:
-        agent.plant({}, settings={"board": "../board.git"})
-    units = agents[0].json(
-        "run", "--max-findings", 1, "--cc", "false", "--board", "../other.git", *only("lib"), status=1
-    )
-    sources = [unit.replace(".o", ".c") for unit in units["sample"] if "-" not in unit][:16]
+    names = "attr dcache exec fcntl file inode ioctl libfs namei open pipe select splice stat super sync"
+    sources = [f"fs/{name}.c" for name in names.split()]
     files = {source: f"say:error: no {chr(ord('a') + index)}" for index, source in enumerate(sources)}
     for agent in agents:
         agent.plant(files, settings={"board": "../board.git"})

@@ -60,7 +60,7 @@ def boot(
         process.started(argv, stderr=stderr, pass_fds=[theirs.fileno()]) as qemu,
     ):
         theirs.close()
-        with suppress(MonitorGone), connected(ours) as monitor:
+        with process.stop_deferred(), suppress(MonitorGone), connected(ours) as monitor:
             monitor.ask("cont")
             watch = _Watch(qemu, monitor, console, budget, calibrate)
             hang = watch.until_settled()
