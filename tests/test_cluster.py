@@ -51,8 +51,11 @@ def test_a_cluster_gives_the_local_findings_though_a_worker_is_killed(project, c
     assert found(json.loads(output)) == found(local) != []
 
     # A worker whose compiler is not the client's is refused.
-    remote.env["C_INCLUDE_PATH"] = "/only/here"
-    remote.refuses("run", "--scheduler", client.scheduler.address, *sample, saying="different", status=3)
+    (remote.folder / "no-switches.toml").write_text('variables = ["PASSES"]')
+    remote.env["PASSES"] = "only here"
+    remote.refuses(
+        "run", "--scheduler", client.scheduler.address, *sample, saying="different candidate", status=3
+    )
 
 
 def test_an_unreachable_scheduler_is_exit_3(project):
