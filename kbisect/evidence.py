@@ -22,12 +22,16 @@ _REPORTING = (
 )
 
 
-def functions_run(layout: Layout, trace: Sequence[int]) -> list[Function]:
-    ordered = [*sorted(trace), layout.image.stop]
+def functions_run(
+    layout: Layout, trace: Sequence[int], units: Collection[str] | None = None
+) -> list[Function]:
+    ordered, code = [*sorted(trace), layout.image.stop], layout.code
     return [
-        Function(name, layout.unit_at(address) or "", ordered[bisect_left(ordered, address)] < address + size)
-        for address, size, name in layout.code
-        if size and address in layout.image
+        Function(name, unit, ordered[bisect_left(ordered, address)] < address + size)
+        for start, length, unit in layout.sections
+        if units is None or unit in units
+        for address, size, name in code[bisect_left(code, (start,)) : bisect_left(code, (start + length,))]
+        if size
     ]
 
 

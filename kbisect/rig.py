@@ -162,7 +162,7 @@ class Rig:
         console = Console(machine.success, reference.habits)
         result = boot(machine, linked.image, console, reference.usage.times(probe.budget), scratch, peek=peek)
         trace = read_trace(scratch / "trace", layout.image, load_address) if linked.map else []
-        ran = evidence.coverage(evidence.functions_run(layout, trace), probe.mix) if trace else {}
+        ran = evidence.coverage(evidence.functions_run(layout, trace, probe.mix), probe.mix) if trace else {}
         slow = result.usage.strains(reference.usage.times(PROVISIONAL))
         if not result.sign:
             return Verdict(kind="pass", coverage=ran, slow=slow)

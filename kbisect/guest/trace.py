@@ -1,6 +1,7 @@
 """Which code ran. QEMU logs each block once, when it first translates it, so a trace is nearly free."""
 
 import re
+from itertools import repeat
 from pathlib import Path
 
 MAX_TRACE_BYTES = 64 << 20
@@ -12,8 +13,13 @@ def read_trace(path: Path, text: range, load_address: int) -> list[int]:
     """The kernel addresses at which blocks began, in the order in which they first ran."""
     with path.open("rb") as file:
         blocks = dict.fromkeys(_BLOCK.findall(file.read(MAX_TRACE_BYTES)))
-    addresses = (virtual(int(block, 16), text, load_address) for block in blocks)
-    return [address for address in addresses if address in text]
+    # As `virtual` would, without a call for each of some 50,000 blocks.
+    start, stop, shift = text.start, text.stop, text.start - load_address
+    return [
+        address + shift if start <= address + shift < stop else address
+        for address in map(int, blocks, repeat(16))
+        if start <= address < stop or start <= address + shift < stop
+    ]
 
 
 def virtual(address: int, text: range, load_address: int) -> int:
