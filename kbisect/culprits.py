@@ -190,11 +190,7 @@ class Culprits:
         for mix, verdict in zip(real, verdicts, strict=True):
             self._verdicts[mix] = self._second_look(mix, verdict)
         progress.advance(len(real))
-        return [
-            f"{seen.kind}: {seen.signature}" if seen.failed else None
-            for seen in map(self._verdicts.get, mixes)
-            if seen
-        ]
+        return [self._verdicts[mix].symptom for mix in mixes]
 
     def _second_look(self, mix: Units, verdict: Verdict) -> Verdict:
         probe = self._probe(mix, self._care)

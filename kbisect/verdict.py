@@ -1,5 +1,7 @@
 """What a probe showed."""
 
+import re
+
 import msgspec
 
 from kbisect.guest.budget import Usage
@@ -32,6 +34,12 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def failed(self) -> bool:
         return self.kind not in ("pass", "skip")
+
+    @property
+    def symptom(self) -> str | None:
+        """What the search follows. The function that crashes depends on inlining, so it is left out."""
+        signature = re.sub(r" in \w+$", "", self.signature) if self.kind == "crash" else self.signature
+        return f"{self.kind}: {signature}" if self.failed else None
 
 
 class Reference(msgspec.Struct, frozen=True):
