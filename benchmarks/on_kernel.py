@@ -67,16 +67,16 @@ def probe(folder: Path) -> Iterator[str]:
 
 
 def workload(folder: Path) -> Iterator[str]:
-    for arch in ("riscv", "arm64", "x86_64"):
-        _, session = _open(folder, {}, arch)
+    for arch, config in (("riscv", "tiny"), ("arm64", "tiny"), ("x86_64", "tiny"), ("riscv", "kunit")):
+        _, session = _open(folder / config, {}, arch, config=[config])
         rig = session.prober.rig
         with rig.cache.scratch() as scratch:
             boot = partial(_bare_boot, rig, rig.link(Probe({}), scratch).image)
-            bare, full = medians(7, partial(boot, "kbisect_checks=none"), boot)
+            bare, full = medians(7, partial(boot, "kbisect_checks=none kunit.enable=0"), boot)
         functions = rig.baseline_functions()
         ran = sum(function.ran for function in functions)
-        yield f"{arch}: {ran} of {len(functions)} functions ({ran / len(functions):.1%})"
-        yield f"{arch}: {full:.2f} s, {full / bare:.2f} times the bare boot"
+        yield f"{arch} {config}: {ran} of {len(functions)} functions ({ran / len(functions):.1%})"
+        yield f"{arch} {config}: {full:.2f} s, {full / bare:.2f} times the bare boot"
 
 
 def compiling(folder: Path) -> Iterator[str]:
