@@ -82,7 +82,7 @@ class Culprits:
         for mix in sorted(self._verdicts, key=len):
             if (verdict := self._verdicts[mix]).kind == "pass":
                 found |= {unit: verdict.coverage.get(unit) or found.get(unit) for unit in mix}
-        return found
+        return dict(sorted(found.items()))
 
     def find(self, suspected: Collection[Units], enough: Callable[[int], bool], thorough: bool) -> None:
         """

@@ -149,7 +149,7 @@ def test_finds_quiet_wrong_answers_in_the_kernel_the_vdso_and_assembly(project):
     }
     assert findings["kernel/sys.o"]["kind"] == "wrong-result"
     assert findings["arch/riscv/kernel/vdso/vgettimeofday.o"]["title"].startswith("check vdso")
-    assert result["compiled_only"] == ["drivers/firmware/efi/libstub/mem.o", "arch/riscv/purgatory/strlen.o"]
+    assert result["compiled_only"] == ["arch/riscv/purgatory/strlen.o", "drivers/firmware/efi/libstub/mem.o"]
 
 
 def test_finds_a_fault_in_the_x86_decompressor(project):
