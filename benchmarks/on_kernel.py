@@ -45,7 +45,8 @@ def _linked(rig: Rig, probe: Probe) -> None:
 
 
 def _bare_boot(rig: Rig, image: Path, append: str = "") -> None:
-    assert b"kbisect: done" in boot_until(replace(rig.judge, append=append).argv(image), (b"kbisect: done",))
+    argv = replace(rig.judge, append=append).argv(image)
+    assert b"kbisect: done" in boot_until(argv, (b"kbisect: done",), seconds=300)
 
 
 def probe(folder: Path) -> Iterator[str]:

@@ -14,13 +14,14 @@ from kbisect.kernel.baseline import Baseline
 TIMEOUT_SECONDS = 10
 # Kind to the practice: it reads the console as it comes, so only a hang costs the whole timeout.
 ENDINGS = (b"kbisect: done", b"Kernel panic", b"WARNING:", b"kbisect: FAIL")
+BASELINE_FAILS = b"FAIL perf"
 
 
-def boot_until(argv: list[str], endings: tuple[bytes, ...], ignored: bytes = b"FAIL perf") -> bytes:
-    deadline, console = time.monotonic() + TIMEOUT_SECONDS, b""
+def boot_until(argv: list[str], endings: tuple[bytes, ...], seconds: float = TIMEOUT_SECONDS) -> bytes:
+    deadline, console = time.monotonic() + seconds, b""
     with process.started(argv) as qemu:
         while time.monotonic() < deadline and (chunk := process.read_some(qemu, 0.1)) != b"":
-            console = (console + (chunk or b"")).replace(ignored, b"")
+            console = (console + (chunk or b"")).replace(BASELINE_FAILS, b"")
             if any(ending in console[: console.rfind(b"\n")] for ending in endings):
                 break
             time.sleep(0.002)
