@@ -6,19 +6,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import plants
-from harness import Project, cache_with_shared_baselines, found, only
+from harness import Project, cache_with_shared_baselines, found, only, open_target
 
-from kbisect.guest.budget import PROVISIONAL
-from kbisect.rig import Probe, Rig
-from kbisect.session import Session
-from kbisect.settings import load_settings
-from kbisect.toolchain.compile import object_path
+from kbisect.engine.objects import mix_of
+from kbisect.engine.probe import LEAST, Probe, Runner
+from kbisect.workflows.wiring.target import Target
 from practice import Practice, boot_until
 from timing import medians, seconds
 
@@ -28,39 +25,47 @@ FIVE = plants.CRASH | plants.WARNING | plants.WRONG_ANSWER | plants.EARLY_HANG |
 
 def _open(
     folder: Path, files: dict[str, object], arch: str = "riscv", **flags: object
-) -> tuple[Project, Session]:
+) -> tuple[Project, Target]:
     project = Project(folder / arch, cache_with_shared_baselines(folder / f"cache-{arch}"))
     project.plant(files, arch)
-    with chdir(project.folder):
-        return project, Session(load_settings({"cache": str(project.cache), **flags}), lambda line: None)
+    return project, open_target(project, **flags)
 
 
-def _mix(session: Session, units: list[str]) -> dict[str, str]:
-    return {unit: result.object for unit, result in session.compile(units).items()}
+def _mix(target: Target, units: list[str]) -> dict[str, str]:
+    return mix_of(target.objects.compile(units))
 
 
-def _linked(rig: Rig, probe: Probe) -> None:
-    with rig.cache.scratch() as scratch:
-        rig.link(probe, scratch)
+def _linked(runner: Runner, probe: Probe) -> None:
+    with runner.built(probe):
+        pass
 
 
-def _bare_boot(rig: Rig, image: Path, append: str = "") -> None:
-    argv = replace(rig.judge, append=append).argv(image)
+def _bare_boot(runner: Runner, image: Path, append: str = "") -> None:
+    argv = replace(runner.judge.machine, append=append).argv(image)
     assert b"kbisect: done" in boot_until(argv, (b"kbisect: done",), seconds=300)
 
 
 def probe(folder: Path) -> Iterator[str]:
-    _, session = _open(folder, HANG)
-    rig = session.prober.rig
-    passing = Probe(_mix(session, ["fs/stat.o", "lib/idr.o", "mm/util.o"]))
-    hung = Probe(_mix(session, ["fs/timerfd.o"]), budget=PROVISIONAL)
+    _, target = _open(folder, HANG)
+    runner = target.runner
+    passing = Probe(_mix(target, ["fs/stat.o", "lib/idr.o", "mm/util.o"]))
+    hung = Probe(_mix(target, ["fs/timerfd.o"]), effort=LEAST)
     ld = partial(
-        subprocess.run, [*rig.baseline.recipe.ld, "-o", folder / "elf"], cwd=rig.baseline.tree, check=True
+        subprocess.run,
+        [*runner.subject.baseline.recipe.ld, "-o", folder / "elf"],
+        cwd=runner.subject.baseline.tree,
+        check=True,
     )
-    boot = partial(_bare_boot, rig, rig.baseline.tree / session.arch.image)
-    jobs = (ld, boot, partial(_linked, rig, passing), partial(rig.run, passing), partial(rig.run, hung))
+    boot = partial(_bare_boot, runner, runner.subject.baseline.tree / runner.judge.machine.arch.image)
+    jobs = (
+        ld,
+        boot,
+        partial(_linked, runner, passing),
+        partial(runner.run, passing),
+        partial(runner.run, hung),
+    )
     bare_ld, bare_boot, link, whole, hang = medians(9, *jobs)
-    assert (rig.run(passing).kind, rig.run(hung).kind) == ("pass", "hang")
+    assert (runner.run(passing).kind, runner.run(hung).kind) == ("pass", "hang")
     yield f"floor {bare_ld + bare_boot:.2f} s (ld {bare_ld:.2f}, boot {bare_boot:.2f})"
     yield f"probe {whole:.2f} s (link, map, symbols and image {link:.2f}; boot and trace {whole - link:.2f})"
     yield f"{whole / (bare_ld + bare_boot):.2f} times the floor"
@@ -69,31 +74,31 @@ def probe(folder: Path) -> Iterator[str]:
 
 def workload(folder: Path) -> Iterator[str]:
     for arch, config in (("riscv", "tiny"), ("arm64", "tiny"), ("x86_64", "tiny"), ("riscv", "kunit")):
-        _, session = _open(folder / config, {}, arch, config=[config])
-        rig = session.prober.rig
-        with rig.cache.scratch() as scratch:
-            boot = partial(_bare_boot, rig, rig.link(Probe({}), scratch).image)
+        _, target = _open(folder / config, {}, arch, config=[config])
+        runner = target.runner
+        with runner.built(Probe({})) as built:
+            boot = partial(_bare_boot, runner, built.image)
             bare, full = medians(7, partial(boot, "kbisect_checks=none kunit.enable=0"), boot)
-        functions = rig.baseline_functions()
+        functions = runner.functions
         ran = sum(function.ran for function in functions)
         yield f"{arch} {config}: {ran} of {len(functions)} functions ({ran / len(functions):.1%})"
         yield f"{arch} {config}: {full:.2f} s, {full / bare:.2f} times the bare boot"
 
 
 def compiling(folder: Path) -> Iterator[str]:
-    _, session = _open(folder, {}, cc="{triple}-gcc -O2")
-    baseline = session.prober.rig.baseline
-    units = [unit.name for unit in session.eligible()][::20]
+    _, target = _open(folder, {}, cc="{triple}-gcc -O2")
+    baseline = target.runner.subject.baseline
+    units = [unit.name for unit in target.scope.eligible()][::20]
     commands = [
-        session.candidate.steps(baseline.command(unit), folder / f"{n}.o")[0].argv
+        target.runner.subject.candidate.steps(baseline.command(unit), folder / f"{n}.o")[0].argv
         for n, unit in enumerate(units)
     ]
     script = "\0".join(map(shlex.join, commands)).encode()
-    argv = ["xargs", "-0", "-n1", f"-P{session.settings.jobs}", "sh", "-c"]
+    argv = ["xargs", "-0", "-n1", f"-P{target.pool.size}", "sh", "-c"]
     xargs = partial(
         subprocess.run, argv, input=script, cwd=baseline.tree, check=True, stderr=subprocess.DEVNULL
     )
-    theirs, ours = medians(3, xargs, partial(session.compile, units, fresh=True))
+    theirs, ours = medians(3, xargs, partial(target.objects.compile, units, fresh=True))
     yield f"{len(units)} units: {ours:.1f} s, {ours / theirs:.2f} times xargs -P"
 
 
@@ -109,9 +114,9 @@ def startup(folder: Path) -> Iterator[str]:
 
 
 def five(folder: Path) -> Iterator[str]:
-    project, session = _open(folder, FIVE)
-    rig = session.prober.rig
-    mix = _mix(session, [unit.name for unit in session.eligible() if unit.short_link])
+    project, target = _open(folder, FIVE)
+    runner = target.runner
+    mix = _mix(target, [unit.name for unit in target.scope.eligible() if unit.fast])
     planted = sorted([name.replace(".c", ".o")] for name in FIVE)
     start = time.perf_counter()
     with project.start("run", *only(*mix)) as run:
@@ -120,8 +125,8 @@ def five(folder: Path) -> Iterator[str]:
     assert sorted(units for _, *units in found(result)) == planted
     yield f"kbisect: last finding confirmed after {ours:.0f} s, bundles done after {result['seconds']:.0f} s"
     yield f"kbisect: {result['probes']} probes, {result['extra_probes']} extra"
-    objects = {unit: object_path(rig.cache, content) for unit, content in mix.items()}
-    practice, answer = Practice(rig.baseline, rig.judge, objects, folder / "tree"), []
+    objects = {unit: runner.cache.object_path(content) for unit, content in mix.items()}
+    practice, answer = Practice(runner.subject.baseline, runner.judge.machine, objects, folder / "tree"), []
     theirs = seconds(lambda: answer.extend(practice.find_all()))
     assert sorted(answer) == planted
     yield f"make and ddmin: {theirs:.0f} s, {practice.probes} probes, {theirs / ours:.1f} times as long"

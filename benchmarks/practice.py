@@ -7,9 +7,9 @@ from pathlib import Path
 
 import picire
 
-from kbisect import process
-from kbisect.guest.machine import Machine
-from kbisect.kernel.baseline import Baseline
+from kbisect.base import process
+from kbisect.judge.boot.machine import Machine
+from kbisect.subject.linux.baseline import Baseline
 
 TIMEOUT_SECONDS = 10
 # Kind to the practice: it reads the console as it comes, so only a hang costs the whole timeout.
@@ -54,7 +54,7 @@ class Practice:
                 (self._tree / unit).write_bytes(wanted.read_bytes())
             self._swapped = set(mix)
             image = self._tree / self._machine.arch.image
-            assert self._baseline.kbuild.make(self._tree, "-s", "-j2", image.name).ok
+            assert self._baseline.kbuild.make(self._tree, "-s", image.name).ok
             passed = ENDINGS[0] in boot_until(self._machine.argv(image), ENDINGS)
             self._verdicts[mix] = picire.Outcome.PASS if passed else picire.Outcome.FAIL
         return self._verdicts[mix]

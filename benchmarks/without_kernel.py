@@ -9,12 +9,13 @@ from pathlib import Path
 from harness import Project, git
 
 from kbisect import localize
-from kbisect.files import digest
-from kbisect.findings.record import Finding, id_for_units
-from kbisect.kernel.units import Unit
-from kbisect.sample import Sampling
-from kbisect.settings import Settings
-from kbisect.team.team import Team
+from kbisect.base.files import digest
+from kbisect.board.lifecycle import Failure
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import Finding, id_for_units
+from kbisect.model.unit import Unit
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.wiring.team import open_team
 from timing import medians
 
 
@@ -67,21 +68,21 @@ def board(folder: Path) -> Iterator[str]:
         project = Project(folder / str(size), folder / "cache")
         git(project.folder, "init", "--bare", "board.git")
         project.configure(board="board.git", agent="a")
-        team = Team(Settings(folder=str(project.folder), board=str(project.folder / "board.git"), agent="a"))
+        settings = Settings(folder=str(project.folder), board=str(project.folder / "board.git"), agent="a")
         excerpt = "x" * 1500
-        team.publish([
-            Finding(
+        open_team(settings).publish([
+            Failure(Finding(
                 id=id_for_units("riscv", [f"f{n}.o"]), arch="riscv", kind="crash", title="Oops",
                 units=[f"f{n}.o"], sources=[f"f{n}.c"], console=excerpt, disassembly=excerpt,
-            )
+            ))
             for n in range(size)
         ])  # fmt: skip
-        listing, claiming = medians(3, partial(project, "list"), partial(_claim, team.settings))
+        listing, claiming = medians(3, partial(project, "list"), partial(_claim, settings))
         yield f"{size} findings: list {listing:.2f} s; the claim in next {claiming:.2f} s"
 
 
 def _claim(settings: Settings) -> None:
-    team = Team(settings)
+    team = open_team(settings)
     team.read()
     assert team.claim(lambda board: board.free(related=False)[0])
 

@@ -6,9 +6,13 @@ import shlex
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 
 from platformdirs import user_cache_dir
+
+from kbisect.workflows.settings import load_settings
+from kbisect.workflows.targets import Targets
 
 TESTS = Path(__file__).parent
 KBISECT = [sys.executable, "-m", "kbisect"]
@@ -56,7 +60,8 @@ def processes_naming(text):
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
-            found += [int(path.parent.name)] * (str(text).encode() in path.read_bytes())
+            if str(text).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
         except OSError:
             continue
     return found
@@ -86,9 +91,13 @@ class Project:
         pipe = subprocess.PIPE
         return subprocess.Popen(argv, cwd=self.folder, env=self.env, text=True, stdout=pipe, stderr=pipe)
 
-    def __call__(self, *arguments, status=0):
+    def run(self, *arguments):
         child = self.start(*arguments)
         child.out, child.err = child.communicate()
+        return child
+
+    def __call__(self, *arguments, status=0):
+        child = self.run(*arguments)
         assert "Traceback" not in child.err, child.err
         assert child.returncode == status, child.out + child.err
         return child
@@ -104,6 +113,13 @@ class Project:
 
     def bundle(self, finding):
         return self.folder / ".kbisect/findings" / finding["id"]
+
+
+def open_target(project, **flags):
+    """The parts that a command in this project would get."""
+    with chdir(project.folder):
+        settings = load_settings({"cache": str(project.cache), **flags})
+    return Targets(settings, lambda line: None).open(settings.arches[0])
 
 
 def found(document):

@@ -5,9 +5,9 @@ import pytest
 from compiler_repo import commit
 from harness import git
 
-from kbisect.nightly.blame import bisect
-from kbisect.settings import Settings
-from kbisect.team.compiler import CompilerRepo
+from kbisect.workflows.blame import bisect
+from kbisect.workflows.repository import CompilerRepo
+from kbisect.workflows.settings import Settings
 
 
 @pytest.fixture(scope="module")

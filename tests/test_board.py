@@ -11,31 +11,18 @@ from pathlib import Path
 import msgspec
 import pytest
 from harness import git
+from records import finding
 
-from kbisect.findings.record import Context, Finding, Sighting, id_for_units
-from kbisect.nightly.history import read_history
-from kbisect.settings import Settings
-from kbisect.team import branch
-from kbisect.team.board import Board
-from kbisect.team.team import Team
+from kbisect.board import branch
+from kbisect.board.history import read_history
+from kbisect.board.lifecycle import Failure, Pass
+from kbisect.board.snapshot import Board
+from kbisect.model.finding import Context, Sighting
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.wiring.team import open_team
 
 RELEASED = Path(__file__).parent / "released"
 fork = multiprocessing.get_context("fork")
-
-
-def finding(name, arch="riscv", **fields):
-    units = [f"fs/{name}.o"]
-    seen = [Sighting(Context("6.12", "tiny", "built-in"), units)]
-    base = Finding(
-        id=id_for_units(arch, units),
-        arch=arch,
-        kind="crash",
-        title="Oops",
-        units=units,
-        sources=[f"fs/{name}.c"],
-        sightings=seen,
-    )
-    return base.but(**fields)
 
 
 @pytest.fixture
@@ -47,7 +34,15 @@ def remote(tmp_path, project):
 
 def member(remote, folder, agent="a", **settings):
     (remote.parent / folder).mkdir(exist_ok=True)
-    return Team(Settings(folder=str(remote.parent / folder), board=str(remote), agent=agent, **settings))
+    return open_team(Settings(folder=str(remote.parent / folder), board=str(remote), agent=agent, **settings))
+
+
+def publish(team, findings):
+    team.publish([Failure(one) for one in findings])
+
+
+def close(team, tested):
+    return team.close(Pass(tested, "now")).refusal
 
 
 def take(team):
@@ -69,7 +64,7 @@ def edit_by_hand(remote, files):
 
 def race(remote, number, barrier, results):
     team = member(remote, f"racer{number}", "twin")
-    team.publish([finding(f"f{number}"), finding("shared")])
+    publish(team, [finding(f"f{number}"), finding("shared")])
     barrier.wait()
     results.put(take(team).id)
 
@@ -86,25 +81,25 @@ def test_racers_with_one_name_lose_nothing_and_share_nothing(remote):
 
 def test_a_name_without_its_token_cannot_release_or_close(remote, project):
     ours, twin = member(remote, "ours"), member(remote, "twin")
-    ours.publish([finding("pipe")])
+    publish(ours, [finding("pipe")])
     name = take(ours).id
     assert take(ours).id == name and take(twin) is None
-    assert not twin.release(name) and "holds the claim" in twin.close(finding("pipe"), "")
+    assert not twin.release(name) and "holds the claim" in close(twin, finding("pipe"))
     project("claim", name, "--agent", "a", status=1)
     project("release", name, "--agent", "a", status=1)
-    assert ours.close(finding("pipe"), "") == "" and not ours.read().claims
+    assert close(ours, finding("pipe")) == "" and not ours.read().claims
 
 
 def test_a_finding_seen_in_more_places_meanwhile_stays_open(remote):
     team = member(remote, "a")
-    team.publish([finding("pipe")])
-    team.publish([finding("pipe", sightings=[Sighting(Context("6.1", "tiny", "built-in"), ["fs/pipe.o"])])])
-    assert "more places" in team.close(finding("pipe"), "")
+    publish(team, [finding("pipe")])
+    publish(team, [finding("pipe", sightings=[Sighting(Context("6.1", "tiny", "built-in"), ["fs/pipe.o"])])])
+    assert "more places" in close(team, finding("pipe"))
 
 
 def test_an_expired_lease_is_free_and_its_loser_is_told(remote):
     slow, quick = member(remote, "slow", lease="1s"), member(remote, "quick", "b")
-    slow.publish([finding("pipe")])
+    publish(slow, [finding("pipe")])
     take(slow)
     while not take(quick):
         time.sleep(0.2)
@@ -118,7 +113,7 @@ def test_activity_keeps_the_length_of_a_lease_and_claiming_again_sets_it(remote)
         return board.claims[finding("pipe").id].expires - board.now
 
     short, long = member(remote, "a", lease="10m"), member(remote, "a", lease="8h")
-    short.publish([finding("pipe")])
+    publish(short, [finding("pipe")])
     take(short)
     long.renew()
     assert 500 < left(long) < 602
@@ -148,7 +143,7 @@ def die_at(remote, step):
 
 def test_a_claimant_killed_at_any_step_leaves_a_valid_board(remote):
     victim = member(remote, "victim")
-    victim.publish([finding("pipe")])
+    publish(victim, [finding("pipe")])
     for step in range(99):
         child = fork.Process(target=die_at, args=(remote, step))
         child.start()
@@ -168,7 +163,7 @@ def test_other_files_stay_and_hand_written_locks_are_respected(remote, project):
         remote, {"src/main.rs": "fn main() {}", "current_tasks/fix it.txt": "\ufeffOn `linux/fs/pipe.c`.\r\n"}
     )
     team = member(remote, "a")
-    team.publish([finding("pipe"), finding("pipe2")])
+    publish(team, [finding("pipe"), finding("pipe2")])
     assert take(team).units == ["fs/pipe2.o"] and take(member(remote, "b")) is None
     assert {entry["owner"] for entry in project.json("list")["findings"]} == {"a", "current_tasks/fix it.txt"}
     assert git(remote, "show", "kbisect:src/main.rs") == "fn main() {}"
@@ -194,21 +189,21 @@ def test_relatives_are_held_back():
 def test_out_of_reach_nothing_is_claimed_and_nothing_is_lost(remote, project):
     team = member(remote, "a")
     remote.rename(remote.with_name("away"))
-    team.publish([finding("pipe")])
+    publish(team, [finding("pipe")])
     project.refuses("next", "--agent", "a", "--cc", "true", saying="cannot reach the board", status=3)
     remote.with_name("away").rename(remote)
-    team.publish([])
+    team.publish()
     assert len(project.json("list")["findings"]) == 1
 
 
 def test_a_remote_that_refuses_pushes_is_given_up_on(remote, project):
-    member(remote, "a").publish([finding("pipe")])
+    publish(member(remote, "a"), [finding("pipe")])
     git(remote, "config", "receive.maxInputSize", "1")
     project.refuses("claim", "riscv", "--agent", "a", saying="refuses our push", status=3)
 
 
 def test_notes_are_only_text(remote, project):
-    member(remote, "a").publish([finding("pipe")])
+    publish(member(remote, "a"), [finding("pipe")])
     text = "--rm ../$(touch pwned)\n`id`; done\nD kbisect/format"
     project("note", "riscv", text)
     project.refuses("note", "riscv", "x" * 5000, saying="4000 characters")
@@ -217,7 +212,7 @@ def test_notes_are_only_text(remote, project):
 
 
 def test_a_damaged_file_is_named_and_a_newer_board_is_left_alone(remote, project):
-    member(remote, "a").publish([finding(f"f{number}") for number in range(40)])
+    publish(member(remote, "a"), [finding(f"f{number}") for number in range(40)])
     escaping = json.dumps(
         {
             "schema": 1,

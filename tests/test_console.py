@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from kbisect.guest.console import Console, Habits
+from kbisect.judge.boot.console import Console
+from kbisect.model.verdict import Reference
 
 CONSOLES = Path(__file__).parent / "consoles"
-NO_HABITS = Habits()
+NO_HABITS = Reference()
 
 
 def read(text, baseline=NO_HABITS, step=1 << 20):
@@ -33,7 +34,7 @@ def test_only_the_end_marker_is_a_pass():
 def test_printk_may_cut_into_a_line():
     console = read(
         "kbisect: ok pi[    1.250000] random: crng init done\r\npe\r\nkbisect: done\r\n",
-        Habits(passed=["pipe"]),
+        Reference(passed=["pipe"]),
     )
     assert console.finished and not console.sign
 
@@ -41,7 +42,8 @@ def test_printk_may_cut_into_a_line():
 def test_what_the_baseline_does_is_never_a_finding():
     warning = "WARNING: CPU: 0 PID: 1 at fs/a.c:{} 0xffffffff8000{}\n"
     text = "{}kbisect: FAIL perf: no\nkbisect: ok pipe\n    # Subtest: list\n    ok 1 add\nkbisect: done\n"
-    habits = read(text.format(warning.format(1, 1000)), None).habits
+    first = read(text.format(warning.format(1, 1000)), None)
+    habits = Reference(complaints=first.complaints, passed=first.passed)
     assert not read(text.format(warning.format(2, 2000)), habits).sign
     assert read(text.format(warning.format(2, 2000) * 2), habits).sign.kind == "warning"
     good = text.format("")

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from kbisect.cache import Cache
-from kbisect.errors import Undecided, UsageError
-from kbisect.kernel.arch import architecture
-from kbisect.kernel.config import configure, read_request
-from kbisect.kernel.kbuild import Kbuild
-from kbisect.kernel.source import get_source
-from kbisect.settings import NAMES, load_settings
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.model.arch import architecture
+from kbisect.subject.linux.config import configure, read_request
+from kbisect.subject.linux.kbuild import Kbuild
+from kbisect.subject.linux.source import get_source
+from kbisect.workflows.settings import NAMES, load_settings
 
 TREE = {"Makefile": b"VERSION = 6\nPATCHLEVEL = 9\nSUBLEVEL = 0\n", "Kconfig": b"", "fs/pipe.c": b"int a;"}
 

@@ -1,17 +1,18 @@
-"""Nights over a real compiler history, on a real kernel."""
+"""Nights over a real compiler history, on the scripted subject."""
 
 import shutil
+import signal
+import time
 from xml.etree import ElementTree
 
 import compiler_repo
-import plants
-import pytest
 from compiler_repo import commit
-from harness import Project, git, only
+from harness import git, only
+from scripted import OWN, bug
 
-pytestmark = pytest.mark.kernel
+from kbisect.base.errors import Stopped
 
-SCOPE = only(*plants.CRASH, "lib/math")
+CRASH = bug("crash", "a")
 
 
 def groups(night):
@@ -27,100 +28,116 @@ def chores(repo, count):
         commit(repo, f"Chore {number}")
 
 
-def test_four_nights_clean_broken_fixed_and_broken_again(project, tmp_path):
-    repo = tmp_path / "compiler"
+def test_nights_clean_broken_fixed_and_broken_again(agent, tmp_path):
+    repo, report = tmp_path / "compiler", agent.folder / ".kbisect/report"
     compiler_repo.create(repo)
     git(tmp_path, "init", "--bare", "board.git")
-    settings = {"arch": "riscv", "board": str(tmp_path / "board.git"), **compiler_repo.settings(repo)}
-    settings["toolchain"] = str(tmp_path / "no-switches.toml")
-    (tmp_path / "no-switches.toml").touch()
-    project.configure(**settings)
+    agent.configure(board=str(tmp_path / "board.git"), **compiler_repo.settings(repo))
 
     def night(status):
-        shutil.rmtree(project.folder / ".kbisect", ignore_errors=True)  # a new CI machine each night
-        return project.json("nightly", *SCOPE, status=status)
+        shutil.rmtree(agent.folder / ".kbisect", ignore_errors=True)  # a new CI machine each night
+        return agent.json("nightly", status=status)
 
     chores(repo, 2)
     assert groups(night(0)) == {}
 
     git(repo, "switch", "-c", "feature")
     chores(repo, 2)
-    culprit = commit(repo, "Add a feature", crash=plants.CRASH)
+    culprit = commit(repo, "Add a feature", crash=CRASH)
     chores(repo, 1)
     git(repo, "switch", "main")
-    commit(repo, "Break the build", typo="{")
+    commit(repo, "Break the build", typo={})
     commit(repo, "Mend the build", typo=None)
     git(repo, "merge", "--no-ff", "-m", "Merge the feature", "feature")
     chores(repo, 2)
     second = night(1)
-    assert groups(second) == {"new": [["fs/pipe.o"]]}
-    assert second["new"][0]["blamed_commit"] == culprit
-    assert (
-        ElementTree.parse(project.folder / ".kbisect/report/junit.xml").find("testsuite").get("failures")
-        == "1"
-    )
+    assert groups(second) == {"new": [["fs/a.o"]]} and second["new"][0]["blamed_commit"] == culprit
+    assert ElementTree.parse(report / "junit.xml").find("testsuite").get("failures") == "1"
 
+    night(0)
     unchanged = night(0)
-    assert groups(unchanged) == {"open": [["fs/pipe.o"]]}
+    assert groups(unchanged) == {"open": [["fs/a.o"]]}
     assert (unchanged["compiles"], unchanged["probes"], unchanged["extra_probes"]) == (0, 0, 0)
 
-    commit(repo, "Fix the feature, but not the build", crash=None, typo="{")
+    commit(repo, "Fix the feature, but not the build", crash=None, typo={})
     assert not night(3)["fixed"]
     commit(repo, "Mend the build again", typo=None)
-    assert groups(project.json("nightly", *only("lib/math"))) == {}  # out of scope, so left open
-    assert groups(night(0)) == {"fixed": [["fs/pipe.o"]]}
+    assert groups(agent.json("nightly", *only("boot"))) == {}  # out of scope, so left open
+    assert groups(night(0)) == {"fixed": [["fs/a.o"]]}
 
     chores(repo, 3)
-    relapse = commit(repo, "Bring it back", crash=plants.CRASH)
+    relapse = commit(repo, "Bring it back", crash=CRASH)
     chores(repo, 2)
     last = night(1)
-    assert groups(last) == {"regressed": [["fs/pipe.o"]]}
-    assert last["regressed"][0]["blamed_commit"] == relapse
-    assert (
-        last["night"] == 7
-        and (project.folder / ".kbisect/report/index.html").read_text().count("<circle") == 12
-    )
-    assert project.json("blame", last["regressed"][0]["id"], "--bad", "feature")["commit"] == culprit
-    assert (
-        not git(repo, "status", "--porcelain", "--ignored") and git(repo, "worktree", "list").count("\n") == 0
-    )
+    assert groups(last) == {"regressed": [["fs/a.o"]]} and last["regressed"][0]["blamed_commit"] == relapse
+
+    # Each night that decided has its two points on the chart. The fifth did not.
+    page = (report / "index.html").read_text()
+    assert last["night"] == 8
+    assert [page.count(f"<title>Night {number},") for number in range(1, 9)] == [2, 2, 2, 2, 0, 2, 2, 2]
+    assert agent.json("blame", last["regressed"][0]["id"], "--bad", "feature")["commit"] == culprit
+    assert not git(repo, "status", "--porcelain", "--ignored") and "\n" not in git(repo, "worktree", "list")
 
 
-def test_a_private_compiler_closes_nothing_and_a_relapse_within_a_day_is_blamed(project, tmp_path):
+def test_a_private_compiler_closes_nothing_and_a_relapse_within_a_day_is_blamed(agent, tmp_path):
     compiler_repo.create(tmp_path / "upstream")
-    commit(tmp_path / "upstream", "Break it", bug=plants.COMPILE_ERROR)
+    commit(tmp_path / "upstream", "Break it", bug=CRASH)
     git(tmp_path, "clone", "--bare", "upstream", "upstream.git")
-    git(tmp_path, "clone", "--origin", "team", "upstream.git", project.folder)
-    project.configure(arch="riscv", **compiler_repo.settings("."))
-    scope = only("lib/sort.c")
-    [finding] = project.json("nightly", *scope, status=1)["new"]
+    git(tmp_path, "clone", "--origin", "team", "upstream.git", agent.folder)
+    agent.configure(**compiler_repo.settings("."))
+    [finding] = agent.json("nightly", status=1)["new"]
 
-    git(project.folder, "switch", "-c", "private")
-    commit(project.folder, "Fix it", bug=None)
-    assert "stays open" in project("nightly", "--ref", "private", *scope).out
-    assert "stays open" in project("nightly", "--cc", "{triple}-gcc -O2", *scope).out
-    assert "push it" in project("recheck").out
-    assert groups(project.json("nightly", *scope)) == {"open": [finding["units"]]}
+    git(agent.folder, "switch", "-c", "private")
+    commit(agent.folder, "Fix it", bug=None)
+    assert "stays open" in agent("nightly", "--ref", "private").out
+    assert "push it" in agent("recheck").out
+    assert "stays open" in agent("nightly", "--cc", "./cc").out
+    assert groups(agent.json("nightly")) == {"open": [finding["units"]]}
 
-    git(project.folder, "push", "team", "private:main")
-    assert project.json("recheck")["findings"][0]["state"] == "fixed"
-    relapse = commit(project.folder, "Break it again", bug=plants.COMPILE_ERROR)
-    git(project.folder, "push", "team", "private:main")
-    assert project.json("nightly", *scope, status=1)["regressed"][0]["blamed_commit"] == relapse
+    git(agent.folder, "push", "team", "private:main")
+    assert agent.json("recheck")["findings"][0]["state"] == "fixed"
+    assert groups(agent.json("nightly", "--ref", "HEAD~")) == {"open": [finding["units"]]}  # before the fix
+    assert agent.states() == {"fs/a.o": "fixed"}
+    relapse = commit(agent.folder, "Break it again", bug=CRASH)
+    git(agent.folder, "push", "team", "private:main")
+    assert agent.json("nightly", status=1)["regressed"][0]["blamed_commit"] == relapse
 
 
-def test_one_arch_in_trouble_does_not_lose_the_other(project):
-    project.plant(plants.COMPILE_ERROR, ["arm64", "riscv"])
-    (project.folder / "riscv-cc").symlink_to(shutil.which("false"))
-    night = project.json("nightly", "--cc", "./{arch}-cc", *only("lib/sort.c"), status=3)
+def test_a_night_closes_a_claimed_finding_and_lists_what_that_uncovers(agent):
+    [first] = agent.plant(first=bug("compile", "a", line=5)).json("nightly", status=1)["new"]
+    agent("claim", first["id"], "--agent", "bob")
+    agent.rebuild(other=bug("compile", "a", line=2))
+    assert groups(agent.json("nightly", status=1)) == {"new": [["fs/a.o"]], "open": [["fs/a.o"]]}
+    agent.rebuild(later=bug("compile", "a", line=9))
+    night = agent.json("nightly", status=1)
+    assert first["id"] in [finding["id"] for finding in night["fixed"]] and night["new"][0]["follows"]
+    assert "current_tasks" not in git(agent.folder / ".kbisect/board.git", "ls-tree", "kbisect")
+
+
+def test_a_night_finds_what_only_the_own_build_shows(agent):
+    night = agent.plant(oops=bug("crash", "a", builder=OWN)).json("nightly", *only("fs"), status=1)
+    assert groups(night) == {"new": [["fs/a.o"]]}
+
+
+def test_one_arch_in_trouble_does_not_lose_the_other(agent):
+    agent.rebuild("riscv-cc", error=bug("compile", "a"))
+    agent.configure(arch=["arm64", "riscv"], cc="./{arch}-cc")
+    night = agent.json("nightly", status=3)
     assert [bool(target["trouble"]) for target in night["targets"]] == [True, False]
-    assert groups(night) == {"new": [["lib/sort.o"]]}
+    assert groups(night) == {"new": [["fs/a.o"]]}
 
 
-def test_the_time_limit_stops_cleanly_and_the_next_call_resumes(tmp_path, cache):
-    project = Project(tmp_path, cache)
-    project.plant({"lib/sort.c": "hang"}, settings={"compile_timeout": 10})
-    stopped = project.json("nightly", "--time-limit", "3s", *only("lib/sort.c"), status=3)
-    assert not stopped["complete"] and groups(stopped) == {}
-    resumed = project.json("nightly", *only("lib/sort.c"), status=1)
-    assert (resumed["night"], groups(resumed)) == (1, {"new": [["lib/sort.o"]]})
+def test_the_time_limit_stops_cleanly_and_the_next_call_resumes(agent, world):
+    def ring(number, _frame):
+        raise Stopped(number)
+
+    agent.plant(oops=CRASH)
+    world.once("observe", lambda: time.sleep(600))
+    before = signal.signal(signal.SIGALRM, ring)
+    try:
+        stopped = agent.json("nightly", "--time-limit", "1s", status=3)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert stopped["out_of_time"] and groups(stopped) == {}
+    resumed = agent.json("nightly", status=1)
+    assert (resumed["night"], groups(resumed)) == (1, {"new": [["fs/a.o"]]})

@@ -1,94 +1,126 @@
-"""The rules of trust for "fixed"."""
+"""The rules of trust for "fixed", on the scripted subject."""
 
-import re
-import socket
-
-import plants
-import pytest
 from harness import only
-from plants import append, on_entry
+from scripted import FAST, OWN, bug
 
-pytestmark = pytest.mark.kernel
+from kbisect.toolchain.messages import CRASHED
 
 
-def first_finding(project, files, **more):
-    project.plant(files, **more)
-    [finding] = project.json("run", *only(*files), status=1)["findings"]
+def first_finding(agent, settings=(), **bugs):
+    [finding] = agent.plant(settings, **bugs).json("run", "--all", status=1)["findings"]
     return finding["id"]
 
 
-def recheck(project, name, files, *flags, status, **more):
-    project.plant(files, **more)
-    return project.json("recheck", name, *flags, status=status)["findings"][0]
+def recheck(agent, name, *flags, status, **bugs):
+    agent.rebuild(**bugs)
+    return agent.json("recheck", name, *flags, status=status)["findings"][0]
 
 
-def test_a_boot_finding_closes_only_after_a_real_test(project):
-    name = first_finding(project, plants.CRASH)
-    calls = project.folder / "calls"
-    project.plant({"fs/pipe.c": plants.CRASH["fs/pipe.c"] + append("int rebuilt;")}, calls=str(calls))
-    still = project.json("recheck", status=1)
+def test_a_boot_finding_closes_only_after_a_real_test(agent):
+    name = first_finding(agent, oops=bug("crash", "a"))
+    agent.rebuild(oops=bug("crash", "a", rebuilt=True))
+    still = agent.json("recheck", status=1)
     assert (still["compiles"], still["probes"], still["extra_probes"]) == (1, 1, 0)
-    assert len(calls.read_text().splitlines()) == 1
+    assert "symptom changed" in recheck(agent, name, status=1, oops=bug("warning", "a", says="odd"))["reason"]
+    assert "no longer compiles" in recheck(agent, name, status=1, oops=bug("compile", "a"))["reason"]
+    assert "no longer links" in recheck(agent, name, status=1, oops=bug("link", "a"))["reason"]
+    assert "identical" in recheck(agent, name, status=3, same=bug("oracle", "a"))["reason"]
+    agent.plant({"pinned": ["fs"]})
+    assert "pinned" in recheck(agent, name, status=3)["reason"]
+    assert agent.states() == {"fs/a.o": "open"}
 
-    other_symptom = {"fs/pipe.c": on_entry("pipe_write", "WARN_ON(1);")}
-    assert "symptom changed" in recheck(project, name, other_symptom, status=1)["reason"]
-    assert "no longer compiles" in recheck(project, name, {"fs/pipe.c": "crash"}, status=1)["reason"]
-    assert "identical" in recheck(project, name, {"fs/pipe.c": "oracle"}, status=3)["reason"]
-    assert "pinned" in recheck(project, name, {}, settings={"pinned": ["fs"]}, status=3)["reason"]
-    assert project.json("list")["findings"][0]["state"] == "open"
-
-    # A known culprit that passes is not listed, and only a recheck closes it.
-    project.plant({})
-    assert project.json("run", *only("fs/pipe.c"))["ran"] == ["fs/pipe.o"]
-    assert project.json("list")["findings"][0]["state"] == "open"
-    assert recheck(project, name, {}, status=0)["state"] == "fixed"
-    assert recheck(project, name, plants.CRASH, status=1)["state"] == "open"
-    assert recheck(project, name, {"fs/pipe.c": "oracle"}, "--accept-identical", status=0)["state"] == "fixed"
+    assert recheck(agent.plant(), name, status=0)["state"] == "fixed"
+    assert recheck(agent, name, status=1, oops=bug("crash", "a"))["state"] == "open"
+    assert recheck(agent, name, "--accept-identical", status=0, same=bug("oracle", "a"))["state"] == "fixed"
 
 
-def test_it_must_pass_under_every_workload_that_it_failed_under(project):
-    project.plant({"lib/sort.c": append('const char marker[] = "planted marker";')})
-    test = '! grep -q "planted marker" "$1"'
-    [finding] = project.json("run", "--test", test, *only("lib/sort.c"), status=1)["findings"]
-    project("recheck", status=1)  # without --test: the set-up was saved here
+def test_a_recheck_compiles_afresh(agent, world):
+    name = first_finding(agent, oops=bug("crash", "a"))
+    agent.rebuild()
+    agent("run", "--all")
+    world.calls.clear()
+    agent("recheck", name)
+    assert world.count("compile", "fs/a.o") > 0
 
-    for saved in project.folder.glob(".kbisect/setups/*"):
+
+def test_it_must_pass_through_both_builders(agent):
+    name = first_finding(agent, oops=bug("crash", "a"))
+    assert recheck(agent, name, status=1, oops=bug("crash", "a", builder=OWN))["state"] == "open"
+    hidden = recheck(agent, name, status=3, other=bug("crash", "a", builder=FAST))
+    assert hidden["reason"] == f"it passes through {OWN}, but {FAST} shows trouble with other"
+
+
+def test_a_flaky_finding_takes_many_passes_and_cannot_tell_is_none(agent, world):
+    name = first_finding(agent, {"test": "flaky"}, race=bug("wrong-result", "a", rate=0.4))
+    assert recheck(agent, name, status=3, odd=bug("skip", "a"))["result"] == "not-tested"
+    world.calls.clear()
+    assert recheck(agent, name, status=0)["state"] == "fixed"
+    assert world.count("observe", 30, "fs/a.o") > 30
+
+
+def test_it_must_pass_under_everything_that_it_failed_under(agent):
+    agent.plant(oops=bug("crash", "a"))
+    for flags in (["--test", "mine"], ["--config", "kunit"], []):
+        [finding] = agent.json("run", *flags, *only("fs/a.c"), status=1)["findings"]
+    name = finding["id"]
+    assert recheck(agent, name, status=1, oops=bug("crash", "a", config="kunit"))["state"] == "open"
+
+    for saved in agent.folder.glob(".kbisect/setups/*"):
         saved.unlink()  # as on a teammate's machine
-    assert "also needs" in recheck(project, finding["id"], {}, status=3)["reason"]
-    assert recheck(project, finding["id"], {}, "--test", test, status=0)["state"] == "fixed"
+    assert "also needs" in recheck(agent, name, status=3)["reason"]
+    assert recheck(agent, name, "--test", "mine", status=0)["state"] == "fixed"
 
 
-def test_a_compile_finding_closes_when_every_unit_gets_past_the_error(project):
-    error = on_entry("sort_r", "no_such_name++;")
-    name = first_finding(
-        project, {"lib/sort.c": error, "lib/bcd.c": append("int a(void) { return no_such_name; }")}
+def test_skip_missing_tests_it_under_what_is_here(agent):
+    agent.plant(oops=bug("crash", "a"))
+    [finding] = agent.json("run", "--test", "mine", *only("fs/a.c"), status=1)["findings"]
+    for saved in agent.folder.glob(".kbisect/setups/*"):
+        saved.unlink()
+    agent("recheck", "--skip-missing", status=1)
+    assert recheck(agent, finding["id"], "--skip-missing", status=0)["state"] == "fixed"
+
+
+def test_a_compile_finding_closes_when_every_unit_gets_past_the_error(agent):
+    name = first_finding(agent, first=bug("compile", "a", "b", line=50))
+    assert "fs/b.o" in recheck(agent, name, status=1, first=bug("compile", "b", line=50))["reason"]
+    for other in ({"says": CRASHED, "line": 90}, {"line": 10}, {}):
+        assert "hidden" in recheck(agent, name, status=1, other=bug("compile", "a", **other))["reason"]
+
+    result = recheck(agent, name, status=0, later=bug("compile", "a", line=90))
+    [later] = [finding for finding in agent.json("list")["findings"] if finding["state"] == "open"]
+    assert (result["state"], later["follows"], [later["id"]]) == ("fixed", name, result["uncovered"])
+    assert recheck(agent, later["id"], status=0, last=bug("compile", "a", line=1, stage="assemble"))[
+        "uncovered"
+    ]
+
+
+def test_a_link_finding_closes_when_every_unit_gets_past_the_error(agent):
+    name = first_finding(agent, gone=bug("link", "a", "b", needs=1))
+    assert "`gone'" in recheck(agent, name, status=1, gone=bug("link", "a", unless="b"))["reason"]
+    assert "`gone'" in recheck(agent, name, status=1, gone=bug("link", "a", builder=OWN))["reason"]
+    twice = bug("link", "a", says="multiple definition of `x'")
+    assert "hidden" in recheck(agent, name, status=1, twice=twice)["reason"]
+    result = recheck(agent, name, status=0, later=bug("link", "b"))
+    assert (result["state"], len(result["uncovered"])) == ("fixed", 1)
+    assert agent.states() == {"fs/a.o fs/b.o": "fixed", "fs/b.o": "open"}
+
+
+def test_a_fix_closes_the_relatives_that_it_cures(agent):
+    agent.plant(one=bug("crash", "a", "b"), two=bug("crash", "a", "c"), three=bug("crash", "a", "d"))
+    findings = agent.json("run", "--all", status=1)["findings"]
+    recheck(
+        agent,
+        next(f["id"] for f in findings if "fs/b.o" in f["units"]),
+        status=0,
+        three=bug("crash", "a", "d"),
     )
-    assert "lib/sort.o" in recheck(project, name, {"lib/sort.c": error}, status=1)["reason"]
-    assert "hidden" in recheck(project, name, {"lib/sort.c": "crash"}, status=1)["reason"]
-    earlier = {"lib/sort.c": [[r"^#include", "#error earlier\n#include"]]}
-    assert "hidden" in recheck(project, name, earlier, status=1)["reason"]
-
-    result = recheck(project, name, {"lib/sort.c": append("#error later")}, status=0)
-    assert result["state"] == "fixed"
-    [later] = [finding for finding in project.json("list")["findings"] if finding["state"] == "open"]
-    assert (later["follows"], [later["id"]]) == (name, result["uncovered"])
+    assert agent.states() == {"fs/a.o fs/b.o": "fixed", "fs/a.o fs/c.o": "fixed", "fs/a.o fs/d.o": "open"}
 
 
-def test_a_link_finding_closes_when_it_links(project):
-    name = first_finding(project, plants.LINK_ERROR)
-    assert "made_up" in recheck(project, name, plants.LINK_ERROR, status=1)["reason"]
-    assert "hidden" in recheck(project, name, {"lib/idr.c": append("int start_kernel;")}, status=1)["reason"]
-    assert recheck(project, name, {}, status=0)["state"] == "fixed"
-
-
-def test_replay_boots_it_again_or_waits_for_a_debugger(project):
-    name = first_finding(project, plants.CRASH)
-    assert "Unable to handle kernel" in project("replay", name, status=1).out
-    with project.start("replay", name, "--gdb") as replay:
-        try:
-            port = re.search(r"127\.0\.0\.1:(\d+)", replay.stdout.readline())[1]
-            with socket.create_connection(("127.0.0.1", int(port)), timeout=60) as debugger:
-                debugger.sendall(b"$?#3f")
-                assert b"$T05" in debugger.makefile("rb").read(5)
-        finally:
-            replay.terminate()
+def test_replay_judges_it_again_and_changes_nothing(agent):
+    name = first_finding(agent, oops=bug("crash", "a"))
+    assert "trouble with oops" in agent.json("replay", name, status=1)["console"]
+    agent.rebuild(error=bug("compile", "a"))
+    assert "no error" in agent("replay", name, status=1).out
+    agent.rebuild()
+    assert not agent.json("replay", name)["fails"] and agent.states() == {"fs/a.o": "open"}

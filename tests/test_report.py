@@ -1,12 +1,12 @@
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from kbisect.findings.record import Finding, Note
-from kbisect.nightly.history import History, Night, SourceMap, Target
+from kbisect.board.history import History, Night, SourceMap, TargetResult
+from kbisect.board.snapshot import Board
+from kbisect.model.finding import Finding, Note
 from kbisect.report.html import render_html
 from kbisect.report.junit import render_junit
 from kbisect.report.markdown import render_markdown
-from kbisect.team.board import Board
 
 HOSTILE = '"><script>alert(1)</script>]]> | [x](y) \x00\x08\x1b[31m\uffff'
 FINDING = Finding(
@@ -16,8 +16,8 @@ FINDING = Finding(
 )  # fmt: skip
 BOARD = Board({FINDING.id: FINDING, "riscv-b": FINDING.but(id="riscv-b")})
 TARGETS = [
-    Target(arch=HOSTILE, config=HOSTILE, units=4, built=3, booted=2),
-    Target(arch="i386", config="", trouble=HOSTILE),
+    TargetResult(arch=HOSTILE, config=HOSTILE, units=4, built=3, booted=2),
+    TargetResult(arch="i386", config="", trouble=HOSTILE),
 ]
 NIGHT = Night(
     number=1,

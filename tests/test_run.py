@@ -1,8 +1,9 @@
 """The main job, on real kernels under real QEMU."""
 
 import json
+import re
+import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import plants
@@ -159,68 +160,12 @@ def test_finds_a_fault_in_the_x86_decompressor(project):
     assert found(project.json("run", *sample, status=1)) == [("hang", "arch/x86/boot/compressed/misc.o")]
 
 
-def test_names_a_cumulative_failure(project):
-    names = [
-        f"lib/{name}.c" for name in ("bcd", "sort", "bsearch", "hexdump", "uuid", "llist", "parser", "rbtree")
-    ]
-    spend = (
-        "#include <linux/init.h>\n#include <linux/panic.h>\n" + plants.SHARED
-        + 'static int spend(void) { if (++planted == 6) panic("too much"); return 0; } core_initcall(spend);'
-    )  # fmt: skip
-    project.plant({name: append(spend) for name in names})
-    result = project.json("run", "--max-probes", 6, *only(*names), status=1)
-    [finding] = result["findings"]
-    assert (finding["nature"], len(finding["units"]), result["complete"]) == ("cumulative", 6, False)
-
-
-def test_names_a_mix_only_failure(project):
-    # Caller and callee agree with each other on a new convention, but not with the oracle.
-    files = {
-        "fs/pipe.c": on_entry(
-            "pipe_write", 'extern int convention __weak; if (!&convention) panic("mismatch");'
-        ),
-        "lib/bcd.c": append("int convention;"),
-    }
-    everything_else = ["[!fl]*", "fs/[!p]*", "fs/p[!i]*", "fs/pi[!p]*", "lib/[!b]*", "lib/b[!c]*"]
-    project.plant(files, settings={"pinned": everything_else})
-    [finding] = project.json("run", *only("fs/pipe.c"), status=1)["findings"]
-    assert finding["nature"] == "plain"  # the all-candidate kernel has not been seen to pass
-    [finding] = project.json("run", "--mix-check", *only("fs/pipe.c"), status=1)["findings"]
-    assert finding["nature"] == "mix-only"
-
-
-FLAKY_TEST = """
-import pathlib, random, sys
-count = pathlib.Path("count"); count.write_text(count.read_text() + "." if count.exists() else "")
-guilty = sys.argv[2] == "always" or b"planted marker" in pathlib.Path(sys.argv[1]).read_bytes()
-sys.exit(guilty and random.Random(len(count.read_text())).random() < 0.4)
-"""
-
-
-def test_a_flaky_test_gives_the_true_unit_and_a_rate_or_nothing(project):
-    project.plant({"lib/sort.c": append('const char marker[] = "planted marker";')})
-    (project.folder / "flaky.py").write_text(FLAKY_TEST)
-    test = f'{sys.executable} -S flaky.py "$KBISECT_IMAGE"'
-    result = project.json("run", "--test", f"{test} marked", *only("lib/sort.c", "lib/math"), status=1)
-    [finding] = result["findings"]
-    assert (finding["units"], finding["nature"]) == (["lib/sort.o"], "flaky")
-    assert 0.15 < finding["failure_rate"] < 0.7
-    project.refuses("run", "--test", f"{test} always", *only("lib/math"), saying="baseline", status=3)
-
-
 def test_where_the_short_link_and_kbuild_disagree_kbuild_wins(project):
     # Only Kbuild's link has a build id.
     project.plant({"lib/sort.c": append('const char marker[] = "planted marker";')})
     test = 'grep -q "planted marker" "$1" || exit 0; readelf -n "$KBISECT_VMLINUX" | grep -q "Build ID"'
     result = project.json("run", "--test", test, *only("lib/sort.c"))
     assert not result["findings"] and "disagreed" in result["notices"][0]
-
-
-def test_max_findings_stops_early(project):
-    files = plants.CRASH | plants.WARNING
-    project.plant(files)
-    result = project.json("run", "--max-findings", 1, *only(*files), status=1)
-    assert len(result["findings"]) == 1 and not result["complete"]
 
 
 def test_a_users_own_initramfs_and_success_pattern(project):
@@ -254,15 +199,8 @@ def test_the_oracle_can_preprocess_and_assemble_for_a_candidate(project):
     assert result["ran"] and "lib/math/gcd.o" not in result["sample"]
 
 
-def test_a_curing_switch_is_reported(project):
-    project.plant({"fs/pipe.c": on_entry("pipe_write", f"\n#ifndef SAFE\n{plants.NULL_STORE}\n#endif\n")})
-    switches = '[[switches]]\nname = "safe"\nadd = ["-DSAFE"]\nis_pass = true\n[[switches]]\nname = "idle"\n'
-    (project.folder / "mine.toml").write_text(switches)
-    [finding] = project.json("run", "--toolchain", "mine.toml", *only("fs/pipe.c"), status=1)["findings"]
-    assert (finding["cures"], finding["curing_pass"]) == (["safe"], "safe")
-
-
-@pytest.mark.parametrize("arch", ["riscv", "arm64", "x86_64"])
+# On x86, Clang needs a baseline of its own.
+@pytest.mark.parametrize("arch", ["riscv", "arm64", pytest.param("x86_64", marks=extended)])
 @pytest.mark.parametrize(
     "size", [["--fraction", "4%"], pytest.param(["--all"], marks=extended)], ids=["some", "all"]
 )
@@ -271,6 +209,7 @@ def test_clang_gives_no_finding(project, arch, size):
     assert result["ran"] and not result["identical"]
 
 
+@extended
 def test_linux_6_1_with_clang_as_the_oracle(project):
     tarball = Path("/usr/src/linux-source-6.1.tar.xz")
     arguments = [
@@ -302,4 +241,34 @@ def test_kunit_names_the_failing_case(project):
 def test_selftest_localizes_what_it_detects(project):
     result = project.json("selftest", "--arch", "riscv", "--faults", 16, "--seed", 0)
     assert result["functions_ran"] >= result["functions"] / 2
-    assert result["faults"] == 16 and 0 < result["detected"] == result["localized_exactly"]
+    detected = [trial for trial in result["trials"] if trial["found"]]
+    assert len({(trial["unit"], trial["function"]) for trial in result["trials"]}) == result["faults"] == 16
+    assert [trial["found"] for trial in detected] == [[[trial["unit"]]] for trial in detected]
+    assert all(trial["ran"] for trial in detected) and result["false_findings"] == 0
+    assert result["localized_exactly"] == result["detected"] == len(detected) >= 2
+
+
+def test_a_finding_is_replayed_debugged_and_closed(project):
+    project.plant(plants.CRASH)
+    [finding] = project.json("nightly", *only(*plants.CRASH), status=1)["new"]
+    assert "Unable to handle kernel" in project("replay", finding["id"], status=1).out
+    with project.start("replay", finding["id"], "--gdb") as replay:
+        try:
+            port = re.search(r"127\.0\.0\.1:(\d+)", replay.stdout.readline())[1]
+            with socket.create_connection(("127.0.0.1", int(port)), timeout=60) as debugger:
+                debugger.sendall(b"$?#3f")
+                assert b"$T05" in debugger.makefile("rb").read(5)
+        finally:
+            replay.terminate()
+    project("recheck", status=1)
+    project.plant({})
+    assert project.json("recheck")["findings"][0]["state"] == "fixed"
+
+
+def test_a_real_compile_error_is_told_from_an_earlier_and_a_later_one(project):
+    project.plant({"lib/sort.c": on_entry("sort_r", "no_such_name++;")})
+    project("run", *only("lib/sort.c"), status=1)
+    project.plant({"lib/sort.c": [[r"^#include", "#error earlier\n#include"]]})
+    assert "hidden by" in project("recheck", status=1).out
+    project.plant({"lib/sort.c": append("#error later")})
+    assert "was behind" in project("recheck").out

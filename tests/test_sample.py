@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbisect.kernel.units import Unit
-from kbisect.sample import Sampling, seed_for, tidy_patterns
+from kbisect.engine.sample import Sampling, seed_for, tidy_patterns
+from kbisect.model.unit import Unit
 
 UNITS = [Unit(f"fs/f{number}.o", f"fs/f{number}.c", "", True, True) for number in range(300)]
 

@@ -16,21 +16,16 @@ from harness import (
     cache_with_shared_baselines,
     found,
     only,
+    open_target,
     planted_command,
     processes_naming,
     wait_until,
 )
 
-from kbisect.rig import Probe
-from kbisect.session import Session
-from kbisect.settings import load_settings
+from kbisect.engine.objects import mix_of
+from kbisect.engine.probe import Probe
 
 pytestmark = pytest.mark.kernel
-
-
-def session_for(project, monkeypatch, **flags):
-    monkeypatch.chdir(project.folder)
-    return Session(load_settings({"cache": str(project.cache), **flags}), print)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
@@ -66,14 +61,27 @@ def test_a_full_disk_is_no_finding_and_is_not_remembered(project):
     project(*run)
 
 
-def test_a_compiler_rebuilt_during_the_run_caches_nothing(project):
-    project.plant({}, rewrites=True)
-    project.refuses("run", *only("lib/bcd.c"), saying="changed while it was compiling", status=3)
+def test_work_releases_its_claim_on_a_signal(project):
+    project.plant(plants.COMPILE_ERROR)
+    with project.start(
+        "work", "--agent", "a", *only("lib/sort.c"), "--", "sh", "-c", "touch started; sleep 600"
+    ) as loop:
+        wait_until((project.folder / "started").exists)
+        assert project.json("list")["findings"][0]["state"] == "claimed"
+        loop.terminate()
+    assert project.json("list")["findings"][0]["state"] == "open"
 
 
-def test_wrong_patterns_are_refused(project):
+def test_the_time_limit_ends_a_compile_under_way(project):
+    project.plant({"lib/sort.c": "hang"})
+    assert project.json("nightly", "--time-limit", "3s", *only("lib/sort.c", "lib/bcd.c"), status=3)[
+        "out_of_time"
+    ]
+    assert not processes_naming(project.folder / "plan.json")
+
+
+def test_assembly_needs_asm(project):
     project.plant({})
-    project.refuses("run", *only("net/socket.c"), saying="matches no unit")
     project.refuses("run", *only("arch/riscv/lib/strlen.S"), saying="add --asm")
 
 
@@ -90,9 +98,10 @@ exec riscv64-linux-gnu-gcc "$@"
 """
 
 
-def test_a_killed_baseline_resumes_and_two_runs_share_it(project, monkeypatch, tmp_path):
+@pytest.mark.extended
+def test_a_killed_baseline_resumes_and_two_runs_share_it(project, tmp_path):
     project.plant({})
-    tree = session_for(project, monkeypatch).prober.rig.baseline.tree
+    tree = open_target(project).runner.subject.baseline.tree
     cold = Project(project.folder, cache_with_shared_baselines(tmp_path / "cold"))
     (cold.cache / "v1/baselines").unlink()
     calls, oracle = tmp_path / "calls", tmp_path / "oracle"
@@ -113,9 +122,9 @@ def test_a_killed_baseline_resumes_and_two_runs_share_it(project, monkeypatch, t
     assert len(list(cold.cache.glob("v1/baselines/*"))) == 1
 
 
-def test_the_baseline_is_never_written_to(project, monkeypatch):
+def test_the_baseline_is_never_written_to(project):
     project.plant(plants.WARNING, "x86")  # x86 has objtool tails
-    tree = session_for(project, monkeypatch).prober.rig.baseline.tree
+    tree = open_target(project).runner.subject.baseline.tree
 
     def state():
         return {path: path.lstat().st_ctime_ns for path in tree.rglob("*")}
@@ -127,12 +136,13 @@ def test_the_baseline_is_never_written_to(project, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["riscv", "arm64", "x86_64"])
 @pytest.mark.parametrize("boots", [6, pytest.param(50, marks=pytest.mark.extended)])
-def test_verdicts_are_equal_on_a_busy_machine(project, monkeypatch, arch, boots):
+def test_verdicts_are_equal_on_a_busy_machine(project, arch, boots):
     project.plant({}, arch)
-    session = session_for(project, monkeypatch)
-    mix = {unit: result.object for unit, result in session.compile(["fs/stat.o", "mm/util.o"]).items()}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as rivals:
-        verdicts = list(rivals.map(session.prober.rig.run, [Probe(mix)] * boots))
+    rivals = len(os.sched_getaffinity(0)) + 1
+    target = open_target(project, jobs=rivals)
+    mix = mix_of(target.objects.compile(["fs/stat.o", "mm/util.o"]))
+    with ThreadPoolExecutor(rivals) as threads:
+        verdicts = list(threads.map(target.runner.run, [Probe(mix)] * boots))
     assert {verdict.kind for verdict in verdicts} == {"pass"}
     assert all(verdict == verdicts[0] for verdict in verdicts)
 

@@ -4,18 +4,18 @@ import time
 
 import pytest
 
-from kbisect import process
-from kbisect.cache import DAY, Cache
-from kbisect.errors import UsageError
-from kbisect.findings.compare import elf_differences, instruction_diff
-from kbisect.findings.record import id_for_message, id_for_units
-from kbisect.kernel.arch import architecture
-from kbisect.kernel.units import read_command
-from kbisect.settings import Settings
-from kbisect.toolchain.candidate import get_candidate
+from kbisect.base import process
+from kbisect.base.cache import DAY, Cache
+from kbisect.base.errors import UsageError
+from kbisect.model.arch import architecture
+from kbisect.model.finding import id_for_message, id_for_units
+from kbisect.subject.linux.units import read_command
 from kbisect.toolchain.identity import identify
+from kbisect.toolchain.listing import elf_differences, instruction_diff
 from kbisect.toolchain.messages import compile_errors, link_errors
 from kbisect.toolchain.profile import choose_profile
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.wiring.compilers import get_candidate
 
 
 @pytest.mark.parametrize(

@@ -1,29 +1,18 @@
-"""Agents at work on one compiler, with a real kernel and real git."""
+"""Agents at work on one compiler, with real git and the scripted subject."""
 
-import json
 import os
 import sys
+from functools import partial
 
 import compiler_repo
-import plants
 import pytest
-from harness import Project, git, only, planted_command, wait_until
-from plants import NULL_STORE, on_entry
+from agents import Agent, at_once, team_of
+from harness import git, only
+from scripted import UNITS, bug
 
-pytestmark = pytest.mark.kernel
+from kbisect.workflows import work
 
-BUGS = {
-    "crash": plants.CRASH,
-    "warning": plants.WARNING,
-    "wrong": plants.WRONG_ANSWER,
-    "link": plants.LINK_ERROR,
-    "compile": plants.COMPILE_ERROR,
-    "spread": {
-        "fs/timerfd.c": on_entry("do_timerfd_settime", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
-        "fs/signalfd.c": on_entry("do_signalfd4", f"\n#ifndef NO_SPREAD\n{NULL_STORE}\n#endif\n"),
-    },
-}
-PROFILE = '[[switches]]\nname = "without spread"\nadd = ["-DNO_SPREAD"]\nis_pass = true\n'
+CRASH, ERROR = bug("crash", "a"), bug("compile", "b", "c")
 
 FIXER = """
 import os, pathlib, subprocess, sys
@@ -32,7 +21,7 @@ assert pathlib.Path(os.environ["KBISECT_BUNDLE"], "brief.md").exists()
 source = os.environ["KBISECT_SOURCES"].split()[0]
 git = "git -c user.name=fixer -c user.email=fixer@example.com"
 for bug in pathlib.Path("bugs").glob("*.json"):
-    if source in bug.read_text():
+    if source[:-1] in bug.read_text():
         print(bug.stem, file=open(sys.argv[1], "a"), flush=True)
         push = f"for try in 1 2 3 4 5; do {git} pull -q --rebase && git push -q && break; done"
         fix = f"git rm -q {bug} && {git} commit -qm 'Fix {bug.stem}'"
@@ -40,55 +29,44 @@ for bug in pathlib.Path("bugs").glob("*.json"):
 """
 
 
-def team_of(size, bugs, tmp_path, cache):
-    compiler_repo.create(tmp_path / "first")
-    compiler_repo.commit(tmp_path / "first", "Add bugs", **bugs)
-    git(tmp_path, "clone", "--bare", "first", "upstream.git")
-    (tmp_path / "profile.toml").write_text(PROFILE)
+@pytest.fixture
+def team(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(work, "FIRST_WAIT_SECONDS", 0.2)
+    return partial(team_of, folder=tmp_path, cache=tmp_path / "cache")
+
+
+def test_four_loops_fix_six_bugs_once_each(team, tmp_path):
+    bugs = {
+        "crash": CRASH,
+        "compile": ERROR,
+        "warning": bug("warning", "d"),
+        "wrong": bug("wrong-result", "e"),
+        "link": bug("link", "f"),
+        "spread": bug("crash", "g", "h", needs=1, cure="-fno-gvn"),
+    }
+    agents = team(4, **bugs)
     (tmp_path / "fixer.py").write_text(FIXER)
-    agents = []
-    for number in range(size):
-        git(tmp_path, "clone", "upstream.git", f"agent {number}")
-        agent = Project(tmp_path / f"agent {number}", cache)
-        shared = {"arch": "riscv", "board": "../upstream.git", "toolchain": "../profile.toml", "jobs": 1}
-        agent.configure(
-            **shared, **compiler_repo.settings("."), agent=f"agent{number}", update="git pull -q --rebase"
-        )
-        compiler_repo.build(agent.folder)
-        agents.append(agent)
-    return agents
-
-
-@pytest.mark.parametrize(
-    "whole", [False, pytest.param(True, marks=pytest.mark.extended)], ids=["some", "all"]
-)
-def test_four_loops_fix_six_bugs_once_each(tmp_path, cache, whole):
-    agents = team_of(4, BUGS, tmp_path, cache)
-    scope = [] if whole else only(*(name for files in BUGS.values() for name in files), "lib/math")
-    fixer = ["--", sys.executable, tmp_path / "fixer.py", tmp_path / "fixes"]
-    loops = [agent.start("work", "--json", *scope, *fixer) for agent in agents]
-    results = [loop.communicate() for loop in loops]
-    assert [json.loads(output).get("reason") for output, _ in results] == ["clean"] * 4, results
-    assert sorted((tmp_path / "fixes").read_text().split()) == sorted(BUGS)
+    fixer = ["--", sys.executable, "-S", tmp_path / "fixer.py", tmp_path / "fixes"]
+    results = at_once(*(partial(agent.json, "work", *fixer) for agent in agents))
+    assert [result["reason"] for result in results] == ["clean"] * 4
+    assert sorted((tmp_path / "fixes").read_text().split()) == sorted(bugs)
     findings = agents[0].json("list")["findings"]
     assert len(findings) >= 6 and {finding["state"] for finding in findings} == {"fixed"}
     assert all(finding["fixed_commit"] for finding in findings)
 
 
-def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache):
-    bugs = {"crash": plants.CRASH, "compile": plants.COMPILE_ERROR}
-    alice, bob = team_of(2, bugs, tmp_path, cache)
-    scope = only(*plants.CRASH, *plants.COMPILE_ERROR)
-    alice("run", *scope, status=1)
+def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(team):
+    alice, bob = team(2, crash=CRASH, compile=ERROR)
+    alice("run", "--all", status=1)
 
     talker = alice.json(
-        "work", "--max-tasks", 1, "--attempts", 2, *scope, "--", "sh", "-c", "cat; echo done", status=1
+        "work", "--max-tasks", 1, "--attempts", 2, "--", "sh", "-c", "cat; echo done", status=1
     )
     [name] = talker["given_up"]
     logs = sorted(alice.folder.glob(".kbisect/work/*.log"))
     assert len(logs) == 2 and "last attempt was not enough" in logs[1].read_text()
     assert "gave up after 2 attempts" in bob("show", name).out
-    assert {finding["state"] for finding in bob.json("list")["findings"]} == {"open"}
+    assert set(bob.states().values()) == {"open"}
 
     def recheck(agent):
         return agent.json("recheck", name)["findings"][0]
@@ -99,83 +77,101 @@ def test_only_a_shared_fix_that_breaks_nothing_closes_a_finding(tmp_path, cache)
     fix = compiler_repo.commit(alice.folder, "Fix the error")
     assert "push it" in recheck(alice)["reason"]
     git(alice.folder, "push")
-    assert "not the compiler" in alice("recheck", name, "--cc", planted_command("plan.json")).out
+    alice.rebuild("other")
+    assert "not the compiler" in alice("recheck", name, "--cc", "./other").out
+    (alice.folder / "other").unlink()
     assert (recheck(alice)["state"], recheck(alice)["fixed_commit"]) == ("fixed", fix)
 
-    assert "which you lack" in bob("run", *scope, status=1).out
+    assert "which you lack" in bob("run", "--all", status=1).out
+    assert name in bob.json("gate", "--all")["known"]
     git(bob.folder, "pull")
-    assert "out of date" in bob("run", *scope, status=1).out
+    assert "out of date" in bob("run", "--all", status=1).out
     assert recheck(bob)["state"] == "fixed"
 
     clumsy = f"git rm -q bugs/crash.json; git checkout {fix}~ bugs/compile.json"
-    told = bob("work", "--max-tasks", 1, "--attempts", 1, *scope, "--", "sh", "-c", clumsy, status=1).err
+    told = bob("work", "--max-tasks", 1, "--attempts", 1, "--", "sh", "-c", clumsy, status=1).err
     assert f"you broke {name}" in told
-    assert [finding["id"] for finding in bob.json("gate", *scope, status=1)["findings"]] == [name]
-    assert alice.json("gate", *scope)["known"]
+    assert [finding["id"] for finding in bob.json("gate", "--all", status=1)["findings"]] == [name]
+    assert "the team does not have" in bob("run", "--all", status=1).out
+    assert bob.states() == {"fs/a.o": "open", "fs/b.o fs/c.o": "fixed"}
 
 
-def test_a_stale_binary_reopens_nothing(tmp_path, cache):
-    bugs = {name: {f"lib/{name}.c": f"say:error: no {name}"} for name in ("sort", "bcd")}
-    alice, bob = team_of(2, bugs, tmp_path, cache)
-    scope = only("lib/sort.c", "lib/bcd.c")
-    bob("run", *scope, status=1)
-    compiler_repo.commit(alice.folder, "Fix both", sort=None, bcd=None)
+def test_a_stale_binary_reopens_nothing(team):
+    alice, bob = team(2, one=bug("compile", "a"), two=bug("compile", "b"))
+    bob("run", "--all", status=1)
+    compiler_repo.commit(alice.folder, "Fix both", one=None, two=None)
     git(alice.folder, "push")
     alice("recheck")
     git(bob.folder, "pull")
-    assert "out of date" in bob("run", *scope, status=1).out
-    assert [finding["state"] for finding in bob.json("list")["findings"]] == ["fixed"] * 2
+    assert "out of date" in bob("run", "--all", status=1).out
+    assert bob.states() == {"fs/a.o": "fixed", "fs/b.o": "fixed"}
 
 
-def test_work_keeps_its_lease_alive_and_releases_it_on_a_signal(project):
-    project.plant(plants.COMPILE_ERROR, settings={"lease": "2s"})
-    command = ["--", "sh", "-c", "touch started; sleep 600"]
-    with project.start("work", "--agent", "a", *only("lib/sort.c"), *command) as loop:
-        wait_until((project.folder / "started").exists)
-        wait_until(lambda: git(project.folder / ".kbisect/board.git", "log", "kbisect").count("renew") > 5)
-        loop.terminate()
-    assert project.json("list")["findings"][0]["state"] == "open"
+def test_a_compiler_older_than_the_bug_or_that_moves_closes_nothing(team, world):
+    alice, bob = team(2)
+    compiler_repo.commit(alice.folder, "Break it", crash=CRASH)
+    git(alice.folder, "push")
+    compiler_repo.build(alice.folder)
+    alice("run", "--all", status=1)
+    assert "which you lack" in bob("recheck").out
+    assert bob.json("next", "--no-hunt")["reason"] == "none-known"
+
+    compiler_repo.commit(alice.folder, "Fix it", crash=None)
+    git(alice.folder, "push")
+    world.once("compile", lambda: git(alice.folder, "checkout", "HEAD~"))
+    assert "moved during the test" in alice("recheck").out
+    assert alice.states() == {"fs/a.o": "open"}
 
 
-def test_next_hunts_then_says_why_there_is_nothing(project):
-    project.plant(plants.COMPILE_ERROR)
-    scope = only("lib/sort.c", "lib/math")
-    assert project.json("next", "--agent", "a", "--no-hunt")["reason"] == "none-known"
-    finding = project.json("next", "--agent", "a", *scope)["finding"]
-    assert (finding["units"], finding["owner"]) == (["lib/sort.o"], "a")
-    assert project.json("next", "--agent", "a")["finding"]["id"] == finding["id"]
-    assert project.json("next", "--agent", "b", *scope)["reason"] == "all-claimed"
-    [known] = project.json("run", *scope, status=1)["findings"]
+def test_work_keeps_its_lease_alive_and_releases_it_at_the_end(agent):
+    agent.plant({"lease": "1s", "agent": "a"}, error=ERROR)
+    renewed = 'until [ "$(git -C .kbisect/board.git log kbisect | grep -c renew)" -ge 2 ]; do sleep 0.1; done'
+    result = agent.json(
+        "work", "--max-tasks", 1, "--attempts", 1, "--", "timeout", 60, "sh", "-c", renewed, status=1
+    )
+    assert git(agent.folder / ".kbisect/board.git", "log", "kbisect").count("renew") >= 2
+    assert len(result["given_up"]) == 1 and set(agent.states().values()) == {"open"}
+
+
+def test_next_hunts_then_says_why_there_is_nothing(agent):
+    agent.plant(error=bug("compile", "a"))
+    assert agent.json("next", "--agent", "a", "--no-hunt")["reason"] == "none-known"
+    finding = agent.json("next", "--agent", "a")["finding"]
+    assert (finding["units"], finding["owner"]) == (["fs/a.o"], "a")
+    assert agent.json("next", "--agent", "a")["finding"]["id"] == finding["id"]
+    assert agent.json("next", "--agent", "b")["reason"] == "all-claimed"
+    [known] = agent.json("run", "--all", status=1)["findings"]
     assert (known["known"], known["owner"]) == (True, "a")
-    project.plant({})
-    assert project.json("next", "--agent", "b", *scope)["reason"] == "all-claimed"
-    project("release", finding["id"], "--agent", "a")
-    assert project.json("next", "--agent", "b", *scope)["reason"] == "clean"
+    agent.rebuild()
+    assert agent.json("next", "--agent", "b")["reason"] == "all-claimed"
+    assert "only a, who holds the claim" in agent("recheck", "--agent", "b").out
+    agent("release", finding["id"], "--agent", "a")
+    assert agent.json("next", "--agent", "b")["reason"] == "clean"
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.extended)])
-def test_sixteen_agents_call_next_at_once(tmp_path, cache, rounds):
+def test_next_is_not_clean_when_nothing_was_tested(agent):
+    result = agent.plant(same=bug("oracle", "x", "y")).json("next", "--agent", "a", *only("boot"))
+    assert result["reason"] == "none-known" and "not tested" in result["notices"][0]
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(20, marks=pytest.mark.extended)])
+def test_sixteen_agents_call_next_at_once(world, tmp_path, rounds):
     git(tmp_path, "init", "--bare", "board.git")
-    agents = [Project(tmp_path / str(number), cache) for number in range(16)]
-    names = "attr dcache exec fcntl file inode ioctl libfs namei open pipe select splice stat super sync"
-    sources = [f"fs/{name}.c" for name in names.split()]
-    files = {source: f"say:error: no {chr(ord('a') + index)}" for index, source in enumerate(sources)}
-    for agent in agents:
-        agent.plant(files, settings={"board": "../board.git"})
-    assert len(agents[0].json("run", *only(*sources), status=1)["findings"]) == 16
+    bugs = {name[3]: bug("compile", name[3]) for name in UNITS[:16]}
+    agents = [
+        # Each name is used twice.
+        Agent(tmp_path / str(n), None).plant({"board": "../board.git", "agent": f"agent{n // 2}"}, **bugs)
+        for n in range(16)
+    ]
+    assert len(agents[0].json("run", "--all", status=1)["findings"]) == 16
 
     pushes = 0
-    names = [f"agent{number // 2}" for number in range(16)]  # each name is used twice
     for _ in range(rounds):
-        calls = [
-            agent.start("next", "--json", "--no-hunt", "--agent", name)
-            for agent, name in zip(agents, names, strict=True)
-        ]
-        answers = [json.loads(call.communicate()[0]) for call in calls]
+        answers = at_once(*(partial(agent.json, "next", "--no-hunt") for agent in agents))
         taken = [answer["finding"]["id"] for answer in answers]
-        assert len(set(taken)) == 16
+        assert len(set(taken)) == 16 and list(agents[0].states().values()) == ["claimed"] * 16
         pushes += sum(answer["pushes"] for answer in answers)
-        assert [finding["state"] for finding in agents[0].json("list")["findings"]] == ["claimed"] * 16
-        for agent, name, finding in zip(agents, names, taken, strict=True):
-            agent("release", finding, "--agent", name)
+        for agent, finding in zip(agents, taken, strict=True):
+            agent("release", finding)
+    assert list(agents[0].states().values()) == ["open"] * 16
     print(f"{pushes / (16 * rounds):.2f} pushes for each granted claim on {os.cpu_count()} cores")

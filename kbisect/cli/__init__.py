@@ -4,14 +4,16 @@ import errno
 import os
 import signal
 import sys
+import warnings
+from itertools import takewhile
 from typing import NoReturn
 
 import click
 
-from kbisect import process
+from kbisect.base import process
+from kbisect.base.errors import KbisectError, Stopped
+from kbisect.base.text import one_line
 from kbisect.cli import board, findings, nightly, run, setup
-from kbisect.errors import KbisectError, Stopped
-from kbisect.text import one_line
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -30,36 +32,43 @@ for _module in (run, findings, board, nightly, setup):
 
 def main() -> NoReturn:
     process.stop_on_signals()
+    if not os.environ.get("KBISECT_DEBUG"):
+        warnings.simplefilter("ignore")  # a library's warnings are for us, and mean nothing to a user
+    status = invoke(sys.argv[1:])
+    process.kill_children()
+    sys.exit(status)
+
+
+def invoke(arguments: list[str]) -> int:
+    """Gives the exit status. Every error ends here, as one line."""
+
+    def complain(message: str, status: int) -> int:
+        print(f"kbisect: {one_line(message, 1000)}", file=sys.stderr)
+        if "--json" in takewhile(lambda word: word != "--", arguments):
+            from kbisect.report.terminal import print_json
+
+            print_json({"error": one_line(message, 1000), "status": status})
+        return status
+
     try:
-        status = kbisect.main(prog_name="kbisect", standalone_mode=False) or 0
+        return kbisect.main(arguments, prog_name="kbisect", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        status = 2
+        return 2
     except click.ClickException as error:
-        status = _complain(f"{error.format_message().rstrip('.')}; see --help", 2)
+        return complain(f"{error.format_message().rstrip('.')}; see --help", 2)
     except KbisectError as error:
-        status = _complain(str(error), error.exit_status)
+        return complain(str(error), error.exit_status)
     except Stopped as stop:
-        status = _complain(
+        return complain(
             f"stopped by {signal.Signals(stop.signal_number).name}; run it again to resume",
             128 + stop.signal_number,
         )
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         cure = "free space or run `kbisect cache prune`" if full else "mend that and run again"
-        status = _complain(f"{error.filename or 'system error'}: {error.strerror or error}; {cure}", 3)
+        return complain(f"{error.filename or 'system error'}: {error.strerror or error}; {cure}", 3)
     except Exception as error:  # Python's own status for this, 1, would read as "findings"
         if os.environ.get("KBISECT_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
-        status = _complain(f"internal error: {error!r}; please report it, with KBISECT_DEBUG=1 set", 3)
-    process.kill_children()
-    sys.exit(status)
-
-
-def _complain(message: str, status: int) -> int:
-    print(f"kbisect: {one_line(message, 1000)}", file=sys.stderr)
-    if "--json" in sys.argv[: (sys.argv + ["--"]).index("--")]:  # noqa: RUF005
-        from kbisect.report.terminal import print_json
-
-        print_json({"error": one_line(message, 1000), "status": status})
-    return status
+        return complain(f"internal error: {error!r}; please report it, with KBISECT_DEBUG=1 set", 3)

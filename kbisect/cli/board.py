@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kbisect.base.errors import UsageError
 from kbisect.cli import options
-from kbisect.errors import UsageError
 
 if TYPE_CHECKING:
-    from kbisect.cli.common import Scene
-    from kbisect.findings.record import Finding
-    from kbisect.team.team import Team
+    from kbisect.board.team import Team
+    from kbisect.model.finding import Finding
+    from kbisect.workflows.settings import Settings
 
 _REASONS = {
     "clean": "clean: every unit in scope passes",
@@ -23,11 +23,11 @@ _REASONS = {
 }
 
 
-def _named_scene(flags: dict[str, Any]) -> "Scene":
-    from kbisect.cli.common import scene
+def _named_settings(flags: dict[str, Any]) -> "Settings":
+    from kbisect.cli.common import settings_after_run
 
-    found = scene(flags)
-    if not found.settings.agent:
+    found = settings_after_run(flags)
+    if not found.agent:
         raise UsageError("this command needs to know who you are; give --agent NAME")
     return found
 
@@ -46,41 +46,43 @@ def _report(team: "Team", as_json: bool, finding: "Finding", total: str) -> None
 @options.board
 def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **flags: Any) -> int:
     """Claim a finding that nobody else is working on, hunting for one if need be."""
-    from kbisect.cli.common import notices
-    from kbisect.findings.brief import bundle_path
+    from kbisect.cli.common import open_parts
+    from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output, as_document, describe, shortest
-    from kbisect.runlog import RunLog
-    from kbisect.sample import tidy_patterns
-    from kbisect.team.assign import Assigner
-    from kbisect.team.briefing import briefing, others_at_work
+    from kbisect.workflows.briefing import briefing, others_at_work
+    from kbisect.workflows.next import Assigner
+    from kbisect.workflows.recheck import Rechecker
+    from kbisect.workflows.runlog import RunLog
 
-    scene, out = _named_scene(flags), Output(as_json)
-    log = RunLog(scene.settings, "next")
-    bench = scene.bench(log)
-    assignment = Assigner(bench, related=related, only=tidy_patterns(only)).next(hunt=not no_hunt)
-    finding, board = assignment.finding, bench.team.board
+    settings, out = _named_settings(flags), Output(as_json)
+    log = RunLog(settings, "next")
+    team, targets, checkout = open_parts(settings, log)
+    rechecker = Rechecker(team, targets, checkout, settings.arch)
+    assigner = Assigner(team, targets, checkout, rechecker, related, tidy_patterns(only))
+    assignment = assigner.next(hunt_on=() if no_hunt else settings.arches)
+    finding, board, notices = assignment.finding, team.board, [*team.notices, *targets.notices()]
     document: dict[str, object] = {
         "finding": None,
         "reason": assignment.reason,
-        "pushes": bench.team.branch.pushes,
+        "pushes": team.branch.pushes,
     }
     if not finding:
-        out.finish(_REASONS[str(assignment.reason)], document, notices(bench), log.path)
+        out.finish(_REASONS[str(assignment.reason)], document, notices, log.path)
         return 0
-    bundle = bundle_path(scene.settings, finding.id)
+    bundle = settings.bundles / finding.id
     document |= {
         "finding": as_document(finding, board),
-        "brief": briefing(scene.settings, board, finding),
+        "brief": briefing(settings.bundles, board, finding),
         "bundle": str(bundle),
     }
-    out.item(f"ERROR {describe(finding, f'yours for {scene.settings.lease}')}")
+    out.item(f"ERROR {describe(finding, f'yours for {settings.lease}')}")
     for line in (
         *(f"tried before: {note.text}" for note in finding.notes[-3:]),
         *others_at_work(board, finding),
     ):
         out.item(line)
     total = f"read {shortest(bundle)}/brief.md; after each change run `kbisect recheck {finding.id}`"
-    out.finish(total, document, notices(bench), log.path)
+    out.finish(total, document, notices, log.path)
     return 0
 
 
@@ -89,9 +91,11 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 @options.board
 def claim(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Claim one finding, or renew your claim. Exits 1 if it is taken or fixed."""
-    from kbisect.team.board import Board
+    from kbisect.board.snapshot import Board
+    from kbisect.workflows.wiring.team import open_team
 
-    team = _named_scene(flags).team()
+    settings = _named_settings(flags)
+    team = open_team(settings)
 
     def choose(board: Board) -> "Finding | None":
         finding = board.lookup(finding_id)
@@ -104,7 +108,7 @@ def claim(as_json: bool, finding_id: str, **flags: Any) -> int:
         team,
         as_json,
         finding,
-        f"{finding.id} is yours for {team.settings.lease}"
+        f"{finding.id} is yours for {settings.lease}"
         if granted
         else f"{finding.id} {refusal}; run `kbisect next`",
     )
@@ -116,7 +120,9 @@ def claim(as_json: bool, finding_id: str, **flags: Any) -> int:
 @options.board
 def release(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Give up your claim. Exits 1 if somebody else holds it."""
-    team = _named_scene(flags).team()
+    from kbisect.workflows.wiring.team import open_team
+
+    team = open_team(_named_settings(flags))
     finding = team.read().lookup(finding_id)
     released = team.release(finding.id)
     owner = None if released else team.board.owner(finding)
@@ -137,9 +143,10 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
 @options.board
 def note(as_json: bool, finding_id: str, text: str, **flags: Any) -> int:
     """Keep what you tried with a finding, so that the next agent does not repeat it."""
-    from kbisect.cli.common import scene
+    from kbisect.cli.common import settings_after_run
+    from kbisect.workflows.wiring.team import open_team
 
-    team = scene(flags).team()
+    team = open_team(settings_after_run(flags))
     finding = team.note(finding_id, text)
     _report(team, as_json, finding, f"noted on {finding.id}")
     return 0
@@ -165,27 +172,30 @@ def work(
     **flags: Any,
 ) -> int:
     """Run COMMAND on one finding after another, with the brief on its stdin, until the kernel passes."""
+    from kbisect.base.text import one_line
+    from kbisect.cli.common import require_candidate
+    from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output
-    from kbisect.runlog import RunLog
-    from kbisect.sample import tidy_patterns
-    from kbisect.team.work import Worker
-    from kbisect.text import one_line
+    from kbisect.workflows.runlog import RunLog
+    from kbisect.workflows.wiring.team import open_team
+    from kbisect.workflows.work import Worker
 
-    scene = _named_scene(flags)
+    settings = _named_settings(flags)
     if not shutil.which(command[0]):
         raise UsageError(f"cannot run {command[0]}; check the command after --")
-    log = RunLog(scene.settings, "work")
-    bench = scene.bench(log)
+    log = RunLog(settings, "work")
+    require_candidate(settings)
+    team = open_team(settings)
 
     def say(line: str) -> None:
         log(line)
         click.echo(one_line(line, 600), err=True)
 
-    worker = Worker(bench.team, bench.sessions, command, attempts, say, related, tidy_patterns(only))
+    worker = Worker(settings, team, log, command, attempts, say, related, tidy_patterns(only))
     reason = worker.run(max_tasks)
     total = f"{_REASONS[reason]}; fixed {len(worker.fixed)}, gave up on {len(worker.given_up)}"
     document = {"reason": reason, "fixed": worker.fixed, "given_up": worker.given_up}
-    Output(as_json).finish(total, document, bench.team.notices, log.path)
+    Output(as_json).finish(total, document, team.notices, log.path)
     return 0 if reason == "clean" else 1 if worker.given_up else 0 if reason == "max-tasks" else 3
 
 

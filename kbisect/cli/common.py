@@ -1,19 +1,19 @@
 """From a command's flags to the things that it works with."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kbisect.errors import UsageError
-from kbisect.files import load, store
-from kbisect.settings import Settings, load_settings, parse_fraction
-from kbisect.team.team import Team
+from kbisect.base.errors import UsageError
+from kbisect.base.files import load, store
+from kbisect.workflows.settings import Settings, load_settings, parse_fraction
 
 if TYPE_CHECKING:
-    from kbisect.runlog import RunLog
-    from kbisect.sample import Sampling
-    from kbisect.team.closing import Workbench
+    from kbisect.board.team import Team
+    from kbisect.engine.sample import Sampling
+    from kbisect.workflows.checkout import Checkout
+    from kbisect.workflows.runlog import RunLog
+    from kbisect.workflows.targets import Targets
 
 DEMO_NOTICE = "Using the demo compiler: GCC with faults planted in a few files. Give --cc to test your own."
 
@@ -27,29 +27,24 @@ class _LastRun(msgspec.Struct):
     schema: int = 1
 
 
-@dataclass(frozen=True)
-class Scene:
-    settings: Settings
-    is_demo: bool
-
-    def team(self) -> Team:
-        return Team(self.settings, demo=self.is_demo)
-
-    def bench(self, log: "RunLog") -> "Workbench":
-        from kbisect.setups import Sessions
-        from kbisect.team.closing import Workbench
-
-        self.require_candidate()
-        return Workbench(self.team(), Sessions(self.settings, log))
-
-    def require_candidate(self) -> None:
-        if self.settings.cc is None and not self.is_demo:
-            raise UsageError("no candidate; give --cc, or set `cc` in kbisect.toml")
+def require_candidate(settings: Settings) -> None:
+    if settings.cc is None and not settings.is_demo:
+        raise UsageError("no candidate; give --cc, or set `cc` in kbisect.toml")
 
 
-def scene_for_run(flags: dict[str, Any]) -> Scene:
+def open_parts(settings: Settings, log: "RunLog") -> tuple["Team", "Targets", "Checkout"]:
+    from kbisect.workflows.checkout import Checkout
+    from kbisect.workflows.targets import Targets
+    from kbisect.workflows.wiring.team import open_team
+
+    require_candidate(settings)
+    team, targets = open_team(settings), Targets(settings, log)
+    return team, targets, Checkout(settings, team, targets, log)
+
+
+def settings_for_run(flags: dict[str, Any]) -> Settings:
     settings = load_settings(flags)
-    return Scene(settings, settings.cc is None and not settings.has_file)
+    return settings.but(is_demo=settings.cc is None and not settings.has_file)
 
 
 def remember_run(settings: Settings) -> None:
@@ -60,7 +55,7 @@ def remember_run(settings: Settings) -> None:
         )
 
 
-def scene(flags: dict[str, Any]) -> Scene:
+def settings_after_run(flags: dict[str, Any]) -> Settings:
     """The demo compiler is never assumed here: it would call another compiler's findings fixed."""
     settings = load_settings(flags)
     last = (
@@ -72,7 +67,7 @@ def scene(flags: dict[str, Any]) -> Scene:
         settings = settings.but(
             cc=last.cc, cc_folder=last.cc_folder, toolchain=settings.toolchain or last.toolchain
         )
-    return Scene(settings, bool(last and not last.cc and not settings.board))
+    return settings.but(is_demo=bool(last and not last.cc and not settings.board))
 
 
 def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
@@ -87,7 +82,7 @@ def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
 def sampling_from(
     chosen: dict[str, Any], settings: Settings, default_fraction: float, default_seed: int = 0
 ) -> "Sampling":
-    from kbisect.sample import Sampling, parse_shard, seed_for, tidy_patterns
+    from kbisect.engine.sample import Sampling, parse_shard, seed_for, tidy_patterns
 
     seed = (
         chosen["seed"]
@@ -102,15 +97,3 @@ def sampling_from(
         fraction = default_fraction if settings.fraction is None else parse_fraction(settings.fraction)
     shard = (1, 1) if chosen["shard"] is None else parse_shard(chosen["shard"])
     return Sampling(seed, fraction, tidy_patterns(chosen["only"]), shard)
-
-
-def notices(bench: "Workbench") -> list[str]:
-    return [*bench.team.notices, *(notice for session in bench.sessions for notice in session.notices)]
-
-
-def costs(bench: "Workbench") -> dict[str, int]:
-    used = [session for session in bench.sessions if session.is_started]
-    counts = {
-        name: sum(s.prober.counts[name] for s in used) for name in ("probes", "extra_probes", "cached_probes")
-    }
-    return counts | {"compiles": sum(session.compiles for session in used)}

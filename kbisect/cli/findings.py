@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.base.text import count
 from kbisect.cli import options
-from kbisect.errors import BoardUnreachable, Undecided, UsageError
-from kbisect.text import count
 
 LISTED = 10
 
@@ -19,14 +19,16 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
     """Show the findings on the board, with their states, owners and ages."""
     from collections import Counter
 
-    from kbisect.cli.common import scene
-    from kbisect.findings.record import parse_timestamp
-    from kbisect.progress import duration
+    from kbisect.base.progress import duration
+    from kbisect.cli.common import settings_after_run
+    from kbisect.model.finding import parse_timestamp
     from kbisect.report.terminal import Output, as_document, describe
+    from kbisect.workflows.wiring.team import open_team
 
-    team = scene(flags).team()
+    settings = settings_after_run(flags)
+    team = open_team(settings)
     board, out = team.read(), Output(as_json, max_items=float("inf") if everything else LISTED)
-    arches = team.settings.arch if flags["arch"] else None
+    arches = settings.arch if flags["arch"] else None
     findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
     states = {finding.id: board.state(finding) for finding in findings}
     findings.sort(key=lambda finding: (finding.fixed, states[finding.id], finding.id))
@@ -55,22 +57,23 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
 @options.board
 def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Print a finding's brief."""
-    from kbisect.cli.common import scene
-    from kbisect.files import load
-    from kbisect.findings.brief import bundle_path
-    from kbisect.findings.record import Finding
+    from kbisect.base.files import load
+    from kbisect.cli.common import settings_after_run
+    from kbisect.model.finding import Finding
     from kbisect.report.terminal import as_document, print_json
-    from kbisect.team.briefing import briefing
+    from kbisect.workflows.briefing import briefing
+    from kbisect.workflows.wiring.team import open_team
 
-    team = scene(flags).team()
+    settings = settings_after_run(flags)
+    team = open_team(settings)
     try:
         finding = team.read().lookup(finding_id)
     except (BoardUnreachable, UsageError):  # `gate` publishes nothing
-        local = load(bundle_path(team.settings, finding_id.replace("/", "")) / "finding.json", Finding)
+        local = load(settings.bundles / finding_id.replace("/", "") / "finding.json", Finding)
         if not local:
             raise
         finding = local
-    brief = briefing(team.settings, team.board, finding)
+    brief = briefing(settings.bundles, team.board, finding)
     if as_json:
         print_json({"finding": as_document(finding, team.board), "brief": brief})
     else:
@@ -89,44 +92,26 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
     """Boot a finding again with today's candidate, and refresh its bundle."""
     from kbisect.cli import common
-    from kbisect.findings.bundle import write_bundle
-    from kbisect.findings.make import compile_findings, probe_finding
-    from kbisect.replay import wait_for_debugger
     from kbisect.report.terminal import Output, describe
-    from kbisect.rig import Probe
-    from kbisect.runlog import RunLog
+    from kbisect.workflows import replay as workflow
+    from kbisect.workflows.runlog import RunLog
 
-    scene, out = common.scene(flags), Output(as_json)
-    log = RunLog(scene.settings, "replay")
-    bench = scene.bench(log)
-    finding = bench.team.read().lookup(finding_id)
-    matches = (
-        (bench.sessions.matching(finding.arch, seen.context), seen.units) for seen in finding.sightings
-    )
-    session, units = next(
-        ((s, units) for s, units in matches if s and s.units.keys() >= set(units)), (None, [])
-    )
-    if not session:
-        raise Undecided(
-            f"{finding.id} needs a kernel, config or workload that is not set up here; see `kbisect show`"
-        )
-    compiled = session.compile(units)
-    mix = {unit: result.object for unit, result in compiled.items()}
-    failures, console = compile_findings(session, compiled), ""
-    if gdb and not failures:
-        wait_for_debugger(session, mix, port, out.say)
+    settings, out = common.settings_after_run(flags), Output(as_json)
+    log = RunLog(settings, "replay")
+    team, targets, _ = common.open_parts(settings, log)
+    finding = team.read().lookup(finding_id)
+    replayed = workflow.replay(targets, finding, port if gdb else None, out.say)
+    if not replayed:
         return 0
-    if not failures:
-        verdict = session.prober.rig.run(Probe(mix, kbuild=session.prober.needs_kbuild(mix)))
-        failures, console = [probe_finding(session, mix, verdict)] if verdict.failed else [], verdict.output
-    log(console)
-    for failure in failures[:1]:
-        for line in write_bundle(session, failure).console.splitlines()[:10]:
+    failure = replayed.failure
+    log(replayed.console)
+    if failure:
+        for line in failure.console.splitlines()[:10]:
             out.say(line)
         out.item(f"ERROR {describe(failure)}")
-    total = "it fails" if failures else f"it passes; `kbisect recheck {finding.id}` can close it"
-    out.finish(total, {"id": finding.id, "fails": bool(failures), "console": console}, log=log.path)
-    return int(bool(failures))
+    total = "it fails" if failure else f"it passes; `kbisect recheck {finding.id}` can close it"
+    out.finish(total, {"id": finding.id, "fails": bool(failure), "console": replayed.console}, log=log.path)
+    return 1 if failure else 0
 
 
 @click.command()
@@ -144,30 +129,16 @@ def recheck(
     from collections import Counter
 
     from kbisect.cli import common
-    from kbisect.recheck import Rigor
+    from kbisect.engine.assess import PassRules
     from kbisect.report.terminal import Output, as_document, describe
-    from kbisect.runlog import RunLog
+    from kbisect.workflows.recheck import Rechecker
+    from kbisect.workflows.runlog import RunLog
 
-    scene, out = common.scene(flags), Output(as_json)
-    log = RunLog(scene.settings, "recheck")
-    bench = scene.bench(log)
-    team = bench.team
-    team.renew()
-    board = team.read()
-    arches = scene.settings.arch
-    wanted = {finding.id: finding for finding in map(board.lookup, finding_ids)} or {
-        finding.id: finding
-        for finding in team.held(board) or board.unfixed()
-        if finding.arch in (arches or [finding.arch])
-    }
-    rigor = Rigor(accept_identical=accept_identical, skip_missing=skip_missing)
-    results = [bench.recheck(finding, rigor) for finding in wanted.values()]
-    closed = [
-        r.finding
-        for r in results
-        if r.assessment.result == "fixed" and not r.left_open and not r.finding.fixed
-    ]
-    results += bench.recheck_relatives(closed, rigor, but=wanted)
+    settings, out = common.settings_after_run(flags), Output(as_json)
+    log = RunLog(settings, "recheck")
+    team, targets, checkout = common.open_parts(settings, log)
+    rules = PassRules(accept_identical=accept_identical, skip_missing=skip_missing)
+    results = Rechecker(team, targets, checkout, settings.arch).recheck_named(finding_ids, rules)
     for result in results:
         finding, assessment = result.finding, result.assessment
         if assessment.result == "failing":
@@ -194,7 +165,9 @@ def recheck(
     ]
     total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail"
     total += f", {totals['not-tested']} not tested"
-    out.finish(total, {"findings": findings, **common.costs(bench)}, common.notices(bench), log.path)
+    out.finish(
+        total, {"findings": findings, **targets.costs()}, [*team.notices, *targets.notices()], log.path
+    )
     return 1 if totals["failing"] else 3 if totals["not-tested"] else 0
 
 

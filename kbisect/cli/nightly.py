@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.text import count
 from kbisect.cli import options
-from kbisect.errors import Undecided, UsageError
-from kbisect.text import count
 
 _output = click.option(
     "--output",
@@ -33,23 +33,23 @@ def nightly(
     **flags: Any,
 ) -> int:
     """Test every unit, and compare with the last night. Exits 1 for new or regressed findings."""
-    from kbisect.cli.common import Scene
-    from kbisect.nightly.night import Nightly
+    from kbisect.cli.common import require_candidate
+    from kbisect.engine.sample import tidy_patterns
     from kbisect.report.files import write_report
     from kbisect.report.terminal import Output, as_document, describe, shortest
-    from kbisect.runlog import RunLog
-    from kbisect.sample import tidy_patterns
-    from kbisect.settings import load_settings, parse_duration
+    from kbisect.workflows.nightly import Nightly
+    from kbisect.workflows.runlog import RunLog
+    from kbisect.workflows.settings import load_settings, parse_duration
+    from kbisect.workflows.wiring.team import open_team
 
     settings, out = load_settings(flags), Output(as_json)
     if flags["config"]:
         settings = settings.but(nightly_configs=[])
     if ref and not settings.repo:
         raise UsageError("--ref needs the compiler's repository; set `repo` and `build` in kbisect.toml")
-    scene = Scene(settings, is_demo=False)
-    scene.require_candidate()
+    require_candidate(settings)
     seconds = None if time_limit is None else parse_duration(time_limit, "--time-limit")
-    log, team = RunLog(settings, "nightly"), scene.team()
+    log, team = RunLog(settings, "nightly"), open_team(settings)
     job = Nightly(team, settings, tidy_patterns(only), log, as_it_is=bool(flags["cc"]) and not ref)
     night = job.run(ref, seconds)
     board = team.read()
@@ -98,21 +98,23 @@ def nightly(
 def gate(as_json: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     from kbisect.cli import common
-    from kbisect.nightly.gate import GATE_FRACTION
-    from kbisect.nightly.gate import gate as check
+    from kbisect.engine.sample import seed_for
     from kbisect.report.terminal import Output, as_document, describe
-    from kbisect.runlog import RunLog
-    from kbisect.sample import seed_for
+    from kbisect.workflows.gate import GATE_FRACTION
+    from kbisect.workflows.gate import gate as check
+    from kbisect.workflows.recheck import Rechecker
+    from kbisect.workflows.runlog import RunLog
 
     chosen = common.pop_sampling(flags)
-    scene, out = common.scene(flags), Output(as_json)
-    log = RunLog(scene.settings, "gate")
-    bench = scene.bench(log)
+    settings, out = common.settings_after_run(flags), Output(as_json)
+    log = RunLog(settings, "gate")
+    team, targets, checkout = common.open_parts(settings, log)
     # The `fraction` in kbisect.toml is for `run`.
     sampling = common.sampling_from(
-        chosen, scene.settings.but(fraction=chosen["fraction"]), GATE_FRACTION, seed_for(bench.commit)
+        chosen, settings.but(fraction=chosen["fraction"]), GATE_FRACTION, seed_for(checkout.commit)
     )
-    result, board = check(bench, sampling), bench.team.board
+    board, rechecker = team.read(), Rechecker(team, targets, checkout, settings.arch)
+    result = check(board, targets, checkout, rechecker, settings.arches, sampling)
     for finding in result.blocking.values():
         out.item(f"ERROR {describe(finding, 'regressed' if finding.id in board.findings else 'new')}")
     for untested in result.untested:
@@ -122,7 +124,7 @@ def gate(as_json: bool, **flags: Any) -> int:
         "findings": [as_document(finding, board) for finding in result.blocking.values()],
         "known": list(result.known),
         "not_tested": [untested.finding.id for untested in result.untested],
-        **common.costs(bench),
+        **targets.costs(),
     }
     verdict = (
         f"blocked by {count(len(result.blocking), 'finding')}"
@@ -133,7 +135,7 @@ def gate(as_json: bool, **flags: Any) -> int:
     )
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
-    out.finish(total, document, common.notices(bench), log.path)
+    out.finish(total, document, [*team.notices, *targets.notices()], log.path)
     return 1 if result.blocking else 0 if result.complete else 3
 
 
@@ -146,19 +148,18 @@ def gate(as_json: bool, **flags: Any) -> int:
 def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **flags: Any) -> int:
     """Find the compiler's first commit under which a finding fails."""
     from kbisect.cli import common
-    from kbisect.nightly.blame import blame as search
-    from kbisect.nightly.blame import record_blame
     from kbisect.report.terminal import Output
-    from kbisect.runlog import RunLog
-    from kbisect.team.compiler import CompilerRepo
+    from kbisect.workflows.blame import blame as search
+    from kbisect.workflows.blame import record_blame
+    from kbisect.workflows.repository import CompilerRepo
+    from kbisect.workflows.runlog import RunLog
+    from kbisect.workflows.wiring.team import open_team
 
-    scene = common.scene(flags)
-    repo, team = CompilerRepo(scene.settings), scene.team()
-    scene.require_candidate()
-    finding, log = team.read().lookup(finding_id), RunLog(scene.settings, "blame")
-    newest = repo.resolve(
-        bad or (finding.fixed and finding.found_commit) or scene.settings.branch, local_too=True
-    )
+    settings = common.settings_after_run(flags)
+    repo, team = CompilerRepo(settings), open_team(settings)
+    common.require_candidate(settings)
+    finding, log = team.read().lookup(finding_id), RunLog(settings, "blame")
+    newest = repo.resolve(bad or (finding.fixed and finding.found_commit) or settings.branch, local_too=True)
     result = search(
         repo, finding, newest, [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit], log
     )
@@ -183,12 +184,14 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
 @options.board
 def report(as_json: bool, output: Path | None, **flags: Any) -> int:
     """Write the board and its nights as an HTML page, JUnit XML and a Markdown summary."""
-    from kbisect.cli.common import scene
+    from kbisect.cli.common import settings_after_run
     from kbisect.report.files import write_report
     from kbisect.report.terminal import Output, shortest
+    from kbisect.workflows.wiring.team import open_team
 
-    team = scene(flags).team()
-    page = write_report(team, output or team.settings.state / "report")
+    settings = settings_after_run(flags)
+    team = open_team(settings)
+    page = write_report(team, output or settings.state / "report")
     document = {
         "html": str(page),
         "junit": str(page.with_name("junit.xml")),

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from kbisect.base.errors import KbisectError, UsageError
 from kbisect.cli import options
-from kbisect.errors import KbisectError, UsageError
 
 
 @click.command()
@@ -19,9 +19,9 @@ def init(as_json: bool, arch: tuple[str, ...], cc: str | None, board: str | None
     """Write a commented kbisect.toml here."""
     import re
 
-    from kbisect.kernel.arch import architecture
+    from kbisect.model.arch import architecture
     from kbisect.report.terminal import Output
-    from kbisect.settings import FILE_NAME
+    from kbisect.workflows.settings import FILE_NAME
 
     text = (Path(__file__).parent / "template.toml").read_text()
     for name, value in (("arch", [architecture(name).name for name in arch]), ("cc", cc), ("board", board)):
@@ -43,9 +43,9 @@ def init(as_json: bool, arch: tuple[str, ...], cc: str | None, board: str | None
 @options.board
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what is missing, and how to install it. Exits 3 if anything is."""
-    from kbisect.doctor import examine
     from kbisect.report.terminal import Output
-    from kbisect.settings import load_settings
+    from kbisect.workflows.doctor import examine
+    from kbisect.workflows.settings import load_settings
 
     out = Output(as_json)
     result = examine(load_settings(flags))
@@ -75,9 +75,9 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
     """Show the cache's size, or prune what was used least recently."""
     from collections import Counter
 
-    from kbisect.cache import Cache
+    from kbisect.base.cache import Cache
     from kbisect.report.terminal import Output
-    from kbisect.settings import load_settings, parse_size
+    from kbisect.workflows.settings import load_settings, parse_size
 
     if action == "size" and (everything or flags["cache_limit"]):
         raise UsageError("--limit and --all are for pruning; write `kbisect cache prune`")
@@ -89,13 +89,11 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
         sizes[entry.path.parent.name] += entry.size
     for shelf, size in sizes.most_common():
         out.item(f"{shelf}: {size >> 20} MiB")
-    total = (
-        f"{sizes.total() >> 20} MiB in {settings.cache}, limit {limit >> 20} MiB"
-        + f"; freed {freed >> 20} MiB" * (action == "prune")
-    )
-    kept = ["another run is using the cache, so what was used in the last day stays"] * (
-        action == "prune" and sizes.total() > limit
-    )
+    total, kept = f"{sizes.total() >> 20} MiB in {settings.cache}, limit {limit >> 20} MiB", []
+    if action == "prune":
+        total += f"; freed {freed >> 20} MiB"
+        if sizes.total() > limit:
+            kept.append("another run is using the cache, so what was used in the last day stays")
     out.finish(
         total,
         {

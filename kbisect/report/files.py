@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from kbisect.files import write_atomically
-from kbisect.nightly.history import Night, read_history
+from kbisect.base.files import write_atomically
+from kbisect.board.history import Night, read_history
+from kbisect.board.team import Team
 from kbisect.report.html import render_html
 from kbisect.report.junit import render_junit
 from kbisect.report.markdown import render_markdown
-from kbisect.team.team import Team
 
 
 def write_report(team: Team, folder: Path, tonight: Night | None = None) -> Path:

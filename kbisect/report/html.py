@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from kbisect.nightly.history import History, Night, SourceMap, Target
-from kbisect.team.board import Board
-from kbisect.text import printable
+from kbisect.base.text import printable
+from kbisect.board.history import History, Night, SourceMap, TargetResult
+from kbisect.board.snapshot import Board
 
 SHOWN_NIGHTS = 60
 SHOWN_FIXED = 50
@@ -25,7 +25,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Panel:
-    target: Target  # the latest that decided, if any did
+    target: TargetResult  # the latest that decided, if any did
     trouble: str
     points: list[Point]
     folders: dict[str, dict[str, str]]
@@ -52,7 +52,7 @@ def render_html(board: Board, history: History) -> str:
 
 
 def _panels(history: History) -> list[Panel]:
-    series: dict[tuple[str, str], list[tuple[Night, Target]]] = defaultdict(list)
+    series: dict[tuple[str, str], list[tuple[Night, TargetResult]]] = defaultdict(list)
     for night in history.nights[-SHOWN_NIGHTS:]:
         for target in night.targets:
             series[target.arch, target.config].append((night, target))

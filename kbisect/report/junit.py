@@ -2,10 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kbisect.findings.brief import some
-from kbisect.nightly.history import Night
-from kbisect.team.board import Board
-from kbisect.text import one_line, printable
+from kbisect.base.text import one_line, printable, some
+from kbisect.board.history import Night
+from kbisect.board.snapshot import Board
 
 
 def render_junit(board: Board, night: Night | None) -> str:

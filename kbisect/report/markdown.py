@@ -2,10 +2,9 @@
 
 import re
 
-from kbisect.findings.brief import some
-from kbisect.nightly.history import Night
-from kbisect.team.board import Board
-from kbisect.text import one_line
+from kbisect.base.text import one_line, some
+from kbisect.board.history import Night
+from kbisect.board.snapshot import Board
 
 MAX_ROWS = 20
 
@@ -17,7 +16,9 @@ def _row(*cells: object) -> str:
 
 
 def _literal(mark: re.Match[str]) -> str:
-    return f"&#{ord(mark[0])};" if mark[0] in "<>&@" else "\\" * mark[0].isascii() + mark[0]
+    if mark[0] in "<>&@":
+        return f"&#{ord(mark[0])};"
+    return f"\\{mark[0]}" if mark[0].isascii() else mark[0]
 
 
 def render_markdown(board: Board, night: Night | None) -> str:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from kbisect.findings.brief import some
-from kbisect.findings.record import SCHEMA, Finding
-from kbisect.team.board import Board
-from kbisect.text import one_line
+from kbisect.base.text import one_line, some
+from kbisect.board.snapshot import Board
+from kbisect.model.finding import SCHEMA, Finding
 
 MAX_ITEMS = 8
 MAX_NOTICES = 3
@@ -72,7 +71,7 @@ def describe(finding: Finding, *remarks: str | None) -> str:
     nature = {"plain": "", "flaky": f"flaky, fails {finding.failure_rate:.0%}"}.get(
         finding.nature, finding.nature
     )
-    said = ", ".join(filter(None, ["only together" * finding.together, nature, *remarks]))
+    said = ", ".join(filter(None, ["only together" if finding.together else "", nature, *remarks]))
     return (
         f"{finding.id} {files}: {finding.kind}: {one_line(finding.title, 110)}{f' ({said})' if said else ''}"
     )

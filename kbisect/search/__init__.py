@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import islice
 
-from kbisect.search.ledger import Item, Ledger
+from kbisect.search.ledger import CANNOT_TELL, Item, Ledger
 from kbisect.search.search import Search
 
-__all__ = ["Ledger", "Search", "localize"]
+__all__ = ["CANNOT_TELL", "Ledger", "Search", "localize"]
 
 
 def localize(

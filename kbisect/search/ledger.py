@@ -5,14 +5,19 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 Symptom = Hashable  # false for a pass
+CANNOT_TELL: Symptom = object()  # neither a pass nor a failure
 
 
 class Ledger(Generic[Item]):
-    def __init__(self, test: Callable[[list[frozenset[Item]]], Sequence[Symptom]]) -> None:
-        """`test` gets several mixes at once when they may be tried in parallel."""
+    def __init__(self, test: Callable[[list[frozenset[Item]]], Sequence[Symptom] | None]) -> None:
+        """`test` gets several mixes at once when they may be tried in parallel.
+
+        It gives None to take back all that it has said. That voids the ledger, and ends the search.
+        """
+        self.is_void = False
         self._test = test
         self._results: dict[frozenset[Item], Symptom] = {}
-        self._ignored: set[Symptom] = set()
+        self._ignored: set[Symptom] = {CANNOT_TELL}
         self.passing: list[frozenset[Item]] = []  # none inside another
 
     def __len__(self) -> int:
@@ -22,15 +27,24 @@ class Ledger(Generic[Item]):
         return self.probe_all([mix])[0]
 
     def probe_all(self, mixes: Sequence[frozenset[Item]]) -> list[Symptom]:
-        if new := [mix for mix in mixes if mix not in self._results]:
-            for mix, symptom in zip(new, self._test(new), strict=True):
-                self._results[mix] = symptom
-                # A mix that passes though a part of it fails was lucky, and says nothing of its other parts.
-                if self._symptom(mix):
-                    self.passing = [other for other in self.passing if not mix <= other]
-                elif not symptom and not self.should_pass(mix) and not self.failures_within(mix):
-                    self.passing = [other for other in self.passing if not other <= mix] + [mix]
+        new = [mix for mix in mixes if mix not in self._results]
+        if new and not self.is_void:
+            symptoms = self._test(new)
+            self.is_void = symptoms is None
+            for mix, symptom in zip(new, symptoms or (), strict=not self.is_void):
+                self._record(mix, symptom)
         return [self._symptom(mix) for mix in mixes]
+
+    def _record(self, mix: frozenset[Item], symptom: Symptom) -> None:
+        self._results[mix] = symptom
+        # A mix that passes though a part of it fails was lucky, and says nothing of its other parts.
+        if self._symptom(mix):
+            self.passing = [other for other in self.passing if not mix <= other]
+        elif not symptom and not self.should_pass(mix) and not self.failures_within(mix):
+            self.passing = [other for other in self.passing if not other <= mix] + [mix]
+
+    def could_tell(self, mix: frozenset[Item]) -> bool:
+        return self._results.get(mix) is not CANNOT_TELL
 
     def should_pass(self, mix: frozenset[Item]) -> bool:
         """True if a larger mix passed. Good for steering; it proves nothing."""
@@ -43,4 +57,5 @@ class Ledger(Generic[Item]):
         self._ignored.add(symptom)
 
     def _symptom(self, mix: frozenset[Item]) -> Symptom:
-        return None if self._results[mix] in self._ignored else self._results[mix]
+        symptom = self._results.get(mix)
+        return None if symptom in self._ignored else symptom

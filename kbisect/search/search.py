@@ -18,6 +18,7 @@ LARGEST_EXACT_SET = 3
 class Found(Generic[Item]):
     items: frozenset[Item]
     cumulative: bool = False
+    unsure: bool = False  # it fails, but whether one of its parts does could not be told
 
 
 class _Unsteady(Exception):
@@ -53,7 +54,7 @@ class Search(Generic[Item]):
         rank = {item: index for index, item in enumerate(self._items)}
         pending: list[frozenset[Item]] = [frozenset()]
         passes = 0
-        while pending:
+        while pending and not self._ledger.is_void:
             left_out = pending.pop()
             mix = everything - left_out
             whole = next((found for found in self._found if found <= mix), None)
@@ -67,8 +68,11 @@ class Search(Generic[Item]):
                 return
             if not self._ledger.probe(mix):
                 passes += 1
+                self.complete &= self._ledger.could_tell(mix)
                 continue
             found = self._narrow(mix)
+            if self._ledger.is_void:
+                return
             if found.cumulative:
                 # Countless other sets would show the same thing, or nearly so.
                 self._ledger.ignore(self._ledger.probe(found.items))
@@ -76,6 +80,7 @@ class Search(Generic[Item]):
                 self.complete = False
             else:
                 self._found.append(found.items)
+                self.complete &= not found.unsure
             pending.append(left_out)
             yield found
 
@@ -103,7 +108,7 @@ class Search(Generic[Item]):
         ledger, start = self._ledger, len(self._ledger)
         needed: frozenset[Item] = frozenset()
         pool, weights = self._line_up(mix)
-        while pool and not (needed and ledger.probe(needed)):
+        while pool and not ledger.is_void and not (needed and ledger.probe(needed)):
             if needed:
                 if self._budget is not None and len(ledger) - start >= self._budget:
                     return Found(needed.union(pool), cumulative=True)
@@ -116,7 +121,11 @@ class Search(Generic[Item]):
             for item in filter(needed.__contains__, self._items):
                 if ledger.probe(needed - {item}):
                     return self._narrow(needed - {item})
-        return Found(needed, cumulative=self._budget is not None and len(needed) > LARGEST_EXACT_SET)
+        return Found(
+            needed,
+            cumulative=self._budget is not None and len(needed) > LARGEST_EXACT_SET,
+            unsure=not all(ledger.could_tell(needed - {item}) for item in needed),
+        )
 
     def _line_up(self, mix: frozenset[Item]) -> tuple[list[Item], list[float]]:
         items = [item for item in self._items if item in mix]

@@ -1,67 +1,58 @@
-"""Compiling one unit with the candidate, by replaying Kbuild's command."""
+"""Running the steps that compile one unit, and telling what came of them."""
 
 import os
 import signal
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
-from kbisect import process
-from kbisect.cache import Cache
-from kbisect.errors import Undecided
-from kbisect.files import blame_the_machine_first, file_digest
-from kbisect.kernel.baseline import Baseline
-from kbisect.kernel.units import Command
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided
+from kbisect.base.files import blame_the_machine_first
+from kbisect.model.unit import Command, Compiled, Diagnostic
 from kbisect.toolchain import messages
-from kbisect.toolchain.candidate import Candidate, Step
-from kbisect.toolchain.messages import Diagnostic
 
 KEPT_OUTPUT = 16 << 10
 OVERLOADED = 8  # runnable processes for each core
 
 
-class Compiled(msgspec.Struct, frozen=True):
-    object: str = ""  # its digest, if it compiled
-    errors: list[Diagnostic] = []
-    stage: str = ""  # the step that failed
-    output: str = ""
-
-
-def object_path(cache: Cache, digest: str) -> Path:
-    return cache.path("objects", f"{digest}.o")
+@dataclass(frozen=True)
+class Step:
+    argv: list[str]
+    stage: str  # "preprocess", "compile", "assemble" or "objtool"
 
 
 def compile_unit(
-    candidate: Candidate, baseline: Baseline, cache: Cache, unit: str, tree: Path | None = None
+    command: Command,
+    steps: Callable[[Command, Path], list[Step]],
+    variables: Mapping[str, str],
+    timeout: int,
+    cache: Cache,
 ) -> Compiled:
-    """The object goes into the cache under its own digest, which says nothing about who made it."""
-    command = baseline.command(unit)
     with cache.scratch() as scratch:
-        output = scratch / Path(unit).name
-        failure = _replay(candidate, unit, command, output, tree or baseline.tree)
+        output = scratch / Path(command.unit).name
+        env = os.environ | {"LC_ALL": "C", "TMPDIR": str(scratch), **variables}
+
+        def attempt(command: Command) -> Compiled | None:
+            output.unlink(missing_ok=True)
+            for step in steps(command, output):
+                if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
+                    return failure
+                result = process.run(step.argv, cwd=command.folder, env=env, timeout=timeout)
+                if not result.ok:
+                    return Compiled("", _diagnose(step, result), step.stage, result.output[:KEPT_OUTPUT])
+            return None if command.tail else _check_object(output, command.oracle_object)
+
+        failure = attempt(command)
         ran_to_the_end = failure and failure.errors[0].message not in messages.VAGUE
         if failure and ran_to_the_end and ("-Werror" in failure.output or "-Werror" in command.flags):
             lenient = [flag for flag in command.flags if not flag.startswith("-Werror")]
-            failure = _replay(candidate, unit, replace(command, flags=lenient), output, tree or baseline.tree)
+            failure = attempt(replace(command, flags=lenient))
         if failure:
             blame_the_machine_first(scratch, failure.output)
             return failure
-        digest = file_digest(output)
-        output.replace(object_path(cache, digest))
-        return Compiled(digest)
-
-
-def _replay(candidate: Candidate, unit: str, command: Command, output: Path, tree: Path) -> Compiled | None:
-    env = os.environ | {"LC_ALL": "C", "TMPDIR": str(output.parent)} | candidate.switch.env
-    output.unlink(missing_ok=True)
-    for step in candidate.steps(command, output):
-        if step.stage == "objtool" and (failure := _check_object(output, tree / unit)):
-            return failure
-        result = process.run(step.argv, cwd=tree, env=env, timeout=candidate.timeout)
-        if not result.ok:
-            return Compiled("", _diagnose(step, result), step.stage, result.output[:KEPT_OUTPUT])
-    return None if command.tail else _check_object(output, tree / unit)
+        return Compiled(cache.keep_object(output))
 
 
 def _diagnose(step: Step, result: process.Result) -> list[Diagnostic]:

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
-from kbisect.text import one_line
+from kbisect.base.text import one_line
 
 MAX_OBJECT_BYTES = 256 << 20
 _ALLOC = 2
@@ -75,7 +75,7 @@ def outline(path: Path) -> Outline:
                         size = f", {symbol['st_size']} bytes" if kind == "STT_OBJECT" else ""
                         bind = symbol["st_info"]["bind"]
                         # A call that has no relocation keeps the weak default, whatever overrides it.
-                        use = ", called by relocation" * (bind == "STB_WEAK" and number in called)
+                        use = ", called by relocation" if bind == "STB_WEAK" and number in called else ""
                         symbols[symbol.name] = f"{bind} in {home}{size}{use}"
         relocations = {
             name: {describe_reloc_type(entry["r_info_type"], elf) for entry in entries}

@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from kbisect import process
-from kbisect.cache import Cache
-from kbisect.errors import UsageError
-from kbisect.files import digest
-from kbisect.settings import split_words
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest
+from kbisect.base.text import split_words
+from kbisect.model.protocols import Compiler
 
 # These change what any compiler reads or runs.
 _COMMON_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
@@ -65,6 +66,12 @@ def identify(
     files += _shared_libraries(files)
     settings = {name: os.environ.get(name) for name in (*_COMMON_VARIABLES, *variables)}
     return digest(spelling, [cache.file_digest(path) for path in files], settings)
+
+
+def require_unchanged(candidate: Compiler) -> None:
+    """Call after compiling, and before an object is put down to this candidate."""
+    if candidate.has_changed():
+        raise Undecided("the candidate changed while it was compiling; let its build finish and run again")
 
 
 def _shared_libraries(files: Iterable[Path]) -> list[Path]:

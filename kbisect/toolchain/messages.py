@@ -2,9 +2,9 @@
 
 import re
 
-import msgspec
-
-from kbisect.text import one_line, printable
+from kbisect.base.process import Result
+from kbisect.base.text import one_line, printable
+from kbisect.model.unit import Diagnostic
 
 CRASHED = "the compiler crashed"
 TIMED_OUT = "the compiler timed out"
@@ -22,13 +22,6 @@ _POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
 _LINKER_NOISE = re.compile(
     r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$", re.I
 )
-
-
-class Diagnostic(msgspec.Struct, frozen=True):
-    message: str  # normalized
-    text: str  # as printed
-    file: str = ""
-    line: int = 0
 
 
 def normalize(text: str) -> str:
@@ -66,3 +59,9 @@ def link_errors(output: str) -> list[Diagnostic]:
             text = re.sub(r"^\S*:?\(\S+\+0x[0-9a-f]+\): |^\S+:\d+: ", "", text)
             errors.append(Diagnostic(normalize(text), one_line(text)))
     return errors or [Diagnostic(SILENT, SILENT)]
+
+
+def first_complaint(result: Result) -> str:
+    """The line of a failed build that is most likely to say why."""
+    complaint = re.search(r"^.{0,200}(: (fatal )?error\b|: not found|\*\*\* ).*", result.output, re.M | re.I)
+    return complaint[0].strip()[:200] if complaint else result.last_line

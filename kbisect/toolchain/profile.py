@@ -5,26 +5,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from kbisect.errors import UsageError
-from kbisect.files import data_folder, read_toml
-
-Who = Literal["candidate", "oracle"]
-
-
-class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A change to the candidate that might cure a finding, and so says where the bug is."""
-
-    name: str
-    add: list[str] = []
-    env: dict[str, str] = {}
-    preprocess: Who | None = None
-    assemble: Who | None = None
-    # Turns off one pass. Findings that the same pass alone cures are related.
-    is_pass: bool = False
+from kbisect.base.errors import UsageError
+from kbisect.base.files import data_folder, read_toml
+from kbisect.model.unit import Switch, Who
 
 
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

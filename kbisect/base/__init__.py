@@ -1,0 +1,1 @@
+"""Processes, files, the cache, errors, text and progress. Nothing here knows of compilers."""

@@ -1,0 +1,164 @@
+"""The cache folder. Everything in it is keyed by content and can be made again."""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest, file_digest, write_atomically
+from kbisect.base.progress import Progress
+
+FORMAT = "v1"
+# Raise it when a change to kbisect makes old verdicts or compile results wrong.
+RULES_VERSION = 2
+DAY = 86400
+SHELVES = ("sources", "downloads", "baselines", "objects", "compiles", "verdicts", "notes", "tmp")
+
+_in_use: dict[Path, int] = {}
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size: int
+    last_used: float
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @staticmethod
+    def open(folder: Path) -> "Cache":
+        root = folder.resolve() / FORMAT
+        if not re.fullmatch(r"[\w@+./-]+", str(root)):
+            raise UsageError(
+                f"Kbuild cannot work in '{folder}'; set KBISECT_CACHE to a path without spaces or quotes"
+            )
+        try:
+            for shelf in (*SHELVES, "locks"):
+                (root / shelf).mkdir(parents=True, exist_ok=True)
+            if root not in _in_use:
+                # Held until exit, and shared: it tells `prune` that somebody is at work here.
+                _in_use[root] = os.open(root / "locks/in-use", os.O_CREAT | os.O_RDWR, 0o666)
+                fcntl.flock(_in_use[root], fcntl.LOCK_SH)
+        except OSError as error:
+            raise Undecided(
+                f"cannot use the cache {folder}: {error.strerror}; set KBISECT_CACHE to a writable folder"
+            ) from None
+        return Cache(root)
+
+    def path(self, shelf: str, key: str) -> Path:
+        """Where an entry lives. Asking counts as use."""
+        path = self.root / shelf / key
+        with suppress(OSError):
+            os.utime(path)
+        return path
+
+    def object_path(self, content: str) -> Path:
+        return self.path("objects", f"{content}.o")
+
+    def keep_object(self, path: Path) -> str:
+        """Moves it in under its own digest, which says nothing about who made it."""
+        content = file_digest(path)
+        path.replace(self.object_path(content))
+        return content
+
+    @contextmanager
+    def lock(self, key: str, waiting_for: str) -> Iterator[None]:
+        from filelock import FileLock
+
+        lock = FileLock(self.root / "locks" / key)
+        with Progress(f"waiting for another run's {waiting_for}"):
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(dir=self.root / "tmp"))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def file_digest(self, path: Path) -> str:
+        """Large files are read once. The ctime in the memo's key shows a rewrite that kept the mtime."""
+        stat = path.stat()
+        if stat.st_size < 1 << 18:
+            return file_digest(path)
+        key = digest(str(path), stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        memo = self.path("notes", key)
+        with suppress(FileNotFoundError):
+            return memo.read_text()
+        found = file_digest(path)
+        write_atomically(memo, found)
+        return found
+
+    def entries(self) -> list[Entry]:
+        found = []
+        for shelf in SHELVES:
+            for path in (self.root / shelf).iterdir():
+                with suppress(FileNotFoundError):
+                    found.append(Entry(path, _disk_use(path), path.lstat().st_mtime))
+        return found
+
+    def prune(self, limit: int, *, spare_recent: bool = False) -> int:
+        """Drop the least recently used entries until `limit` bytes are left; gives the bytes freed.
+
+        What was used in the last day stays if another run is at work, or with `spare_recent`.
+        """
+        freed = 0
+        with self._alone() as alone:
+            entries = sorted(self.entries(), key=lambda entry: entry.last_used)
+            total = sum(entry.size for entry in entries)
+            for entry in entries:
+                may_be_needed = (spare_recent or not alone) and time.time() - entry.last_used < DAY
+                if not may_be_needed and (total - freed > limit or entry.path.parent.name == "tmp"):
+                    # Moved first, so that half a baseline is never taken for a whole one.
+                    with self.scratch() as bin_, suppress(FileNotFoundError):
+                        entry.path.rename(bin_ / "entry")
+                        freed += entry.size
+            # A baseline's commands name its source, and a source unpacked again has new mtimes.
+            for baseline in (self.root / "baselines").iterdir():
+                if (baseline / "tree/source").is_symlink() and not (baseline / "tree/source").exists():
+                    freed += _disk_use(baseline)
+                    shutil.rmtree(baseline)
+        return freed
+
+    def prune_daily(self, limit: int) -> None:
+        stamp = self.root / "locks/pruned"
+        if not stamp.exists():
+            stamp.touch()
+        elif time.time() - stamp.stat().st_mtime > DAY:
+            stamp.touch()
+            self.prune(limit, spare_recent=True)
+
+    @contextmanager
+    def _alone(self) -> Iterator[bool]:
+        try:
+            fcntl.flock(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        except BlockingIOError:
+            fcntl.flock(_in_use[self.root], fcntl.LOCK_SH)  # the failed upgrade dropped it
+            alone = False
+        try:
+            yield alone
+        finally:
+            fcntl.flock(_in_use[self.root], fcntl.LOCK_SH)
+
+
+def _disk_use(path: Path) -> int:
+    size = path.lstat().st_blocks * 512
+    for folder, _, names in os.walk(path):
+        size += sum(os.lstat(os.path.join(folder, name)).st_blocks * 512 for name in names)
+    return size

@@ -1,0 +1,195 @@
+"""The one module that starts processes, so that none of them outlives kbisect."""
+
+import os
+import resource
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import IO, Any
+
+from kbisect.base import slots
+from kbisect.base.errors import Stopped, Undecided
+
+OUTPUT_LIMIT = 1 << 20
+
+# No handler sees SIGKILL. This shell keeps the list of our live process groups and kills them
+# when its input closes, however we died.
+_REAPER = """
+live=' '
+while read -r change id; do
+    case $change in
+    +) live="$live$id " ;;
+    -) live="${live%% $id *} ${live#* $id }" ;;
+    esac
+done
+for id in $live; do kill -KILL "-$id"; done
+"""
+
+_lock = threading.RLock()
+_live: set[int] = set()
+_reaper: subprocess.Popen[bytes] | None = None
+_stop_signal = 0
+_this_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int  # negative for death by signal
+    output: str  # stdout and stderr, interleaved
+    timed_out: bool = False
+    flooded: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.timed_out and not self.flooded
+
+    @property
+    def last_line(self) -> str:
+        return self.output.strip().rpartition("\n")[2][:200] or f"exit status {self.status}"
+
+
+def stop_on_signals() -> None:
+    """From now on these signals kill every child and raise Stopped in every thread."""
+
+    def stop(number: int, _frame: FrameType | None) -> None:
+        global _stop_signal
+        _stop_signal = number
+        kill_children()
+        if not getattr(_this_thread, "defers", False):
+            raise Stopped(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, stop)
+
+
+@contextmanager
+def stop_deferred() -> Iterator[None]:
+    """For code that would swallow Stopped, as asyncio does. It must end by itself once the children die."""
+    before, _this_thread.defers = _stop_signal, True
+    try:
+        yield
+    finally:
+        _this_thread.defers = False
+        if _stop_signal != before:
+            raise Stopped(_stop_signal)
+
+
+def kill_children() -> None:
+    for group in list(_live):
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+
+
+def raise_if_stopped() -> None:
+    # The main thread has had its exception from the handler, and may now run tools to clean up.
+    if _stop_signal and threading.current_thread() is not threading.main_thread():
+        raise Stopped(_stop_signal)
+
+
+def _tell_reaper(change: str, group: int) -> None:
+    global _reaper
+    with _lock:
+        if _reaper is None:
+            # A compiler that crashes must not drop a core file into the baseline.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+            quiet = subprocess.DEVNULL
+            _reaper = subprocess.Popen(
+                ["/bin/sh", "-c", _REAPER],
+                stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, bufsize=0, start_new_session=True,
+            )  # fmt: skip
+        assert _reaper.stdin
+        with suppress(BrokenPipeError):
+            _reaper.stdin.write(f"{change} {group}\n".encode())
+
+
+@contextmanager
+def started(argv: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """A child in a process group of its own, which is killed whole when the block ends."""
+    with slots.held(raise_if_stopped), _in_its_own_group(argv, options) as child:
+        yield child
+
+
+@contextmanager
+def _in_its_own_group(
+    argv: Sequence[str | Path], options: dict[str, Any]
+) -> Iterator[subprocess.Popen[bytes]]:
+    raise_if_stopped()
+    options.setdefault("stdin", subprocess.DEVNULL)
+    options.setdefault("stderr", subprocess.STDOUT)
+    try:
+        child = subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True, **options)
+    except OSError as error:
+        raise Undecided(f"cannot start {argv[0]}: {error.strerror}; run `kbisect doctor`") from None
+    with child:
+        try:
+            _live.add(child.pid)
+            _tell_reaper("+", child.pid)
+            raise_if_stopped()
+            yield child
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            _live.discard(child.pid)
+            _tell_reaper("-", child.pid)
+            raise_if_stopped()
+
+
+def read_some(child: subprocess.Popen[bytes], seconds: float) -> bytes | None:
+    """What the child has printed: b"" at the end of its output, None if it stayed silent."""
+    assert child.stdout
+    poller = select.poll()
+    poller.register(child.stdout, select.POLLIN)
+    return os.read(child.stdout.fileno(), 1 << 16) if poller.poll(seconds * 1000) else None
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: IO[bytes] | None = None,
+    timeout: float = float("inf"),
+    limit: int = OUTPUT_LIMIT,
+    stream: Callable[[bytes], object] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Result:
+    """Output past `limit` ends the child, unless it goes to `stream`: then only its tail is kept."""
+    output = bytearray()
+    timed_out = flooded = False
+    with started(argv, cwd=cwd, env=env, stdin=stdin or subprocess.DEVNULL, pass_fds=pass_fds) as child:
+        deadline = time.monotonic() + timeout
+        while not (timed_out or flooded):
+            has_exited = child.poll() is not None
+            chunk = read_some(child, 0.2)
+            if chunk:
+                output += chunk
+                if stream:
+                    stream(chunk)
+                    del output[:-limit]
+                flooded = len(output) > limit
+            elif chunk is None:
+                # A background grandchild may hold the pipe open for ever.
+                if has_exited:
+                    break
+            else:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.2)
+                    break
+            timed_out = time.monotonic() > deadline
+    return Result(child.returncode, output[:limit].decode(errors="replace"), timed_out, flooded)
+
+
+def output_of(argv: Sequence[str | Path], *, cwd: Path | None = None) -> str:
+    """The output of a tool that has no reason to fail."""
+    result = run(argv, cwd=cwd, timeout=600, limit=256 << 20)
+    if not result.ok:
+        raise Undecided(f"{argv[0]} failed: {result.last_line}; run `kbisect doctor`")
+    return result.output

@@ -1,0 +1,36 @@
+"""Text from compilers, consoles and boards, made safe to show."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from kbisect.base.errors import UsageError
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Keeps tabs and line ends. What is left is harmless on a terminal and legal in XML."""
+    return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some(items: Sequence[str], most: int) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return one_line(", ".join(items[:most]), 400) + more
+
+
+def split_words(text: str, what: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"cannot read {what} {text!r}: {error}; quote it as for a shell") from None

@@ -1,0 +1,130 @@
+"""One branch of a remote repository, used as a store with compare-and-swap."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.board.git import attempt, ensure_repository, git
+
+MAX_FILE_BYTES = 4 << 20
+MAX_PUSHES = 30
+MAX_REFUSALS = 4  # rejected pushes in a row with no rival's commit to explain them
+MAX_BACKOFF_SECONDS = 20
+
+_TIP, _DRAFT = "refs/kbisect/tip", "refs/kbisect/draft"
+
+
+@dataclass(frozen=True)
+class Change:
+    message: str
+    files: Mapping[str, bytes | None]  # None deletes
+
+
+class Branch:
+    def __init__(self, url: str, name: str, clone: Path, author: str) -> None:
+        self.url, self._ref, self._clone, self._author = url, f"refs/heads/{name}", clone, author
+        self._blobs: dict[str, bytes] = {}
+        self.pushes = 0
+
+    @property
+    def shown_url(self) -> str:
+        return re.sub(r"//[^/@]*@", "//", self.url)
+
+    def read(self, folders: Sequence[str]) -> dict[str, bytes]:
+        with self._locked():
+            return self._files(self._fetch(), folders)
+
+    def update(self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]) -> None:
+        """Commit what `decide` makes of the newest files. If another push wins, it decides again."""
+        refusals, refused_at = 0, ""
+        for round_ in range(MAX_PUSHES):
+            with self._locked():
+                start = time.monotonic()
+                tip = self._fetch()
+                change = decide(self._files(tip, folders))
+                if not change:
+                    return
+                self._commit(tip, change)
+                self.pushes += 1
+                pushed = attempt(self._clone, "push", "--quiet", "--", self.url, f"{_DRAFT}:{self._ref}")
+                if pushed.ok:
+                    return
+            refusals, refused_at = refusals + 1 if tip == refused_at else 1, tip
+            if refusals == MAX_REFUSALS:
+                break
+            # Rivals are copies of us, so they collide for as long as one round takes.
+            window = max(time.monotonic() - start, 0.05) * 4 * 2 ** min(round_, 4)
+            time.sleep(random.SystemRandom().uniform(0, min(window, MAX_BACKOFF_SECONDS)))
+        raise BoardUnreachable(
+            f"the board {self.shown_url} refuses our push: {pushed.complaint}; check its rights"
+        )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        ensure_repository(self._clone, "--bare")
+        with FileLock(self._clone / "kbisect-lock"):
+            for stale in self._clone.glob("refs/kbisect/*.lock"):  # left by a killed run
+                stale.unlink(missing_ok=True)
+            yield
+
+    def _fetch(self) -> str:
+        """The tip, or "" if there is no such branch yet."""
+        reply = attempt(self._clone, "fetch", "--quiet", "--no-tags", "--", self.url, f"+{self._ref}:{_TIP}")
+        if reply.ok:
+            return git(self._clone, "rev-parse", _TIP).text
+        if "couldn't find remote ref" in reply.errors:
+            return ""
+        raise BoardUnreachable(f"cannot reach the board {self.shown_url}: {reply.complaint}; check --board")
+
+    def _files(self, tip: str, folders: Sequence[str]) -> dict[str, bytes]:
+        """A file over the size limit reads as empty."""
+        if not tip:
+            return {}
+        tops = {folder.partition("/")[0] for folder in folders}
+        listing = git(self._clone, "ls-tree", "-r", "-l", "-z", tip, "--", *tops).data.decode(
+            errors="replace"
+        )
+        entries = re.findall(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0", listing)
+        if in_the_way := tops.intersection(path for *_, path in entries):
+            raise UsageError(
+                f"the board's branch has a file named {min(in_the_way)}; use another --board-branch"
+            )
+        prefixes = tuple(f"{folder}/" for folder in folders)
+        entries = [entry for entry in entries if f"{entry[2]}/".startswith(prefixes)]
+        wanted = {
+            blob: int(size)
+            for blob, size, _ in entries
+            if blob not in self._blobs and int(size) <= MAX_FILE_BYTES
+        }
+        if wanted:
+            data = git(self._clone, "cat-file", "--batch=", "--buffer", stdin="\n".join(wanted).encode()).data
+            offset = 1  # each blob stands between two line ends
+            for blob, size in wanted.items():
+                self._blobs[blob] = data[offset : offset + size]
+                offset += size + 2
+        return {path: self._blobs.get(blob, b"") for blob, _, path in entries}
+
+    def _commit(self, tip: str, change: Change) -> None:
+        def sized(content: bytes) -> bytes:
+            return b"data %d\n%s\n" % (len(content), content)
+
+        stream = [
+            f"reset {_DRAFT}\ncommit {_DRAFT}\n".encode(),
+            f"committer {self._author} <> {int(time.time())} +0000\n".encode(),
+            sized(change.message.encode(errors="replace") + b"\n"),
+            f"from {tip}\n".encode() if tip else b"",
+        ]
+        for path, content in change.files.items():
+            stream.append(
+                f"D {path}\n".encode()
+                if content is None
+                else f"M 644 inline {path}\n".encode() + sized(content)
+            )
+        git(self._clone, "fast-import", "--quiet", "--force", "--done", stdin=b"".join(stream) + b"done\n")

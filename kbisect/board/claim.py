@@ -1,0 +1,91 @@
+"""A claim's file, and the secret that proves who holds it."""
+
+import hashlib
+import math
+import re
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base.files import write_atomically
+from kbisect.base.text import one_line
+from kbisect.model.finding import Finding, parse_timestamp, timestamp
+
+HEADER = "kbisect-claim"
+MAX_SKEW_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Claim:
+    agent: str
+    proof: str  # the hash of the token, so that reading the board does not give the token away
+    since: float
+    renewed: float
+    expires: float
+
+    def is_live(self, now: float) -> bool:
+        """Clocks differ, so others wait a tenth of the lease longer, two minutes at most."""
+        return now < self.expires + min((self.expires - self.renewed) / 10, MAX_SKEW_SECONDS)
+
+    def render(self, finding: Finding) -> bytes:
+        fields = {
+            HEADER: "1",
+            "agent": self.agent,
+            "task": one_line(f"{finding.id}: {finding.title}"),
+            "files": one_line(" ".join(finding.sources)),
+            "since": timestamp(self.since),
+            "renewed": timestamp(self.renewed),
+            "expires": timestamp(math.ceil(self.expires)),
+            "proof": self.proof,
+        }
+        return "".join(f"{name}: {value}\n" for name, value in fields.items()).encode()
+
+    @staticmethod
+    def parse(text: str) -> "Claim | None":
+        fields = dict(re.findall(r"^([\w-]+): *(.*?)\s*$", text, re.M))
+        since, renewed, expires = (
+            parse_timestamp(fields.get(name, "")) for name in ("since", "renewed", "expires")
+        )
+        if since is None or renewed is None or expires is None or not {"agent", "proof"} <= fields.keys():
+            return None
+        return Claim(one_line(fields["agent"], 64), fields["proof"], since, renewed, expires)
+
+
+class Tokens:
+    """Kept in the agent's own .kbisect/. tokens/AGENT/PROOF holds a version, the token and the id."""
+
+    def __init__(self, folder: Path, agent: str | None) -> None:
+        """With no `agent`, every token in the folder counts."""
+        self._folder, self._agent = folder, agent
+
+    def mint(self) -> str:
+        """Saved before the push, so that a claim whose answer got lost is still ours. Gives the proof."""
+        assert self._agent
+        token = secrets.token_hex(16)
+        write_atomically(self._folder / self._agent / _proof(token), f"1 {token}")
+        return _proof(token)
+
+    def granted(self, proof: str, finding_id: str) -> None:
+        for path in self._paths(proof):
+            write_atomically(path, " ".join([*path.read_text().split()[:2], finding_id]))
+
+    def drop(self, proof: str) -> None:
+        for path in self._paths(proof):
+            path.unlink(missing_ok=True)
+
+    def held(self) -> dict[str, str]:
+        """Each proof, with its finding's id, or "" while the claim is only asked for."""
+        found = {}
+        for path in self._paths("[!.]*"):
+            with suppress(FileNotFoundError, ValueError):
+                _, token, *finding = path.read_text().split()
+                found[_proof(token)] = "".join(finding)
+        return found
+
+    def _paths(self, pattern: str) -> list[Path]:
+        return list(self._folder.glob(f"{self._agent or '*'}/{pattern}"))
+
+
+def _proof(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()[:32]

@@ -1,0 +1,103 @@
+"""Found, fixed, regressed: what a piece of evidence does to a stored finding. Pure.
+
+Every command that changes a finding's state, or asks what a failure means, goes through `advance`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kbisect.model.finding import Finding
+
+News = Literal[
+    "new",
+    "known",
+    "regressed",
+    "fixed",
+    "passes",  # but stays open
+    "stale",  # the evidence is older than what the board knows
+]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The compiler that gave the evidence, as the team sees it."""
+
+    commit: str = ""  # "" if it is unknown, or would mean nothing to the others
+    outsider: str = ""  # why it is not the team's compiler
+    lacks: frozenset[str] = frozenset()  # of the commits that the finding names
+    is_outdated: bool = False  # its binary was older than its checkout
+
+
+@dataclass(frozen=True)
+class Failure:
+    finding: Finding
+    before: Finding | None = None  # as the board had it when the test began
+    witness: Witness = Witness()
+
+
+@dataclass(frozen=True)
+class Pass:
+    before: Finding  # as it was tested
+    time: str
+    witness: Witness = Witness()
+    overrides_claim: bool = False  # a night may close what somebody has claimed
+
+
+@dataclass(frozen=True)
+class Step:
+    news: News
+    finding: Finding | None = None  # what the board is to hold; None leaves it as it is
+    refusal: str = ""  # why the evidence did not change the finding's state
+
+
+def advance(stored: Finding | None, evidence: Failure | Pass, claimed_by: str | None = None) -> Step:
+    """`claimed_by` is somebody other than the witness's agent."""
+    if isinstance(evidence, Pass):
+        return _after_pass(stored, evidence, claimed_by)
+    return _after_failure(stored, evidence)
+
+
+def _after_failure(stored: Finding | None, failure: Failure) -> Step:
+    fresh, witness = failure.finding, failure.witness
+    if not stored:
+        return Step("new", fresh.but(found_commit=witness.commit or fresh.found_commit))
+    if not stored.fixed:
+        return Step("known", stored.merged_with(fresh))
+    if not failure.before or _life(failure.before) != _life(stored):
+        return Step("stale")
+    if stored.fixed_commit in witness.lacks:
+        why = f"was fixed by {stored.fixed_commit[:12]}, which you lack; update and rebuild"
+        return Step("stale", refusal=why)
+    if witness.outsider:
+        return Step(
+            "regressed", refusal="was fixed, and it fails with this compiler, which the team does not have"
+        )
+    if witness.is_outdated:
+        return Step("stale", refusal="is fixed, and your compiler's binary was out of date; run again")
+    reopened = stored.but(
+        fixed=False, found_at=fresh.found_at, found_commit=witness.commit, blamed_commit="", blamed_subject=""
+    )
+    return Step("regressed", reopened.merged_with(fresh))
+
+
+def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) -> Step:
+    before, witness = passed.before, passed.witness
+    if not stored or stored.fixed:
+        return Step("fixed")
+    if witness.outsider:
+        return Step("passes", refusal=witness.outsider)
+    if stored.found_commit in witness.lacks:
+        why = f"it was found at {stored.found_commit[:12]}, which you lack; update and recheck"
+        return Step("stale", refusal=why)
+    if _life(before) != _life(stored):
+        return Step("passes", refusal="it was reopened meanwhile; recheck again")
+    if stored.merged_with(before).sightings != before.sightings:
+        return Step("passes", refusal="it was seen in more places meanwhile; recheck again")
+    if claimed_by and not passed.overrides_claim:
+        return Step("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
+    return Step("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=witness.commit))
+
+
+def _life(finding: Finding) -> object:
+    """Changes whenever the finding is closed or reopened."""
+    return finding.fixed, finding.found_at, finding.found_commit, finding.fixed_at, finding.fixed_commit

@@ -1,0 +1,234 @@
+"""One agent's dealings with the board. Each change is decided afresh from the newest tip."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
+from kbisect.base.files import digest, load, pretty_json, write_atomically
+from kbisect.base.text import one_line, printable
+from kbisect.board.branch import Branch, Change
+from kbisect.board.claim import Claim, Tokens
+from kbisect.board.lifecycle import Failure, Pass, Step, advance
+from kbisect.board.snapshot import FOLDERS, FORMAT_FILE, Board, claim_path, closing_files, finding_files
+from kbisect.model.finding import SCHEMA, Finding, Note, timestamp
+
+MAX_NOTE_CHARACTERS = 4000
+
+
+class Team:
+    """Any thread may call it."""
+
+    def __init__(self, branch: Branch, home: Path, agent: str | None, lease: float) -> None:
+        """`home` keeps this agent's tokens, and the findings that wait for the board."""
+        self.branch, self.agent, self.lease = branch, agent, lease
+        self.notices: list[str] = []
+        self.board = Board()  # as last seen
+        self._tokens = Tokens(home / "tokens", agent)
+        self._released: set[str] = set()
+        self._outbox = home / "outbox"
+        self._lock = threading.RLock()
+
+    def tell(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def read(self) -> Board:
+        with self._lock:
+            return self._look(self.branch.read(FOLDERS))
+
+    def _look(self, files: dict[str, bytes]) -> Board:
+        self.board = Board.parse(files)
+        if damaged := self.board.damaged:
+            self.tell(f"skipped {len(damaged)} damaged on the board: {one_line(', '.join(damaged), 160)}")
+        return self.board
+
+    def update(self, decide: Callable[[Board], Change | None]) -> Board:
+        """Gives the board as it is after the change."""
+        after: dict[str, bytes] = {}
+
+        def with_format(files: dict[str, bytes]) -> Change | None:
+            change = decide(self._look(files))
+            wanted = {
+                path: content
+                for path, content in (change.files if change else {}).items()
+                if files.get(path) != content
+            }
+            after.clear()
+            after.update({path: content for path, content in (files | wanted).items() if content is not None})
+            if not change or not wanted:
+                return None
+            return Change(f"kbisect: {change.message}", wanted | {FORMAT_FILE: b"%d\n" % SCHEMA})
+
+        with self._lock:
+            # Listed first: a token that another process is granted from here on is not in what we fetch.
+            tokens = self._tokens.held()
+            self.branch.update(FOLDERS, with_format)
+            board = self._look(after)
+            self._drop_ended(board, tokens)
+        return board
+
+    def publish(self, failures: Sequence[Failure] = ()) -> dict[str, Step]:
+        """Adds or merges findings. If the board is out of reach, they wait in the outbox."""
+        waiting = {
+            path: found for path in sorted(self._outbox.glob("*.json")) if (found := load(path, Finding))
+        }
+        steps: dict[str, Step] = {}
+        if not failures and not waiting:
+            return steps
+
+        def decide(board: Board) -> Change:
+            merged = dict(board.findings)
+            # What waited may be older than a fix, so it comes with no `before` and reopens nothing.
+            for failure in (*map(Failure, waiting.values()), *failures):
+                name = failure.finding.id
+                steps[name] = advance(merged.get(name), failure)
+                if finding := steps[name].finding:
+                    merged[name] = finding
+            changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
+            names = " ".join(finding.id for finding in changed)
+            return Change(one_line(f"publish {names}", 100), finding_files(changed))
+
+        try:
+            self.update(decide)
+        except BoardUnreachable:
+            for failure in failures:
+                finding = failure.finding.but(found_commit=failure.witness.commit)
+                write_atomically(
+                    self._outbox / f"{digest(finding.but(found_at=''))}.json", pretty_json(finding)
+                )
+            self.tell("the board is out of reach; findings are kept and will be published later")
+            return {}
+        for path in waiting:
+            path.unlink(missing_ok=True)
+        return steps
+
+    def holds(self, board: Board, finding_id: str) -> bool:
+        """An expired claim is still ours until somebody takes it."""
+        claim = board.claims.get(finding_id)
+        return bool(claim and claim.proof in self._tokens.held())
+
+    def held(self, board: Board) -> list[Finding]:
+        proofs = self._tokens.held()
+        ours = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
+        return [finding for finding in ours if finding and not finding.fixed]
+
+    def claim(self, choose: Callable[[Board], Finding | None]) -> Finding | None:
+        """Claims, or renews, what `choose` picks from the newest board."""
+        if not self.agent:
+            raise UsageError("a claim needs a name; give --agent NAME")
+        proof = self._tokens.mint()
+        chosen: Finding | None = None
+
+        def decide(board: Board) -> Change | None:
+            nonlocal chosen
+            chosen = choose(board)
+            if not chosen:
+                return None
+            if self.holds(board, chosen.id):
+                return self._renewal(board, [chosen], self.lease)
+            claim = Claim(str(self.agent), proof, board.now, board.now, board.now + self.lease)
+            return Change(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
+
+        board = self.update(decide)
+        if chosen:
+            self._tokens.granted(board.claims[chosen.id].proof, chosen.id)
+        if not chosen or board.claims[chosen.id].proof != proof:
+            self._tokens.drop(proof)
+        return chosen
+
+    def renew(self) -> None:
+        if self._tokens.held():
+            self.update(lambda board: self._renewal(board, self.held(board)))
+
+    @contextmanager
+    def lease_kept(self) -> Iterator[None]:
+        """Renews this agent's claims for as long as the block takes."""
+        done = threading.Event()
+
+        def keep() -> None:
+            while not done.wait(self.lease / 4):
+                with suppress(KbisectError):  # the next round tries again
+                    self.renew()
+
+        thread = threading.Thread(target=keep, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Change:
+        """With no `lease`, each claim keeps the length that it was given."""
+        files = {}
+        for finding in findings:
+            claim = board.claims[finding.id]
+            length = lease or claim.expires - claim.renewed
+            # Not for every command: each renewal is a commit.
+            if abs(board.now + length - claim.expires) > length / 10:
+                renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
+                files[claim_path(finding.id)] = renewed.render(finding)
+        return Change(f"renew {' '.join(finding.id for finding in findings)}", files)
+
+    def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
+        for proof, name in tokens.items():
+            claim, finding = board.claims.get(name), board.findings.get(name)
+            if name and (not claim or claim.proof != proof):
+                self._tokens.drop(proof)
+                if finding and not finding.fixed and proof not in self._released:
+                    taken = f" to {claim.agent}" if claim else ""
+                    self.tell(f"you lost your lease on {name}{taken}; stop work on it and run `kbisect next`")
+
+    def release(self, finding_id: str) -> bool:
+        """False if the claim was not ours."""
+        before = len(self._released)
+
+        def decide(board: Board) -> Change | None:
+            if not self.holds(board, finding_id):
+                return None
+            self._released.add(board.claims[finding_id].proof)
+            return Change(
+                f"{board.claims[finding_id].agent} releases {finding_id}", {claim_path(finding_id): None}
+            )
+
+        self.update(decide)
+        return len(self._released) > before
+
+    def note(self, prefix: str, text: str) -> Finding:
+        text = printable(text).strip()
+        if not 0 < len(text) <= MAX_NOTE_CHARACTERS:
+            raise UsageError(
+                f"a note takes 1 to {MAX_NOTE_CHARACTERS} characters, not {len(text)}; rewrite it"
+            )
+        note = Note(timestamp(), self.agent or "", text)
+
+        def decide(board: Board) -> Change | None:
+            finding = board.lookup(prefix)
+            if note in finding.notes:
+                return None
+            return Change(f"note on {finding.id}", finding_files([finding.but(notes=[*finding.notes, note])]))
+
+        finding = self.update(decide).lookup(prefix)
+        self.renew()
+        return finding
+
+    def close(self, passed: Pass) -> Step:
+        name, step = passed.before.id, Step("passes")
+
+        def decide(board: Board) -> Change | None:
+            nonlocal step
+            stored = board.findings.get(name)
+            rival = board.owner(stored) if stored and not self.holds(board, name) else None
+            step = advance(stored, passed, rival)
+            if not step.finding:
+                return None
+            commit = step.finding.fixed_commit
+            return Change(
+                f"{name} is fixed{f' by {commit[:12]}' if commit else ''}", closing_files(step.finding)
+            )
+
+        self.update(decide)
+        return step

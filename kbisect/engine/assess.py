@@ -1,0 +1,161 @@
+"""Does a finding still fail with today's candidate? "Fixed" is said only after a real test."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from kbisect.engine.describe import Describer
+from kbisect.engine.flakiness import trials_to_clear
+from kbisect.engine.objects import Objects, mix_of
+from kbisect.engine.probe import OWN_BUILD, Probe
+from kbisect.engine.prober import Prober
+from kbisect.engine.sample import Scope
+from kbisect.model.finding import Finding, Sighting
+from kbisect.model.unit import Compiled, Mix
+from kbisect.toolchain.messages import VAGUE, link_errors
+
+Result = Literal["fixed", "failing", "not-tested"]
+Position = tuple[str, int]  # a file and a line
+
+
+@dataclass(frozen=True)
+class Assessment:
+    result: Result
+    reason: str = ""
+    # The finding as it fails now, if it does so on its own account and not behind another error.
+    current: Finding | None = None
+    # Errors that only show now that this one is gone.
+    uncovered: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_relapse(self) -> bool:
+        """For a fixed finding. A unit that now fails with another error has a different finding."""
+        return self.result == "failing" and self.current is not None
+
+
+@dataclass(frozen=True)
+class PassRules:
+    """What counts as a pass. The defaults are what it takes to close a finding."""
+
+    fresh: bool = True  # compile even what the cache has
+    confirm: bool = True  # it must hold through the subject's own build
+    accept_identical: bool = False
+    skip_missing: bool = False  # pass over kernels, configs and workloads that cannot be had here
+
+
+QUICK_LOOK = PassRules(fresh=False, confirm=False)
+
+
+@dataclass(frozen=True)
+class Assessor:
+    scope: Scope
+    objects: Objects
+    prober: Prober
+    describer: Describer
+    preprocessed: Callable[[str], str]
+
+    def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
+        excuses = {unit: "is not in this kernel" for unit in sighting.units if unit not in self.scope.units}
+        present = [unit for unit in sighting.units if unit not in excuses]
+        excuses |= {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
+        compiled = self.objects.compile([unit for unit in present if unit not in excuses], fresh=rules.fresh)
+        mix = mix_of(compiled)
+        if not rules.accept_identical:
+            excuses |= {
+                unit: "is identical to the oracle's object (--accept-identical allows that)"
+                for unit in mix
+                if self.objects.is_the_oracles(unit, mix[unit])
+            }
+        untested = Assessment("not-tested", " ".join(next(iter(excuses.items())))) if excuses else None
+
+        if finding.kind == "compile":
+            assessment = self._compiles(finding, sighting, compiled)
+        elif broken := [unit for unit in compiled if unit not in mix]:
+            return Assessment(
+                "failing", f"{broken[0]} no longer compiles: {compiled[broken[0]].errors[0].text}"
+            )
+        elif untested and (finding.kind != "link" or len(excuses) == len(sighting.units)):
+            return untested
+        else:
+            assessment = (self._links if finding.kind == "link" else self._runs)(finding, mix, rules)
+        return untested if untested and assessment.result == "fixed" else assessment
+
+    def _runs(self, finding: Finding, mix: Mix, rules: PassRules) -> Assessment:
+        probe = Probe(mix, trials=trials_to_clear(finding, self.prober.repeats))
+        verdict = self.prober.verdict(probe)
+        if verdict.signature != finding.signature and (rules.confirm or verdict.failed):
+            fast, verdict = verdict, self.prober.verdict(replace(probe, builder=OWN_BUILD), extra=True)
+            if fast.failed and not verdict.failed:  # a new layout can hide memory corruption
+                fastest, own = self.prober.builders[0], self.prober.builders[-1]
+                return Assessment("not-tested", f"it passes through {own}, but {fastest} shows {fast.title}")
+        if not verdict.failed:
+            return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
+        if verdict.kind == "link":
+            return Assessment("failing", f"it no longer links: {verdict.title}")
+        current = self.describer.probe_finding(mix, verdict)
+        changed = "the symptom changed to " if verdict.signature != finding.signature else ""
+        return Assessment(
+            "failing",
+            f"{changed}{verdict.kind}: {verdict.title}",
+            current.but(nature=finding.nature, failure_rate=finding.failure_rate),
+        )
+
+    def _links(self, finding: Finding, mix: Mix, rules: PassRules) -> Assessment:
+        # One unit can hide another's error by defining what it lacks, so each is linked alone too.
+        mixes = [mix] + [{unit: mix[unit]} for unit in mix if len(mix) > 1]
+        probes = [Probe(part, judged=False) for part in mixes]
+        if rules.confirm:
+            probes.append(Probe(mix, OWN_BUILD, judged=False))
+        uncovered: dict[str, Finding] = {}
+        for probe in probes:
+            verdict = self.prober.verdict(probe, extra=probe.builder == OWN_BUILD)
+            if not verdict.failed:
+                continue
+            errors, now = link_errors(verdict.output), self.describer.probe_finding(probe.mix, verdict)
+            if same := [error for error in errors if error.message == finding.signature]:
+                current = now.but(together=finding.together) if now.id == finding.id else None
+                return Assessment("failing", same[0].text, current)
+            # The linker looks for undefined symbols last, and lists them all. Any other error stops it
+            # sooner. What comes after the link, such as sorting its tables, is hidden by them in turn.
+            was_in_the_link = re.search("undefined|multiple definition|duplicate symbol", finding.signature)
+            if not was_in_the_link or not all("undefined" in error.message for error in errors):
+                return Assessment("failing", f"hidden by another link error: {verdict.title}")
+            if len(probe.mix) == 1 and probe.builder != OWN_BUILD:
+                later = now.but(follows=finding.id)
+                uncovered[later.id] = uncovered.get(later.id, later).merged_with(later)
+        return Assessment("fixed", uncovered=list(uncovered.values()))
+
+    def _compiles(self, finding: Finding, sighting: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
+        now, relative = self.describer.compile_findings(compiled), self.describer.relative
+        for unit, result in compiled.items():
+            if same := [error for error in result.errors if error.message == finding.signature]:
+                current = next((other for other in now if other.id == finding.id), None)
+                return Assessment("failing", f"{unit}: {relative(same[0].text)}", current)
+        for unit, result in compiled.items():
+            if result.errors and not self._is_later(unit, result, finding, sighting.positions.get(unit)):
+                return Assessment("failing", f"{unit}: hidden by: {relative(result.errors[0].text)}")
+        return Assessment("fixed", uncovered=[later.but(follows=finding.id) for later in now])
+
+    def _is_later(self, unit: str, now: Compiled, finding: Finding, before: Position | None) -> bool:
+        """False where it cannot be shown."""
+        error = now.errors[0]
+        if error.message in VAGUE:
+            return False
+        if now.stage == "objtool" and "objtool" not in finding.console:
+            return True
+        if not before or not error.line:
+            return False
+        text = self.describer.relative(self.preprocessed(unit))
+        old, new = _place(text, before), _place(text, (self.describer.relative(error.file), error.line))
+        if old is not None and (now.stage == "assemble" or "Assembler messages" in now.output):
+            return True
+        return old is not None and new is not None and new > old
+
+
+def _place(preprocessed: str, position: Position) -> tuple[int, int] | None:
+    """Where a file and line comes in the unit, once its headers are included."""
+    file, line = position
+    markers = re.findall(r'^# (\d+) "(.*?)"', preprocessed, re.M)
+    stretches = [index for index, (first, name) in enumerate(markers) if name == file and int(first) <= line]
+    return (stretches[-1], line) if stretches else None

@@ -1,0 +1,205 @@
+"""Running the search on real probes, and confirming what it finds while it goes on."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from kbisect.base.errors import Undecided
+from kbisect.base.pool import Background, Pool
+from kbisect.base.progress import Progress
+from kbisect.base.text import some
+from kbisect.engine.escalation import Level, confirm, confirm_parts, second_look
+from kbisect.engine.prober import Prober
+from kbisect.engine.weights import weigh
+from kbisect.model.unit import Mix, Unit
+from kbisect.model.verdict import Verdict
+from kbisect.search import CANNOT_TELL, Ledger, Search
+from kbisect.search.ledger import Symptom
+from kbisect.search.search import Found
+
+Units = frozenset[str]
+
+MAX_WIDTH = 7
+PROBES_PER_FINDING = 7  # only for "time left"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    units: Units
+    verdict: Verdict  # through the subject's own build, at full effort
+    cumulative: bool = False
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to search, and how far."""
+
+    objects: Mix
+    units: Mapping[str, Unit]
+    max_probes: int  # for one failure
+    suspected: Collection[Units] = ()  # tried first, each on its own
+    priors: Mapping[str, float] = field(default_factory=dict)  # they multiply the weights of the evidence
+    max_findings: float = float("inf")
+    thorough: bool = False  # what passes must pass through the subject's own build too
+
+
+@dataclass(frozen=True)
+class Answer:
+    complete: bool
+    # Each unit that was in a passing mix, with its coverage where that is known.
+    passed: dict[str, tuple[int, int] | None]
+    notices: list[str]
+
+
+def find_culprits(
+    question: Question, prober: Prober, pool: Pool, report: Callable[[Culprit], None]
+) -> Answer:
+    """`report` may be called from another thread."""
+    level = Level()
+    confirmed: list[Culprit] = []
+    notices: list[str] = []
+    with Progress("searching") as progress:
+        while True:
+            with pool.background() as confirming:
+                attempt = _Attempt(question, prober, level, confirmed, progress, pool.size, confirming)
+                needed = attempt.run(report)
+            if not needed:
+                return Answer(attempt.complete, attempt.passed(), notices + attempt.doubts)
+            if needed.builder > attempt.level.builder:
+                trusted, then = prober.builders[attempt.level.builder], prober.builders[needed.builder]
+                notices.append(
+                    f"{trusted} and {prober.builders[-1]} disagreed, so the search went through {then}"
+                )
+            level = needed
+
+
+class _Attempt:
+    """One search, for as long as its level holds. Only what was confirmed outlives it."""
+
+    def __init__(
+        self,
+        question: Question,
+        prober: Prober,
+        level: Level,
+        confirmed: list[Culprit],
+        progress: Progress,
+        jobs: int,
+        confirming: Background[Level | None],
+    ) -> None:
+        self._question, self._prober, self.level, self._confirmed = question, prober, level, confirmed
+        self._progress, self._jobs, self._confirming = progress, jobs, confirming
+        self._verdicts: dict[Units, Verdict] = {frozenset(): Verdict(kind="pass")}  # the baseline is proven
+        self._set_aside = [culprit.units for culprit in confirmed if not culprit.cumulative]
+        # These stay with the oracle from here on.
+        self._cumulative = {unit for culprit in confirmed if culprit.cumulative for unit in culprit.units}
+        self._needed: Level | None = None
+        self.complete = not self._cumulative
+        self.doubts: list[str] = []
+
+    def run(self, report: Callable[[Culprit], None]) -> Level | None:
+        """Gives the level to start again at, if this one could not be believed."""
+        distinct = {_identity(culprit.units, culprit.verdict) for culprit in self._confirmed}
+        for found in self._search():
+            if found.cumulative:
+                self._cumulative |= found.items
+            else:
+                self._set_aside.append(found.items)
+            if found.unsure:
+                units = some(sorted(found.items), 4)
+                self.doubts.append(f"{units} fail, but are no finding: --test could not tell for a part")
+                continue
+            seen = self._verdicts[found.items]
+            self._confirming.start(partial(self._confirm, found, seen, self.level, report))
+            distinct.add(_identity(found.items, seen))
+            if len(distinct) >= self._question.max_findings or any(self._confirming.finished()):
+                self.complete = False
+                break
+        for needed in filter(None, self._confirming.wait()):
+            self._needed = needed.at_least(self._needed or self.level)
+        if {verdict.kind for mix, verdict in self._verdicts.items() if mix} == {"skip"}:
+            raise Undecided("--test could not tell (status 125) for the whole sample; narrow it with --only")
+        return self._needed
+
+    def passed(self) -> dict[str, tuple[int, int] | None]:
+        found: dict[str, tuple[int, int] | None] = {}
+        for mix in sorted(self._verdicts, key=len):
+            if (verdict := self._verdicts[mix]).kind == "pass":
+                found |= {unit: verdict.coverage.get(unit) or found.get(unit) for unit in mix}
+        return dict(sorted(found.items()))
+
+    def _search(self) -> Iterator[Found[str]]:
+        question, ledger = self._question, Ledger(self._test)
+        ledger.probe_all([suspect for suspect in question.suspected if suspect not in self._set_aside])
+        for suspect in question.suspected:
+            yield from self._stage(sorted(suspect), ledger)
+        # One probe through the subject's own build can cost as much as five through the fastest.
+        yield from self._stage([unit for unit in question.objects if question.units[unit].fast], ledger)
+        own_build = len(self._prober.builders) - 1
+        wants_own_build = question.thorough or self._prober.own_build_checks_more
+        if wants_own_build and self.level.builder < own_build and not ledger.is_void:
+            self.level, ledger = replace(self.level, builder=own_build), Ledger(self._test)
+        yield from self._stage(list(question.objects), ledger)
+
+    def _stage(self, units: list[str], ledger: Ledger[str]) -> Iterator[Found[str]]:
+        items = [unit for unit in units if unit not in self._cumulative]
+        known = [found for found in self._set_aside if found.issubset(items)]
+        search = Search(
+            items, ledger, known=known, weigh=self._weigh, width=self._width, budget=self._question.max_probes
+        )
+        yield from search
+        self.complete &= search.complete
+
+    def _width(self) -> int:
+        return max(1, min(self._jobs - self._confirming.busy(), MAX_WIDTH))
+
+    def _weigh(self, mix: Units) -> dict[str, float]:
+        units = map(self._question.units.__getitem__, mix)
+        return weigh(units, self._verdicts[mix], self._question.priors)
+
+    def _objects(self, mix: Units) -> Mix:
+        return {unit: self._question.objects[unit] for unit in sorted(mix)}
+
+    def _test(self, mixes: list[Units]) -> list[Symptom] | None:
+        progress = self._progress
+        progress.total = max(progress.total, progress.done + PROBES_PER_FINDING // 2, PROBES_PER_FINDING)
+        real = [mix for mix in mixes if mix]
+        verdicts = self._prober.verdicts([self.level.probe(self._objects(mix)) for mix in real])
+        for mix, verdict in zip(real, verdicts, strict=True):
+            is_whole = self._is_whole(mix)
+            self._verdicts[mix] = verdict
+            if verdict.kind == "skip":
+                self.complete = False
+                continue
+            needed = second_look(self._prober, self._objects(mix), verdict, self.level, is_whole=is_whole)
+            if needed != self.level:
+                self._needed = needed
+                return None
+        progress.advance(len(real))
+        answers = [self._verdicts[mix] for mix in mixes]
+        return [CANNOT_TELL if verdict.kind == "skip" else verdict.symptom for verdict in answers]
+
+    def _is_whole(self, mix: Units) -> bool:
+        return not any(
+            mix < other and not any(found <= other for found in self._set_aside) for other in self._verdicts
+        )
+
+    def _confirm(
+        self, found: Found[str], seen: Verdict, level: Level, report: Callable[[Culprit], None]
+    ) -> Level | None:
+        mix = self._objects(found.items)
+        shown_before = seen.kind == "link" and any(
+            earlier.verdict.symptom == seen.symptom for earlier in self._confirmed
+        )
+        result = seen if shown_before else confirm(self._prober, mix, seen, level)
+        if isinstance(result, Level):
+            return result
+        if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, level)):
+            return needed
+        culprit = Culprit(found.items, result, found.cumulative)
+        self._confirmed.append(culprit)
+        report(culprit)
+        return None
+
+
+def _identity(units: Units, verdict: Verdict) -> object:
+    return verdict.signature if verdict.kind == "link" else units

@@ -1,0 +1,130 @@
+"""One probe from end to end: build a mix, judge it, and say what happened. It runs on cluster workers too."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kbisect.base.cache import RULES_VERSION, Cache
+from kbisect.base.errors import BaselineFails
+from kbisect.base.files import digest, load, store
+from kbisect.base.text import printable
+from kbisect.engine.weights import link_suspects
+from kbisect.model.protocols import Artifact, Builder, BuildFailure, Judge, Subject
+from kbisect.model.unit import Mix
+from kbisect.model.verdict import KEPT_OUTPUT, Function, Reference, Verdict
+from kbisect.toolchain.messages import link_errors
+
+# Places in the list of builders, and in the list of efforts.
+FASTEST, OWN_BUILD = 0, -1
+LEAST, FULL = 0, -1
+
+
+@dataclass(frozen=True)
+class Probe:
+    mix: Mix
+    builder: int = FASTEST  # a mix that this one cannot take goes to the next that can
+    effort: int = FULL
+    judged: bool = True  # if not, being built is a pass
+    # For a judge that can be flaky: how often to ask it, and whether to go on after a failure, to get a rate.
+    trials: int = 1
+    count: bool = False
+
+
+@dataclass(frozen=True)
+class Runner:
+    subject: Subject
+    judge: Judge[Any]
+    cache: Cache
+    references: Mapping[str, Reference]  # for each builder whose baseline passes, fastest first
+
+    @property
+    def key(self) -> str:
+        """Stands for all that a verdict depends on, besides the probe."""
+        return _key(self.subject, self.judge)
+
+    @property
+    def functions(self) -> list[Function]:
+        """The baseline's."""
+        return next((found.functions for found in self.references.values() if found.functions), [])
+
+    def builder_for(self, probe: Probe) -> Builder:
+        allowed = list(self.references)[probe.builder :]
+        return next(builder for builder in self.subject.builders(probe.mix) if builder.name in allowed)
+
+    @contextmanager
+    def built(self, probe: Probe) -> Iterator[Artifact | BuildFailure]:
+        with self.cache.scratch() as scratch:
+            yield self.builder_for(probe).build(probe.mix, scratch)
+
+    def run(self, probe: Probe) -> Verdict:
+        with self.built(probe) as built:
+            if isinstance(built, BuildFailure):
+                return self._refused(built, probe.mix)
+            if not probe.judged:
+                return Verdict(kind="pass")
+            return self._judged(built, probe, self.references[self.builder_for(probe).name])
+
+    def _refused(self, failure: BuildFailure, mix: Mix) -> Verdict:
+        error = link_errors(failure.output)[0]
+        return Verdict(
+            kind="link",
+            signature=error.message,
+            title=error.text,
+            output=printable(failure.output[:KEPT_OUTPUT]),
+            suspects=link_suspects(failure.output, mix, self.functions),
+        )
+
+    def _judged(self, artifact: Artifact, probe: Probe, reference: Reference) -> Verdict:
+        judge, failures = self.judge, []
+        for trials in range(1, probe.trials + 1):
+            verdict = judge.compare(
+                judge.observe(artifact, judge.efforts[probe.effort], reference), reference
+            )
+            if judge.is_deterministic:
+                return verdict
+            if verdict.kind == "skip":
+                return verdict.but(trials=trials)
+            if verdict.failed:
+                failures.append(verdict)
+                if not probe.count:
+                    break
+        return (failures[-1] if failures else verdict).but(failures=len(failures), trials=trials)
+
+
+def proven(subject: Subject, judge: Judge[Any], cache: Cache) -> Runner:
+    """The baseline must pass through the subject's own build. A faster builder that fails it is not used."""
+    if not judge.is_deterministic:
+        return Runner(subject, judge, cache, _references(subject, judge, cache))
+    key = _key(subject, judge)
+    home = cache.path("verdicts", digest(key, "references"))
+    references = load(home, dict[str, Reference])
+    if not references:
+        with cache.lock(key, "first boot"):
+            references = load(home, dict[str, Reference]) or _references(subject, judge, cache)
+            store(home, references)
+    return Runner(subject, judge, cache, references)
+
+
+def _references(subject: Subject, judge: Judge[Any], cache: Cache) -> dict[str, Reference]:
+    def learn(builder: Builder) -> Reference:
+        with cache.scratch() as scratch:
+            built = builder.build({}, scratch)
+            if isinstance(built, BuildFailure):
+                raise BaselineFails(
+                    f"{builder.name} refuses the baseline: {link_errors(built.output)[0].text}"
+                )
+            return judge.learn(built)
+
+    *faster, own = subject.builders(())
+    last, found = learn(own), {}
+    for builder in faster:
+        try:
+            found[builder.name] = learn(builder)
+        except BaselineFails:
+            continue
+    return found | {own.name: last}
+
+
+def _key(subject: Subject, judge: Judge[Any]) -> str:
+    return digest(RULES_VERSION, subject.key, judge.key)

@@ -1,0 +1,95 @@
+"""Probe -> verdict, cached and counted."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.files import digest, load, store
+from kbisect.base.pool import Pool
+from kbisect.engine.probe import FULL, Probe, Runner
+from kbisect.model.protocols import Effort
+from kbisect.model.verdict import Verdict
+
+
+class Prober:
+    def __init__(
+        self,
+        runner: Runner,
+        cache: Cache,
+        pool: Pool,
+        *,
+        repeats: int,
+        use_cache: bool,
+        log: Callable[[str], None],
+    ) -> None:
+        """`repeats` is how often a judge that can be flaky is asked where it matters."""
+        self._runner, self._cache, self._pool, self._use_cache, self._log = (
+            runner,
+            cache,
+            pool,
+            use_cache,
+            log,
+        )
+        self.key = runner.key
+        self.builders = list(runner.references)
+        self.efforts = runner.judge.efforts
+        self.is_deterministic = runner.judge.is_deterministic
+        self.repeats = 1 if self.is_deterministic else repeats
+        checks = [set(reference.passed) for reference in runner.references.values()]
+        # As a check that needs kallsyms does, which only Kbuild links in.
+        self.own_build_checks_more = not checks[-1] <= checks[0]
+        self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"
+        self._this_run: dict[str, Verdict] = {}
+        self._lock = threading.Lock()
+
+    def builder_for(self, probe: Probe) -> str:
+        return self._runner.builder_for(probe).name
+
+    def verdict(self, probe: Probe, *, extra: bool = False) -> Verdict:
+        return self.verdicts([probe], extra=extra)[0]
+
+    def verdicts(self, probes: Sequence[Probe], *, extra: bool = False) -> list[Verdict]:
+        """In parallel. `extra` probes are those that the search did not ask for."""
+        known = {index: verdict for index, probe in enumerate(probes) if (verdict := self._recall(probe))}
+        missing = [index for index in range(len(probes)) if index not in known]
+        with self._lock:
+            self.counts.update(
+                {"extra_probes" if extra else "probes": len(missing), "cached_probes": len(known)}
+            )
+        for place, verdict in self._pool.each(self._runner.run, [probes[index] for index in missing]):
+            probe = probes[missing[place]]
+            known[missing[place]] = verdict
+            self._remember(probe, verdict)
+            builder = self.builder_for(probe)
+            way = f" through {builder}" if builder == self.builders[-1] else ""
+            units = " ".join(probe.mix) if len(probe.mix) <= 4 else f"{len(probe.mix)} units"
+            self._log(f"probe{way}: {units}: {verdict.kind} {verdict.title}")
+        return [known[index] for index in range(len(probes))]
+
+    def _key(self, probe: Probe, effort: Effort) -> str:
+        return digest(
+            self.key, probe.mix, self.builder_for(probe), probe.judged, effort, probe.trials, probe.count
+        )
+
+    def _home(self, key: str, effort: Effort) -> Path:
+        # Running out of a lesser effort is no verdict. It is kept apart, only to steer a resumed search.
+        return self._cache.path("verdicts" if effort == self.efforts[FULL] else "notes", key)
+
+    def _recall(self, probe: Probe) -> Verdict | None:
+        for effort in dict.fromkeys((self.efforts[FULL], self.efforts[probe.effort])):
+            key = self._key(probe, effort)
+            verdict = self._this_run.get(key)
+            if not verdict and self._use_cache and self.is_deterministic:
+                verdict = load(self._home(key, effort), Verdict)
+            if verdict:
+                return verdict
+        return None
+
+    def _remember(self, probe: Probe, verdict: Verdict) -> None:
+        effort = self.efforts[probe.effort if verdict.kind == "hang" else FULL]
+        key = self._key(probe, effort)
+        self._this_run[key] = verdict
+        if self.is_deterministic:
+            store(self._home(key, effort), verdict)

@@ -1,0 +1,39 @@
+"""How suspect each unit of a failed mix is. It orders the search and never decides it."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from kbisect.model.unit import Unit
+from kbisect.model.verdict import Function, Verdict
+
+# How much more or less suspect a unit is for having been a culprit, or for having passed as it is now.
+CULPRIT_PRIOR = 4.0
+PASSED_PRIOR = 0.05
+CANNOT_RUN_PRIOR = 0.1
+
+
+def weigh(mix: Iterable[Unit], verdict: Verdict, priors: Mapping[str, float]) -> dict[str, float]:
+    def evidence(unit: Unit) -> float:
+        if unit.name in verdict.suspects:
+            return verdict.suspects[unit.name]
+        return unnamed(unit) * (1 if unit.can_run else CANNOT_RUN_PRIOR)
+
+    def unnamed(unit: Unit) -> float:
+        if not verdict.suspects:
+            return 1
+        # A trace sees only the units that the fastest builder puts in. A linker sees them all.
+        return 0 if unit.fast or verdict.kind == "link" else strongest / 10
+
+    strongest = max(verdict.suspects.values(), default=0)
+    return {unit.name: priors.get(unit.name, 1) * evidence(unit) for unit in mix}
+
+
+def link_suspects(output: str, mix: Iterable[str], functions: Iterable[Function]) -> dict[str, float]:
+    """The objects that the linker names, and those that should have defined the symbols that it names."""
+    words = list(dict.fromkeys(re.findall(r"[\w./-]+", output[:20000])))
+    place = {word.replace(".stub.o", ".o").replace(".pi.o", ".o"): index for index, word in enumerate(words)}
+    for function in functions:
+        if function.name in place:
+            place.setdefault(function.unit, place[function.name] + 5)
+    named = sorted((place[unit], unit) for unit in mix if unit in place)
+    return {unit: 0.4**rank for rank, (_, unit) in enumerate(named[:30])}

@@ -1,0 +1,1 @@
+"""Finding -> all that it takes to start on it."""

@@ -1,1 +1,0 @@
-"""A finding: its record, its id and its bundle."""

@@ -1,1 +1,0 @@
-"""The guest: QEMU, its console, its execution trace and the workload."""

@@ -1,0 +1,1 @@
+"""What says whether a built mix works."""

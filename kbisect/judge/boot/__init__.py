@@ -1,0 +1,1 @@
+"""A boot under QEMU: the console, the execution trace and the workload."""

@@ -1,0 +1,43 @@
+"""When a silent guest counts as hung. Everything is measured in the guest, so host load does not matter."""
+
+import msgspec
+
+from kbisect.model.verdict import Reference
+
+# The provisional budget steers the search. Only the full one gives verdicts.
+PROVISIONAL = 3
+FULL = 30
+
+# Floors for baselines that are hardly ever silent.
+MIN_INSTRUCTIONS = 10_000_000
+MIN_GUEST_SECONDS = 1.0
+MIN_CONSOLE_BYTES = 1 << 20
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """What a boot used, or as a budget, may use."""
+
+    instructions: int = 0
+    quiet_instructions: int = 0  # the most between two bytes on the console
+    quiet_seconds: float = 0  # the same in guest time
+    console_bytes: int = 0
+
+    @staticmethod
+    def of(reference: Reference) -> "Usage":
+        return msgspec.convert(reference.usage, Usage, strict=False)
+
+    def times(self, factor: int) -> "Usage":
+        """The budget for a mix, when this is what the baseline used."""
+        return Usage(
+            factor * self.instructions,
+            factor * max(self.quiet_instructions, MIN_INSTRUCTIONS),
+            factor * max(self.quiet_seconds, MIN_GUEST_SECONDS),
+            max(4 * self.console_bytes, MIN_CONSOLE_BYTES),
+        )
+
+    def strains(self, budget: "Usage") -> bool:
+        """True if a boot that kept going came near to being cut off by that budget."""
+        return self.quiet_instructions > budget.quiet_instructions * 0.7
+
+
+BASELINE_BUDGET = Usage(200_000_000_000, 5_000_000_000, 600, 16 << 20)

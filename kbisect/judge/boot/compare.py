@@ -1,0 +1,96 @@
+"""A boot beside the baseline's. Pure."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from kbisect.base.text import one_line
+from kbisect.judge.boot import evidence
+from kbisect.judge.boot.budget import PROVISIONAL, Usage
+from kbisect.judge.boot.console import Console, Sign
+from kbisect.judge.boot.machine import Ending
+from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
+from kbisect.search.search import LARGEST_EXACT_SET
+from kbisect.toolchain.layout import Layout
+
+
+@dataclass(frozen=True)
+class Boot:
+    units: Collection[str]  # those taken from the candidate
+    console: bytes
+    ending: Ending  # with virtual addresses
+    layout: Layout
+    trace: Sequence[int] = ()
+
+
+def first_sign(console: Console, ending: Ending) -> Sign | None:
+    """None for a pass, which only the end of the workload is."""
+    if console.sign or console.finished:
+        return console.sign
+    return ending.sign or Sign("crash", "the machine reset or powered off")
+
+
+def compare_boots(seen: Boot, reference: Reference, success: str) -> Verdict:
+    console, layout = Console(success, reference), seen.layout
+    console.feed(seen.console)
+    functions = evidence.functions_run(layout, seen.trace, seen.units)
+    ran = evidence.coverage(functions, seen.units) if seen.trace else {}
+    slow = seen.ending.usage.strains(Usage.of(reference).times(PROVISIONAL))
+    sign = first_sign(console, seen.ending)
+    if not sign:
+        return Verdict(kind="pass", coverage=ran, slow=slow)
+
+    frames = _frames(sign, seen.ending.pcs, layout)
+    never_run = {function.name for function in reference.functions if not function.ran}
+    lead_up = evidence.before_the_report(layout, seen.trace, never_run)
+    blocks, likeliest = [], []
+    if len(seen.units) <= LARGEST_EXACT_SET:
+        blocks = [address for address in lead_up if layout.unit_at(address) in seen.units]
+        likeliest = [address for address in frames if layout.unit_at(address) in seen.units] + blocks[::-1]
+    signature, title = _name(sign, frames, layout, console.stage)
+    return Verdict(
+        kind=sign.kind,
+        signature=signature,
+        title=title,
+        detail=one_line(sign.detail, 300),
+        output=console.text[-KEPT_OUTPUT:],
+        log_buffer="\n".join(text.decode() for text in re.findall(rb"[\t -~]{6,}", seen.ending.memory)),
+        backtrace=[_describe(address, layout) for address in frames],
+        addresses=frames,
+        suspects=evidence.boot_suspects(layout, lead_up, frames, never_run, ran),
+        coverage=ran,
+        functions=list(dict.fromkeys(found[0] for found in map(layout.function_at, likeliest) if found)),
+        blocks=blocks,
+        slow=slow,
+    )
+
+
+def _frames(sign: Sign, pcs: Sequence[int], layout: Layout) -> list[int]:
+    """Innermost first. For a hang, one address in each function where the CPU was seen, most often first."""
+    if pcs:
+        by_function = {(layout.function_at(pc) or ("", 0))[0]: pc for pc in pcs}
+        seen = Counter((layout.function_at(pc) or ("", 0))[0] for pc in pcs)
+        return [by_function[name] for name, _ in seen.most_common()]
+    addresses = (
+        frame if isinstance(frame, int) else (layout.symbol(frame) or (0,))[0] for frame in sign.frames
+    )
+    return list(dict.fromkeys(address for address in addresses if address in layout.image))
+
+
+def _name(sign: Sign, frames: Sequence[int], layout: Layout, stage: str) -> tuple[str, str]:
+    """The signature and the title."""
+    function = layout.function_at(frames[0]) if frames else None
+    place = f" in {function[0].partition('.')[0]}" if function else ""
+    if sign.kind == "hang":
+        # Where a sample catches the CPU varies from boot to boot, so the signature leaves it out.
+        when = f"after check {stage}" if stage else "during boot"
+        return f"hang {when}", f"{sign.headline}{place if sign.headline != 'deadlock' else ''} {when}"
+    title = sign.headline if sign.headline.startswith("Kernel panic") else sign.headline + place
+    return title, title
+
+
+def _describe(address: int, layout: Layout) -> str:
+    function = layout.function_at(address)
+    name = f"{function[0]}+{function[1]:#x}" if function else "outside the kernel's code"
+    return f"{address:#x}  {name}  {layout.unit_at(address) or ''}".rstrip()

@@ -1,0 +1,137 @@
+"""Reading the console, as it arrives, for the first sign of failure or the end of the workload."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from kbisect.base.text import printable
+from kbisect.model.verdict import Reference
+
+MAX_LINE = 4096
+MAX_REPORT_LINES = 150
+
+_TIMESTAMP = re.compile(r"\[ *\d+\.\d{6}\](?:\[ *[TC]\d+\])? ")
+_CRASH = re.compile(
+    r"Kernel panic - |Unable to handle kernel |Internal error: |Oops[: ]|kernel BUG at |Kernel BUG[ :]"
+    r"|BUG: (?:kernel NULL|unable to|stack guard)|general protection fault|invalid opcode: |divide error: "
+    r"|PANIC: |Unhandled fault|Insufficient stack space|Kernel stack overflow|SError Interrupt"
+)
+_WARNING = re.compile(
+    r"WARNING: |BUG: |UBSAN: |INFO: (?:task .* blocked|rcu_\w+ (?:self-)?detected)|bad: scheduling"
+)
+_REPORT_END = re.compile(r"---\[ end |Rebooting in ")
+_CHECK = re.compile(r"kbisect: (?P<result>ok|FAIL) (?P<name>[a-z0-9-]+)(?:: (?P<detail>.*))?$")
+_SUITE = re.compile(r"^    # Subtest: (\S+)")
+_KUNIT_CASE = re.compile(r"^    (?P<result>ok|not ok) \d+ (?:- )?(?P<name>[^#]+)")
+# The faulting address comes first in each arch's report, then the callers. x86 marks guesses with "?".
+_FRAME = re.compile(
+    r"^(?:epc : | ra : |pc : |lr : |[RE]IP: (?:\w{4}:)?|PC is at |LR is at |\[<| +(?:\? )?(?=0x|\w+\+0x)"
+    r"|WARNING: CPU: \d+ PID: \d+ at (?:\S+:\d+ )?|Function entered at \[<)"
+    r"(?:(?P<symbol>[\w.]+)\+0x|(?:0x)?(?P<address>[0-9a-f]{8,16})\b)"
+)
+
+
+@dataclass
+class Sign:
+    kind: str
+    headline: str  # the same from one link to the next: no addresses, no counters
+    detail: str = ""
+    frames: list[int | str] = field(default_factory=list)  # addresses, or names where the kernel has kallsyms
+
+
+def normalize(line: str) -> str:
+    line = re.sub(r"CPU: \d+ PID: \d+ |\[#\d+\].*|\[verbose debug.*|Try passing.*", "", line)
+    line = re.sub(r"[\w.]+\+0x[0-9a-f]+(/0x[0-9a-f]+)?|\b(0x[0-9a-f]+|[0-9a-f]{8,})\b|\b\d+\b", "", line)
+    line = re.sub(r"\s+", " ", line).strip(" :,.=-/")
+    return re.sub(r"(:? at( virtual address)?|,? (for )?address| exitcode)$", "", line).strip(" :,")[:100]
+
+
+class Console:
+    def __init__(self, success: str, baseline: Reference | None) -> None:
+        """With no `baseline`, this boot is the baseline's: complaints are noted, and only a panic fails."""
+        self._success = re.compile(success)
+        self._baseline = baseline
+        self._expected = set(baseline.passed if baseline else ())
+        self.complaints: Counter[str] = Counter()
+        self.passed: list[str] = []
+        self._lines: list[str] = []
+        self._unfinished = b""
+        self._interrupted = ""
+        self._suite = ""
+        self._report_lines = 0
+        self.raw = bytearray()
+        self.stage = ""  # the last check that reported
+        self.sign: Sign | None = None
+        self.finished = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join([*self._lines, printable(self._unfinished.decode(errors="replace"))])
+
+    @property
+    def size(self) -> int:
+        return len(self.raw)
+
+    def feed(self, chunk: bytes) -> None:
+        self.raw += chunk
+        *lines, rest = (self._unfinished + chunk).split(b"\n")
+        self._unfinished = rest[-MAX_LINE:]
+        for raw in lines:
+            if not self.finished:
+                self._physical_line(printable(raw[-MAX_LINE:].decode(errors="replace")))
+        # A user's success pattern may be a prompt, which ends no line.
+        if not self.sign and self._success.search(self._unfinished.decode(errors="replace")):
+            self._end()
+
+    def _physical_line(self, line: str) -> None:
+        # printk cuts into whatever user space is writing. Its timestamp shows where.
+        stamp = _TIMESTAMP.search(line)
+        if stamp:
+            self._interrupted = (self._interrupted + line[: stamp.start()])[-MAX_LINE:]
+            line = line[stamp.end() :]
+        else:
+            line, self._interrupted = self._interrupted + line, ""
+        self._lines.append(line)
+        if not self.sign:
+            self._look_for_signs(line)
+        if self.sign and not self.finished:
+            self._read_report(line, self.sign)
+
+    def _look_for_signs(self, line: str) -> None:
+        if check := _CHECK.search(line):
+            self._check(check["name"], check["result"] == "ok", check["detail"] or "")
+        elif suite := _SUITE.match(line):
+            self._suite = suite[1]
+        elif case := _KUNIT_CASE.match(line):
+            self._check(f"{self._suite}.{case['name'].strip()}", case["result"] == "ok", "")
+        elif complaint := _CRASH.search(line) or _WARNING.search(line):
+            headline = normalize(line[complaint.start() :])
+            key = f"{self.stage}: {headline}"
+            self.complaints[key] += 1
+            unusual = self._baseline is not None and self.complaints[key] > self._baseline.complaints.get(
+                key, 0
+            )
+            if unusual or complaint[0].startswith("Kernel panic"):
+                self.sign = Sign("crash" if complaint.re is _CRASH else "warning", headline, line)
+        elif self._success.search(line):
+            self._end()
+
+    def _check(self, name: str, ok: bool, detail: str) -> None:
+        self.stage = name
+        if ok:
+            self.passed.append(name)
+        elif name in self._expected:
+            self.sign, self.finished = Sign("wrong-result", f"check {name} failed", detail), True
+
+    def _end(self) -> None:
+        if not self.finished and (missing := self._expected.difference(self.passed)):
+            self.sign = Sign("wrong-result", f"check {min(missing)} never reported")
+        self.finished = True
+
+    def _read_report(self, line: str, sign: Sign) -> None:
+        if frame := _FRAME.match(line):
+            sign.frames.append(frame["symbol"] or int(frame["address"], 16))
+        self._report_lines += 1
+        # Some warnings are one line long, and the backtrace of a later crash is not theirs.
+        is_over = _REPORT_END.search(line) or (sign.kind == "warning" and _CRASH.search(line))
+        self.finished = bool(is_over) or self._report_lines > MAX_REPORT_LINES

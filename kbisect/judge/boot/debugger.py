@@ -1,0 +1,29 @@
+"""A boot that waits for a debugger."""
+
+import shlex
+import socket
+from collections.abc import Callable
+
+from kbisect.base import process
+from kbisect.base.errors import UsageError
+from kbisect.base.text import printable
+from kbisect.judge.boot.machine import Machine
+from kbisect.model.protocols import Artifact
+
+
+def wait_for_debugger(machine: Machine, artifact: Artifact, port: int, say: Callable[[str], None]) -> None:
+    """Runs until the guest or the debugger ends it."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
+    stub = f"socket,id=gdb,fd={listener.fileno()},server=on,wait=off,nodelay=on"
+    argv = [*machine.argv(artifact.image), "-S", "-chardev", stub, "-gdb", "chardev:gdb"]
+    with listener, process.started(argv, pass_fds=[listener.fileno()]) as qemu:
+        target = f"target remote 127.0.0.1:{listener.getsockname()[1]}"
+        say(f"waiting for: {shlex.join(['gdb-multiarch', str(artifact.elf), '-ex', target])}")
+        unfinished = b""
+        while (chunk := process.read_some(qemu, 1)) != b"":
+            *lines, unfinished = (unfinished[-4096:] + (chunk or b"")).split(b"\n")
+            for line in lines:
+                say(printable(line.decode(errors="replace")))

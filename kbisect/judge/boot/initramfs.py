@@ -1,0 +1,61 @@
+"""The built-in workload, compiled by the oracle against the kernel's own headers."""
+
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided
+from kbisect.base.files import blame_the_machine_first, digest, file_digest, write_atomically
+from kbisect.toolchain.messages import first_complaint
+
+END_MARKER = "kbisect: done"
+
+_SOURCES = Path(__file__).parent / "workload"
+_FLAGS = (
+    "-Os",
+    "-static",
+    "-nostdlib",
+    "-nostdinc",
+    "-ffreestanding",
+    "-fno-stack-protector",
+    "-fno-pie",
+    "-s",
+)
+
+
+def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: Cache) -> Path:
+    """`key` stands for the compiler and the headers."""
+    sources = sorted(_SOURCES.glob("*.[ch]"))
+    home = cache.path("objects", digest(key, _FLAGS, [file_digest(path) for path in sources]) + ".cpio")
+    if home.exists():
+        return home
+    with cache.scratch() as scratch:
+        argv = [*compiler, *_FLAGS, "-isystem", str(headers)]
+        argv += ["-o", str(scratch / "init"), *(path.name for path in sources if path.suffix == ".c")]
+        result = process.run(argv, cwd=_SOURCES)
+        if not result.ok:
+            blame_the_machine_first(scratch, result.output)
+            raise Undecided(
+                f"the oracle cannot build the workload: {first_complaint(result)}; use --initramfs"
+            )
+        write_atomically(home, pack((scratch / "init").read_bytes()))
+    return home
+
+
+def pack(init: bytes) -> bytes:
+    return b"".join(
+        (
+            _newc("dev", stat.S_IFDIR | 0o755),
+            _newc("dev/console", stat.S_IFCHR | 0o600, device=(5, 1)),
+            _newc("init", stat.S_IFREG | 0o755, init),
+            _newc("TRAILER!!!", 0),
+        )
+    )
+
+
+def _newc(name: str, mode: int, content: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:
+    fields = (0, mode, 0, 0, 1, 0, len(content), 0, 0, *device, len(name) + 1, 0)
+    header = ("070701" + "".join(f"{field:08x}" for field in fields) + name + "\0").encode()
+    return header + bytes(-len(header) % 4) + content + bytes(-len(content) % 4)

@@ -1,0 +1,104 @@
+"""A running QEMU: listening to its console, and asking about its guest over QMP."""
+
+import asyncio
+import logging
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from qemu.qmp import QMPError
+from qemu.qmp.legacy import QEMUMonitorProtocol
+
+from kbisect.base import process
+from kbisect.judge.boot.console import Console
+from kbisect.judge.boot.machine import Clock
+
+logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)  # a guest that resets hangs up on us, as expected
+
+ANSWER_SECONDS = 60
+
+
+class MonitorGone(Exception):
+    """QEMU exited, or stopped answering."""
+
+
+class Monitor:
+    def __init__(self, qemu: subprocess.Popen[bytes], qmp: QEMUMonitorProtocol) -> None:
+        self._qemu, self._qmp = qemu, qmp
+
+    def listen(self, console: Console, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not console.finished:
+            chunk = process.read_some(self._qemu, max(end - time.monotonic(), 0))
+            if chunk == b"":
+                raise MonitorGone
+            console.feed(chunk or b"")
+            if time.monotonic() >= end:
+                break
+            if chunk:
+                # The UART sends a byte at a time. Waking for each would cost more than the boot.
+                time.sleep(0.002)
+
+    def is_asleep(self) -> bool:
+        """A QEMU that is only starved of CPU has a runnable thread; one with nothing to do has none."""
+        try:
+            stats = [path.read_text() for path in Path(f"/proc/{self._qemu.pid}/task").glob("*/stat")]
+        except OSError:
+            return False
+        return all(stat.rpartition(") ")[2].startswith("S") for stat in stats)
+
+    def ask(self, command: str, **arguments: object) -> Any:
+        try:
+            return self._qmp.cmd(command, **arguments)
+        except (QMPError, OSError, EOFError) as error:
+            raise MonitorGone from error
+
+    def _human(self, line: str) -> str:
+        return str(self.ask("human-monitor-command", **{"command-line": line}))
+
+    def instructions(self) -> int:
+        return int(self.ask("query-replay")["icount"])
+
+    def has_shut_down(self) -> bool:
+        return self.ask("query-status")["status"] not in ("running", "prelaunch")
+
+    def clock(self) -> Clock | None:
+        """Counted from an arbitrary start. QEMU only tells how far the guest's clock is from the host's."""
+        before = time.monotonic()
+        drift = re.search(r"Host - Guest clock +(-?\d+) ms", self._human("info jit"))
+        return (
+            Clock(before - int(drift[1]) / 1000, time.monotonic() - int(drift[1]) / 1000) if drift else None
+        )
+
+    def program_counter(self, pattern: str) -> int | None:
+        found = re.search(pattern, self._human("info registers"), re.M)
+        return int(found[1], 16) if found else None
+
+    def memory(self, address: int, size: int, scratch: Path) -> bytes:
+        self.ask("pmemsave", val=address, size=size, filename=str(scratch / "memory"))
+        return (scratch / "memory").read_bytes()
+
+
+@contextmanager
+def connected(qemu: subprocess.Popen[bytes], channel: socket.socket) -> Iterator[Monitor]:
+    # The client takes its thread's event loop, and would leave one open in every worker thread.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    qmp = QEMUMonitorProtocol(channel)
+    qmp.settimeout(ANSWER_SECONDS)
+    try:
+        try:
+            qmp.connect()
+        except (QMPError, OSError, EOFError) as error:
+            raise MonitorGone from error
+        yield Monitor(qemu, qmp)
+    finally:
+        with suppress(QMPError, OSError, EOFError, RuntimeError):
+            qmp.close()
+        asyncio.set_event_loop(None)
+        loop.close()

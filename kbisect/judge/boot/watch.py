@@ -1,0 +1,111 @@
+"""Telling a hung guest from a slow one, by what the guest has done and never by the host's clock."""
+
+import time
+from typing import Protocol
+
+from kbisect.base.errors import Undecided
+from kbisect.judge.boot.budget import Usage
+from kbisect.judge.boot.console import Console
+from kbisect.judge.boot.machine import SECONDS_PER_INSTRUCTION, Clock
+
+BACKSTOP_SECONDS = 900
+POLL_SECONDS = 0.05
+CALIBRATION_POLL_SECONDS = 0.005
+HALTED_POLLS = 8
+# How long a kernel may stay silent in the middle of a crash report.
+REPORT_INSTRUCTIONS = 5_000_000
+
+
+class Guest(Protocol):
+    def listen(self, console: Console, seconds: float) -> None: ...
+
+    def instructions(self) -> int: ...
+
+    def clock(self) -> Clock | None: ...
+
+    def has_shut_down(self) -> bool: ...
+
+    def is_asleep(self) -> bool:
+        """It has nothing to do, as opposed to being starved of CPU."""
+
+
+class Watch:
+    """Polling only gives bounds. A mix is judged by the lower one, and the baseline measured by the upper."""
+
+    def __init__(self, guest: Guest, console: Console, budget: Usage, calibrate: bool = False) -> None:
+        self._guest, self._console, self._budget, self._calibrate = guest, console, budget, calibrate
+        self._instructions = self._silence = self._most_quiet_instructions = 0
+        self._most_quiet_seconds = 0.0
+
+    def usage(self) -> Usage:
+        return Usage(
+            self._instructions, self._most_quiet_instructions, self._most_quiet_seconds, self._console.size
+        )
+
+    def until_settled(self) -> str | None:
+        """Says what kind of hang it is, or None if the console has the answer or the machine is off."""
+        console, budget = self._console, self._budget
+        deadline = time.monotonic() + BACKSTOP_SECONDS
+        quiet_since, clock_since = 0, None
+        still_polls = 0
+        while True:
+            spoke = self._listen(CALIBRATION_POLL_SECONDS if self._calibrate else POLL_SECONDS)
+            if console.finished and not self._calibrate:
+                return None
+            asleep = not spoke and self._guest.is_asleep()
+            before, self._instructions = self._instructions, self._guest.instructions()
+            clock = self._guest.clock() if self._calibrate or not spoke else None
+            quiet = self._instructions - quiet_since
+            if self._calibrate:
+                self._most_quiet_instructions = max(self._most_quiet_instructions, quiet)
+                if clock and clock_since:
+                    self._most_quiet_seconds = max(
+                        self._most_quiet_seconds, clock.latest - clock_since.earliest
+                    )
+            shut_down = not spoke and self._instructions == before and self._guest.has_shut_down()
+            # Output that came while we were asking means that those numbers were not all silence.
+            spoke = spoke or self._listen(0)
+            if console.finished or (shut_down and not spoke):
+                return None
+            still_polls = still_polls + 1 if asleep and not spoke and self._instructions == before else 0
+            if spoke:
+                quiet_since, clock_since = self._instructions, clock
+                self._most_quiet_instructions = max(self._most_quiet_instructions, self._silence)
+                hang = None
+            else:
+                self._silence = quiet
+                clock_since = clock_since or clock
+                halted = still_polls >= HALTED_POLLS
+                hang = self._silent_hang(
+                    quiet, _between(clock_since, clock), halted, self._instructions != before
+                )
+                if console.sign and quiet > REPORT_INSTRUCTIONS:
+                    return None
+            if console.size > budget.console_bytes:
+                hang = "floods the console"
+            elif self._instructions > budget.instructions:
+                hang = hang or "never finishes"
+            if hang:
+                return None if console.sign else hang
+            if time.monotonic() > deadline:
+                raise Undecided(f"a boot gave no verdict in {BACKSTOP_SECONDS} s; is the machine overloaded?")
+
+    def _silent_hang(self, instructions: int, seconds: float, halted: bool, running: bool) -> str | None:
+        if halted:
+            return "halted"
+        busy_seconds = instructions * SECONDS_PER_INSTRUCTION
+        mostly_idle = seconds > 2 * busy_seconds
+        if instructions > self._budget.quiet_instructions:
+            return "deadlock" if mostly_idle else "spins"
+        if seconds - busy_seconds > self._budget.quiet_seconds:
+            return "deadlock" if running else "halted"
+        return None
+
+    def _listen(self, seconds: float) -> bool:
+        size = self._console.size
+        self._guest.listen(self._console, seconds)
+        return self._console.size > size
+
+
+def _between(start: Clock | None, end: Clock | None) -> float:
+    return end.earliest - start.latest if start and end else 0.0

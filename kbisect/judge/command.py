@@ -1,0 +1,60 @@
+"""A user's --test command, which judges an image with the exit codes of `git bisect run`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.errors import BaselineFails, Undecided
+from kbisect.base.text import printable
+from kbisect.model.protocols import Artifact, Effort
+from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
+
+TIMEOUT_SECONDS = 3600
+CANNOT_TELL = 125
+
+
+@dataclass(frozen=True)
+class CommandJudge:
+    command: str
+    folder: Path
+    arch: str
+    efforts: Sequence[Effort] = (1,)  # the command keeps its own time
+    is_deterministic: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.command
+
+    def learn(self, baseline: Artifact) -> Reference:
+        verdict = self.compare(self.observe(baseline, self.efforts[-1], Reference()), Reference())
+        if verdict.kind != "pass":
+            raise BaselineFails(f"--test does not pass on the baseline ({verdict.title}); mend the command")
+        return Reference()
+
+    def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> process.Result:
+        env = os.environ | {
+            "KBISECT_IMAGE": str(artifact.image),
+            "KBISECT_VMLINUX": str(artifact.elf),
+            "KBISECT_ARCH": self.arch,
+        }
+        result = process.run(
+            ["/bin/sh", "-c", self.command, "kbisect-test", artifact.image],
+            cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, stream=lambda chunk: None,
+        )  # fmt: skip
+        if result.timed_out:
+            raise Undecided(f"--test ran for over {TIMEOUT_SECONDS} s; give it a timeout of its own")
+        if not 0 <= result.status <= CANNOT_TELL:
+            raise Undecided(
+                f"--test aborted with status {result.status}: {result.last_line}; mend the command"
+            )
+        return result
+
+    def compare(self, seen: process.Result, reference: Reference) -> Verdict:
+        if seen.status == CANNOT_TELL:
+            return Verdict(kind="skip", title="--test could not tell")
+        if seen.status == 0:
+            return Verdict(kind="pass")
+        title, output = "--test failed", printable(seen.output[-KEPT_OUTPUT:])
+        return Verdict(kind="wrong-result", signature=title, title=title, output=output)

@@ -1,1 +1,0 @@
-"""The kernel: its source, config, baseline, units and links."""

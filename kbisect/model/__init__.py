@@ -1,0 +1,1 @@
+"""Frozen records, and the protocols between the engine and the world."""

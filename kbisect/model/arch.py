@@ -1,0 +1,61 @@
+"""Architectures, each described by a file in toolchains/arch/."""
+
+from functools import cache
+
+import msgspec
+
+from kbisect.base.errors import UsageError
+from kbisect.base.files import data_folder, read_toml
+
+
+class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    # Other names that --arch accepts.
+    aliases: list[str]
+    # Kbuild's ARCH, and the config that `defconfig` stands for.
+    kbuild_arch: str
+    defconfig: str
+    # The GNU triple: the prefix of the oracle and of binutils.
+    triple: str
+    # The bootable image that Kbuild makes, relative to the build folder.
+    image: str
+    # Shell that turns the short link's ./vmlinux into a bootable ./image. $CROSS is the binutils prefix.
+    pack: str
+    # The physical address of _text, for code that runs before paging and for reading guest memory.
+    load_address: int
+    qemu: list[str]
+    command_line: str
+    # Finds the program counter in QEMU's `info registers`.
+    pc_pattern: str
+    # Units that are built into the image, but that no boot under QEMU runs.
+    never_runs: list[str]
+    # Debian packages, by a program that each provides.
+    packages: dict[str, str]
+    # For each kind of planted fault, pairs of a pattern for a line of assembly and its replacement.
+    faults: dict[str, list[tuple[str, str]]]
+
+    def tool(self, name: str) -> str:
+        return f"{self.triple}-{name}"
+
+    def expand(self, text: str) -> str:
+        return text.replace("{arch}", self.name).replace("{triple}", self.triple)
+
+
+def arch_names() -> list[str]:
+    return sorted(path.stem for path in (data_folder("toolchains") / "arch").glob("*.toml"))
+
+
+@cache
+def _read(name: str) -> Architecture:
+    table = read_toml(data_folder("toolchains") / "arch" / f"{name}.toml")
+    return msgspec.convert({"name": name, **table}, Architecture)
+
+
+def architecture(name: str) -> Architecture:
+    wanted, names = name.strip().lower(), arch_names()
+    if wanted in names:
+        return _read(wanted)
+    for known in names:
+        if wanted in _read(known).aliases:
+            return _read(known)
+    raise UsageError(f"unknown arch {name!r}; use one of {', '.join(names)}")

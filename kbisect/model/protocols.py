@@ -1,0 +1,104 @@
+"""All that the engine knows of the world. Each part travels to cluster workers, so it must pickle."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from kbisect.model.unit import Command, Compiled, Mix, Switch, Unit
+from kbisect.model.verdict import Reference, Verdict
+
+Observation = TypeVar("Observation")
+Effort = int  # how many times the baseline's work a mix may take before it counts as hung
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A built mix. It lasts as long as `scratch`, where a judge may write too."""
+
+    units: Collection[str]  # those taken from the candidate
+    scratch: Path
+    image: Path  # what is run
+    elf: Path
+    symbols: str = ""  # the output of `nm -S`
+    link_map: str = ""  # with objects named as units; not every builder has one
+
+
+@dataclass(frozen=True)
+class BuildFailure:
+    output: str
+
+
+class Builder(Protocol):
+    @property
+    def name(self) -> str:
+        """As it reads in a sentence."""
+
+    def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure: ...
+
+
+class Subject(Protocol):
+    @property
+    def key(self) -> str:
+        """Stands for every command and every input of the baseline."""
+
+    @property
+    def units(self) -> Mapping[str, Unit]: ...
+
+    @property
+    def source(self) -> Path:
+        """The folder that messages leave out of their paths."""
+
+    def builders(self, units: Collection[str]) -> Sequence[Builder]:
+        """Those that can take all of these from the candidate, fastest first. The last is its own build."""
+
+    def command(self, unit: str) -> Command: ...
+
+    def preprocessed(self, unit: str) -> str:
+        """By the oracle, with line markers."""
+
+
+class Judge(Protocol[Observation]):
+    @property
+    def key(self) -> str:
+        """Stands for all that a verdict depends on, besides the artifact."""
+
+    @property
+    def efforts(self) -> Sequence[Effort]:
+        """Least first. A hang at any but the last may steer the search, and is no verdict."""
+
+    @property
+    def is_deterministic(self) -> bool:
+        """If not, it is asked several times, and its verdicts are not cached."""
+
+    def learn(self, baseline: Artifact) -> Reference:
+        """Raises BaselineFails if it does not pass."""
+
+    def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Observation:
+        """Does the work. The reference says when to stop."""
+
+    def compare(self, seen: Observation, reference: Reference) -> Verdict:
+        """Pure."""
+
+
+class Compiler(Protocol):
+    """The candidate."""
+
+    @property
+    def words(self) -> Sequence[str]:
+        """Its command."""
+
+    @property
+    def key(self) -> str:
+        """Stands for all that an object depends on, besides the subject."""
+
+    @property
+    def switches(self) -> Sequence[Switch]: ...
+
+    def switched(self, switch: Switch) -> "Compiler": ...
+
+    def compile(self, command: Command) -> Compiled:
+        """Leaves the object in the cache, under its own digest."""
+
+    def has_changed(self) -> bool:
+        """Since `key` was worked out."""

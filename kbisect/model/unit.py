@@ -1,0 +1,73 @@
+"""One compilation: what it is, how it is done, and what came of it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+Mix = Mapping[str, str]  # each unit taken from the candidate, with its object's digest
+Who = Literal["candidate", "oracle"]
+
+
+class Unit(msgspec.Struct, frozen=True, array_like=True):
+    name: str  # the object's path in the build folder
+    source: str  # relative to the subject's source, or to the build folder if it is generated
+    oracle_digest: str
+    fast: bool  # whether the subject's fastest builder puts it in
+    can_run: bool
+
+    @property
+    def is_assembly(self) -> bool:
+        return self.source.endswith(".S")
+
+    def matches(self, patterns: Iterable[str]) -> bool:
+        """By object path, source path or a folder above either."""
+        return any(
+            fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
+            for pattern in patterns
+            for path in (self.name, self.source)
+        )
+
+
+@dataclass(frozen=True)
+class Command:
+    """How the subject's own build compiled a unit."""
+
+    unit: str
+    folder: Path  # where it ran; the oracle's object lies below
+    flags: list[str]  # without the compiler, the depfile, the output and the source
+    source: str
+    tail: str = ""  # shell that the build runs on the fresh object (objtool), which it calls "$1"
+
+    @property
+    def oracle_object(self) -> Path:
+        return self.folder / self.unit
+
+
+class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A change to the candidate that might cure a finding, and so says where the bug is."""
+
+    name: str
+    add: list[str] = []
+    env: dict[str, str] = {}
+    preprocess: Who | None = None
+    assemble: Who | None = None
+    # Turns off one pass. Findings that the same pass alone cures are related.
+    is_pass: bool = False
+
+
+class Diagnostic(msgspec.Struct, frozen=True):
+    message: str  # normalized
+    text: str  # as printed
+    file: str = ""
+    line: int = 0
+
+
+class Compiled(msgspec.Struct, frozen=True):
+    object: str = ""  # its digest, if it compiled
+    errors: list[Diagnostic] = []
+    stage: str = ""  # the step that failed
+    output: str = ""

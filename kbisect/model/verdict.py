@@ -1,0 +1,59 @@
+"""What a probe showed, and what the baseline showed before it."""
+
+import re
+
+import msgspec
+
+KEPT_OUTPUT = 64 << 10
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: str  # "pass", a finding's kind, or "skip" where --test could not tell
+    # Equal for two mixes that fail in the same way.
+    signature: str = ""
+    title: str = ""
+    detail: str = ""
+    output: str = ""  # the console, or what the linker or --test printed
+    log_buffer: str = ""
+    backtrace: list[str] = []
+    addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
+    # The rest comes from the execution trace, which needs a link map.
+    suspects: dict[str, float] = {}
+    # For each unit of the mix, how many of its functions ran and how many it has.
+    coverage: dict[str, tuple[int, int]] = {}
+    # For a small mix: its functions that ran, likeliest culprit first, and its blocks in the order they ran.
+    functions: list[str] = []
+    blocks: list[int] = []
+    # It came near to being cut off by the least effort, and then went on.
+    slow: bool = False
+    # Under a judge that can be flaky.
+    failures: int = 0
+    trials: int = 0
+
+    def but(self, **changes: object) -> "Verdict":
+        return msgspec.structs.replace(self, **changes)
+
+    @property
+    def failed(self) -> bool:
+        return self.kind not in ("pass", "skip")
+
+    @property
+    def symptom(self) -> str | None:
+        """What the search follows. The function that crashes depends on inlining, so it is left out."""
+        signature = re.sub(r" in \w+$", "", self.signature) if self.kind == "crash" else self.signature
+        return f"{self.kind}: {signature}" if self.failed else None
+
+
+class Function(msgspec.Struct, frozen=True, array_like=True):
+    name: str
+    unit: str
+    ran: bool
+
+
+class Reference(msgspec.Struct, frozen=True, kw_only=True):
+    """What a judge learnt from the baseline. Mixes are measured against it."""
+
+    usage: dict[str, float] = {}  # the work that it took, in the judge's own measures
+    complaints: dict[str, int] = {}  # never held against a mix
+    passed: list[str] = []  # its checks
+    functions: list[Function] = []  # empty without a link map

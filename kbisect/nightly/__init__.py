@@ -1,1 +1,0 @@
-"""Regressions: the nightly build, the gate before a push, and blame."""

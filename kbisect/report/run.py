@@ -1,0 +1,71 @@
+"""What `run` and `selftest` say at the end."""
+
+from collections.abc import Mapping
+
+from kbisect.base.text import count
+from kbisect.board.snapshot import Board
+from kbisect.engine.hunt import Outcome
+from kbisect.model.finding import Finding
+from kbisect.report.terminal import describe
+
+
+def announcement(finding: Finding, before: Board) -> str:
+    stored = before.findings.get(finding.id)
+    status = "" if not stored else "was fixed" if stored.fixed else "known"
+    owner = before.owner(stored) if stored else None
+    return f"ERROR {describe(finding, status, owner and f'claimed by {owner}')}"
+
+
+def worth(outcome: Outcome) -> dict[str, object]:
+    """What the pass is worth, for JSON."""
+    ran, functions = _functions(outcome)
+    return {
+        "identical": outcome.identical,
+        "compiled_only": outcome.compiled_only,
+        "passed": len(outcome.passed),
+        "ran": outcome.ran,
+        "functions": functions,
+        "functions_ran": ran,
+    }
+
+
+def summary(outcome: Outcome) -> str:
+    units = count(len(outcome.sample), "unit")
+    if outcome.tested_nothing:
+        return f"not tested: {units}, all identical to the oracle's objects"
+    parts = [units]
+    if outcome.findings:
+        parts = [f"{count(len(outcome.findings), 'finding')} in {units}", f"{len(outcome.passed)} passed"]
+    untraced = sum(coverage is None for coverage in outcome.passed.values())
+    if untraced < len(outcome.passed):
+        parts.append("{} ran ({} of {} functions)".format(len(outcome.ran), *_functions(outcome)))
+    rest = {
+        "booted untraced": untraced,
+        "compiled only": len(outcome.compiled_only),
+        "identical to the oracle's": len(outcome.identical),
+    }
+    text = ", ".join([*parts, *(f"{number} {what}" for what, number in rest.items() if number)])
+    if not outcome.complete:
+        return f"stopped early: {text}"
+    return text if outcome.findings else f"clean: {text}"
+
+
+def _functions(outcome: Outcome) -> tuple[int, int]:
+    coverage = [seen for seen in outcome.passed.values() if seen]
+    return sum(ran for ran, _ in coverage), sum(total for _, total in coverage)
+
+
+def selftest_lines(figures: Mapping[str, int]) -> list[str]:
+    """The total comes last."""
+
+    def share(part: str, whole: str) -> str:
+        return f"{figures[part]} of {figures[whole]} ({figures[part] / max(figures[whole], 1):.0%})"
+
+    each = figures["probes"] / max(figures["detected"], 1)
+    return [
+        f"functions that the workload runs: {share('functions_ran', 'functions')}",
+        f"faults detected: {share('detected', 'faults')}",
+        f"in functions that ran: {share('detected_in_functions_that_ran', 'in_functions_that_ran')}",
+        f"localized exactly: {share('localized_exactly', 'detected')}, {each:.1f} probes each"
+        f"; {count(figures['false_findings'], 'false finding')}",
+    ]

@@ -1,0 +1,1 @@
+"""What is built. Each folder is one kind of subject."""

@@ -1,0 +1,1 @@
+"""Linux: its source, config, baseline, units and links."""

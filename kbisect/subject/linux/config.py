@@ -1,0 +1,185 @@
+"""From what the user asked for to a finished .config."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import blame_the_machine_first, data_folder, digest, load, read_user_text, store
+from kbisect.base.text import some
+from kbisect.model.arch import Architecture
+from kbisect.subject.linux.kbuild import KCONFIG, Kbuild
+from kbisect.toolchain.messages import first_complaint
+
+Options = dict[str, str]  # by name without CONFIG_; "n" for an option that is not set
+
+_SET = re.compile(r"CONFIG_(\w+)\s*=\s*(\".*\"|[^\s#]*)\s*(?:#.*)?", re.I)
+_UNSET = re.compile(r"#\s*CONFIG_(\w+)\s+is\s+not\s+set", re.I)
+
+
+@dataclass(frozen=True)
+class Request:
+    label: str
+    base: str  # "allnoconfig", "defconfig", or "full" for a whole .config
+    shipped: Options
+    full: Options
+    fragments: Options
+
+
+class Config(msgspec.Struct, frozen=True):
+    text: str
+    # Options without a prompt, which only a Kconfig file of our own can turn off.
+    forced_off: list[str]
+    notices: list[str]
+
+    def install(self, kbuild: Kbuild, tree: Path) -> None:
+        if self.forced_off:
+            # Of a symbol's defaults the first one wins, and `mainmenu` has to stay on top.
+            ours = "".join(f"config {name}\n\tdef_bool n\n" for name in self.forced_off)
+            top = (kbuild.source / "Kconfig").read_text()
+            (tree / KCONFIG).write_text(re.sub(r"^source ", ours + "source ", top, count=1, flags=re.M))
+        (tree / ".config").write_text(self.text)
+
+
+def config_names() -> list[str]:
+    return sorted(path.stem for path in (data_folder("kernel_configs") / "size").glob("*.config"))
+
+
+def parse(text: str, origin: object) -> Options:
+    options = {}
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if unset := _UNSET.fullmatch(line):
+            options[unset[1]] = "n"
+        elif setting := _SET.fullmatch(line):
+            options[setting[1]] = setting[2].lower() if setting[2] in ("Y", "M", "N") else setting[2]
+        elif line and not line.startswith("#"):
+            raise UsageError(f"{origin}:{number}: {line[:40]!r} is not a config line; write CONFIG_NAME=y")
+    # A few real names hold small letters (FONT_8x16), so only names typed wholly small are raised.
+    return {name.upper() if name.islower() else name: value for name, value in options.items()}
+
+
+def _shipped(name: str) -> Options:
+    path = data_folder("kernel_configs") / f"{name}.config"
+    return parse(path.read_text(), path)
+
+
+def _size(name: str, arch: Architecture) -> tuple[str, Options]:
+    """A size starts with `# base: X`, where X is a make target or another size."""
+    folder = data_folder("kernel_configs") / "size"
+    text = (folder / f"{name}.config").read_text()
+    base = text.partition("\n")[0].removeprefix("# base: ")
+    base, options = _size(base, arch) if base != name and base in config_names() else (base, {})
+    options |= parse(text, name)
+    if (folder / name / f"{arch.name}.config").exists():
+        options |= _shipped(f"size/{name}/{arch.name}")
+    return base, options
+
+
+def read_request(wanted: Sequence[str], arch: Architecture) -> Request:
+    """One size or full .config (`tiny` if there is none), and any number of fragments on top."""
+    bases: list[str] = []
+    labels: list[str] = []
+    base, sized = _size("tiny", arch)
+    full: Options = {}
+    fragments: Options = {}
+    for item in wanted:
+        if item.lower() in config_names():
+            bases.append(item.lower())
+            base, sized = _size(item.lower(), arch)
+            continue
+        if not Path(item).is_file():
+            raise UsageError(f"no config {item!r}; give a file or one of {', '.join(config_names())}")
+        text = read_user_text(Path(item))
+        options = parse(text, item)
+        label = f"{Path(item).name}@{digest(options)[:8]}"
+        if "CC_VERSION_TEXT" in options or "Automatically generated file" in text[:200]:
+            bases.append(label)
+            base, sized, full = "full", {}, options
+        else:
+            labels.append(label)
+            fragments |= options
+    if len(bases) > 1:
+        raise UsageError(f"{bases[0]} and {bases[1]} are both whole configs; give one, plus fragments")
+    shipped = _shipped("common") | _shipped(f"arch/{arch.name}") | sized
+    return Request("+".join((bases or ["tiny"]) + labels), base, shipped, full, fragments)
+
+
+def configure(request: Request, off: Sequence[str], kbuild: Kbuild, tools_key: str, cache: Cache) -> Config:
+    """`off` are the options that the candidate's profile cannot live with."""
+    forbidden = _shipped("unmixable") | {name.removeprefix("CONFIG_"): "n" for name in off}
+    wishes = [
+        list(options.items()) for options in (request.full, request.shipped, request.fragments, forbidden)
+    ]
+    memo = cache.path("notes", digest("config", tools_key, request.base, wishes))
+    config = load(memo, Config)
+    if not config:
+        with cache.scratch() as tree:
+            config = _run_kconfig(request, forbidden, kbuild, tree)
+        store(memo, config)
+    return config
+
+
+def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Path) -> Config:
+    def make(*arguments: str) -> Options:
+        result = kbuild.make(tree, *arguments)
+        if not result.ok:
+            blame_the_machine_first(tree, result.output)
+            raise Undecided(f"Kconfig failed: {first_complaint(result)}; run `kbisect doctor`")
+        return parse((tree / ".config").read_text(), ".config")
+
+    start = make(kbuild.arch.defconfig) if request.base == "defconfig" else request.full
+    asked = start | request.shipped | request.fragments
+    lines = _render({name: value for name, value in asked.items() if name not in forbidden} | forbidden)
+    if request.base == "allnoconfig":
+        (tree / "asked.config").write_text(lines)
+        got = make(f"KCONFIG_ALLCONFIG={tree}/asked.config", "allnoconfig")
+    else:
+        (tree / ".config").write_text(lines)
+        got = make("olddefconfig")
+
+    def still_on() -> list[str]:
+        return [name for name, value in forbidden.items() if value == "n" and got.get(name, "n") != "n"]
+
+    forced_off = still_on()
+    if forced_off:
+        Config((tree / ".config").read_text(), forced_off, []).install(kbuild, tree)
+        got = make("olddefconfig")
+        if stuck := still_on():
+            raise UsageError(f"CONFIG_{stuck[0]} cannot be mixed, but is selected; turn off what selects it")
+
+    turned_off = [name for name, value in forbidden.items() if value == "n" and asked.get(name, "n") != "n"]
+    # A full config also records what its old compiler could do; only its switched-on features count.
+    features = {name: "y" for name, value in request.full.items() if value == "y" and not _is_probed(name)}
+    dropped = [
+        name
+        for name, value in (features | request.fragments).items()
+        if got.get(name, "n") != value and name not in forbidden
+    ]
+    notices = [
+        f"{what}: {_some(names)}"
+        for what, names in (
+            ("turned off, as it cannot be mixed", list(dict.fromkeys(turned_off + forced_off))),
+            ("Kconfig dropped or changed", dropped),
+        )
+        if names
+    ]
+    return Config((tree / ".config").read_text(), forced_off, notices)
+
+
+def _is_probed(name: str) -> bool:
+    return bool(re.search(r"(^|_)(CC|GCC\d*|CLANG|AS|LD|TOOLCHAIN|TOOLS|HAVE|PAHOLE|RUSTC)_", name))
+
+
+def _render(options: Options) -> str:
+    return "".join(
+        f"# CONFIG_{name} is not set\n" if value == "n" else f"CONFIG_{name}={value}\n"
+        for name, value in options.items()
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    return some([f"CONFIG_{name}" for name in names], 5)

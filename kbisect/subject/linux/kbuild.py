@@ -1,0 +1,47 @@
+"""Calling Kbuild the same way every time."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process, slots
+from kbisect.model.arch import Architecture
+
+KCONFIG = "Kconfig.kbisect"
+
+_PINNED = {
+    "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
+    "KBUILD_BUILD_USER": "kbisect",
+    "KBUILD_BUILD_HOST": "kbisect",
+    "KBUILD_BUILD_VERSION": "1",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+# Kbuild obeys dozens of variables (KCFLAGS, LLVM, MAKEFLAGS...) that no cache key would know of.
+_INHERITED = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
+
+
+@dataclass(frozen=True)
+class Kbuild:
+    source: Path
+    arch: Architecture
+    oracle: tuple[str, ...]
+    make_args: tuple[str, ...]
+
+    def make(
+        self, tree: Path, *arguments: str, stream: Callable[[bytes], object] = lambda chunk: None
+    ) -> process.Result:
+        argv = [
+            "make", "-C", str(self.source), f"O={tree}", f"ARCH={self.arch.kbuild_arch}",
+            f"CROSS_COMPILE={self.arch.triple}-", f"CC={shlex.join(self.oracle)}", *self.make_args,
+        ]  # fmt: skip
+        if (tree / KCONFIG).exists():
+            argv.append(f"KBUILD_KCONFIG={KCONFIG}")
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        descriptors: tuple[int, ...] = ()
+        if jobserver := slots.jobserver():
+            env["MAKEFLAGS"], descriptors = jobserver.makeflags, jobserver.descriptors
+        return process.run([*argv, *arguments], env=env | _PINNED, stream=stream, pass_fds=descriptors)

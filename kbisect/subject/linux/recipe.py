@@ -1,0 +1,48 @@
+"""How Kbuild linked vmlinux, read from the trace of its own link script."""
+
+import posixpath
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from kbisect.base import process
+from kbisect.base.errors import Undecided
+from kbisect.model.arch import Architecture
+
+
+class LinkRecipe(msgspec.Struct, frozen=True):
+    ld: list[str]
+    archives: dict[str, list[str]]  # the members of each archive on the ld line, in order
+    sorttable: list[str]  # empty if the kernel sorts its tables at boot
+
+    def objects(self) -> set[str]:
+        loose = {word for word in self.ld if word.endswith(".o")}
+        return loose.union(*self.archives.values())
+
+
+def read_recipe(log: Path, tree: Path, arch: Architecture) -> LinkRecipe:
+    with log.open(errors="replace") as file:
+        traced = [line[2:] for line in file if line.startswith("+ ")]
+    links = [line for line in traced if " --whole-archive " in line]
+    if not links:
+        raise Undecided(f"found no link of vmlinux in {log}; use a kernel from 6.1 to 6.12")
+    # The first link is the one with an empty kallsyms table, or none. Any other table would
+    # describe the baseline and print wrong names for a mix.
+    ld = [
+        posixpath.normpath(word) if word.endswith((".a", ".o")) else word
+        for word in shlex.split(links[0])
+        if not re.match(r"--strip-debug|-Map=|--build-id", word)
+    ]
+    del ld[ld.index("-o") : ld.index("-o") + 2]
+    archives = {
+        word: [
+            posixpath.normpath(name)
+            for name in process.output_of([arch.tool("ar"), "t", word], cwd=tree).split()
+        ]
+        for word in ld
+        if word.endswith(".a")
+    }
+    sorts = [shlex.split(line) for line in traced if re.match(r"\S*scripts/sorttable ", line)]
+    return LinkRecipe(ld, archives, sorts[-1] if sorts else [])

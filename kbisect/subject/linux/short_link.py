@@ -1,0 +1,67 @@
+"""The fast builder: Kbuild's first `ld` line, replayed with the mix's objects."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.model.protocols import Artifact, BuildFailure
+from kbisect.model.unit import Mix
+from kbisect.subject.linux.baseline import Baseline
+from kbisect.subject.linux.link import list_symbols, refusal
+
+LINK_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class ShortLink:
+    baseline: Baseline
+    cache: Cache
+    name: str = "the short link"
+
+    def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
+        tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch
+        # Each object keeps its name, for linker scripts that match on it and for the map.
+        paths = {unit: str(scratch / "mix" / unit) for unit in mix}
+        for unit, path in paths.items():
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.symlink(self.cache.object_path(mix[unit]), path)
+        elf, link_map, listing = scratch / "vmlinux", scratch / "vmlinux.map", scratch / "vmlinux.nm"
+        result = self._link(paths, ["-o", str(elf), f"-Map={link_map}"], scratch)
+        if not result.ok:
+            return refusal(result, scratch)
+        symbols = list_symbols(arch, elf)
+        if recipe.sorttable:
+            listing.write_text(symbols)
+            options = [word if word.startswith("-") else str(listing) for word in recipe.sorttable[1:-1]]
+            result = process.run([tree / recipe.sorttable[0], *options, elf])
+        if result.ok:
+            env = os.environ | {"CROSS": arch.tool("")}
+            result = process.run(["/bin/sh", "-c", arch.pack], cwd=scratch, env=env)
+        if not result.ok:
+            return refusal(result, scratch)
+        places = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
+        return Artifact(mix, scratch, scratch / "image", elf, symbols, places)
+
+    def _link(self, paths: Mapping[str, str], outputs: list[str], scratch: Path) -> process.Result:
+        tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch
+        words: list[str] = []
+        whole = False
+        for word in recipe.ld[1:]:
+            whole = word == "--whole-archive" or (whole and word != "--no-whole-archive")
+            members = recipe.archives.get(word, [])
+            if paths.keys().isdisjoint(members):
+                words.append(paths.get(word, word))
+            elif whole:
+                words += [paths.get(member, member) for member in members]
+            else:  # only the members that are needed get linked, so it has to stay an archive
+                words.append(str(scratch / f"lib{len(words)}.a"))
+                located = [paths.get(member) or str(tree / member) for member in members]
+                made = process.run([arch.tool("ar"), "cDPrsT", words[-1], *located])
+                if not made.ok:
+                    return made
+        (scratch / "ld.args").write_text("\n".join(words))
+        argv = [recipe.ld[0], *outputs, f"@{scratch}/ld.args"]
+        return process.run(argv, cwd=tree, env=os.environ | {"LC_ALL": "C"}, timeout=LINK_SECONDS)

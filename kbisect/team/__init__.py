@@ -1,1 +1,0 @@
-"""Many agents on one compiler: the board, claims and the work loop."""

@@ -1,0 +1,59 @@
+"""Which function and which unit lie at an address of one linked kernel."""
+
+import re
+from bisect import bisect_right
+from functools import cached_property
+
+_CODE_SYMBOL = re.compile(r"^([0-9a-f]+) (?:([0-9a-f]+) )?[tTW] ([^$.\n].*)$", re.M)
+# GNU ld puts a long section name on a line of its own; lld has one line, with the object first.
+_GNU_SECTION = re.compile(r"^ \.\S*text\S*\s+0x(\w+) +0x([1-9a-f]\w*) (?:\./)?(\S+\.o)$", re.M)
+_LLD_SECTION = re.compile(r"^ *(\w+) +\w+ +([1-9a-f]\w*) +\d+ +(?:\S*\(|\./)?(\S+\.o)\)?:\(\S*text", re.M)
+
+
+class Layout:
+    """Each part is read when first needed: most probes need few of them."""
+
+    def __init__(self, symbols: str, link_map: str) -> None:
+        self._symbols, self._link_map = symbols, link_map
+
+    def symbol(self, name: str) -> tuple[int, int] | None:
+        """Its address and size."""
+        listing = self._symbols
+        end = listing.find(f" {name}\n")
+        if end < 0:
+            return None
+        fields = listing[listing.rfind("\n", 0, end) + 1 : end].split()
+        return int(fields[0], 16), int(fields[1], 16) if len(fields) == 3 else 0
+
+    @cached_property
+    def image(self) -> range:
+        start, end = self.symbol("_text") or (0, 0), self.symbol("_end") or (0, 0)
+        return range(start[0], end[0])
+
+    @cached_property
+    def code(self) -> list[tuple[int, int, str]]:
+        """Address, size and name in order. Size 0 is a label; of aliases, the last stands for all."""
+        found = _CODE_SYMBOL.findall(self._symbols)
+        ordered = sorted((int(address, 16), int(size or "0", 16), name) for address, size, name in found)
+        return list({symbol[0]: symbol for symbol in ordered}.values())
+
+    @cached_property
+    def sections(self) -> list[tuple[int, int, str]]:
+        """Address, size and unit of each piece of code, in order. Empty without a link map."""
+        found = _GNU_SECTION.findall(self._link_map) or _LLD_SECTION.findall(self._link_map)
+        pieces = ((int(address, 16), int(size, 16), unit) for address, size, unit in found)
+        return sorted(piece for piece in pieces if piece[0] in self.image)
+
+    def function_at(self, address: int) -> tuple[str, int] | None:
+        """Its name, and the offset into it."""
+        index = bisect_right(self.code, (address + 1,)) - 1
+        if index < 0 or address not in self.image:
+            return None
+        return self.code[index][2], address - self.code[index][0]
+
+    def unit_at(self, address: int) -> str | None:
+        index = bisect_right(self.sections, (address + 1,)) - 1
+        if index < 0:
+            return None
+        start, size, unit = self.sections[index]
+        return unit if address < start + size else None

@@ -1,0 +1,39 @@
+"""The programs that kbisect needs, and the Debian package that brings each."""
+
+import os
+import shutil
+from collections.abc import Iterable
+
+from kbisect.base import process
+from kbisect.base.errors import Undecided
+from kbisect.model.arch import Architecture
+
+_PROGRAMS = {
+    "make": "make", "gcc": "gcc", "flex": "flex", "bison": "bison", "bc": "bc", "perl": "perl",
+    "git": "git", "tar": "tar", "xz": "xz-utils", "gzip": "gzip",
+}  # fmt: skip
+_HEADERS = {"gelf.h": "libelf-dev", "openssl/bio.h": "libssl-dev", "stdio.h": "libc6-dev"}
+
+
+def missing_programs(arch: Architecture, unused: Iterable[str] = ()) -> dict[str, str]:
+    wanted = _PROGRAMS | arch.packages
+    return {
+        name: package for name, package in wanted.items() if name not in unused and not shutil.which(name)
+    }
+
+
+def missing_headers() -> dict[str, str]:
+    """For Kbuild's host tools. Which of them a build needs depends on its config."""
+    if not shutil.which("gcc"):
+        return dict(_HEADERS)
+    check = ["gcc", "-fsyntax-only", "-xc", os.devnull, "-include"]
+    return {name: package for name, package in _HEADERS.items() if not process.run([*check, name]).ok}
+
+
+def install_command(packages: Iterable[str]) -> str:
+    return f"{'sudo ' if os.geteuid() else ''}apt-get install {' '.join(dict.fromkeys(packages))}"
+
+
+def require(arch: Architecture, unused: Iterable[str]) -> None:
+    if missing := missing_programs(arch, unused):
+        raise Undecided(f"missing {', '.join(missing)}; run: {install_command(missing.values())}")

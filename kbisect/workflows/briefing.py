@@ -1,0 +1,45 @@
+"""A finding's brief, with what the team knows about it."""
+
+from pathlib import Path
+
+from kbisect.base.text import one_line, printable, some
+from kbisect.board.snapshot import Board
+from kbisect.explain.brief import Clues, render_brief
+from kbisect.model.finding import Finding
+
+SHOWN_NOTES = 8
+
+
+def others_at_work(board: Board, finding: Finding) -> list[str]:
+    others = [
+        f"{name} on {other.id}"
+        for other in board.unfixed()
+        if other.id != finding.id and (name := board.owner(other))
+    ]
+    return [f"Others at work: {some(others, 16)}."] if others else []
+
+
+def briefing(bundles: Path, board: Board, finding: Finding) -> str:
+    finding = board.findings.get(finding.id, finding)
+    bundle = bundles / finding.id
+    has_bundle = (bundle / "brief.md").exists()
+    brief = (
+        (bundle / "brief.md").read_text(errors="replace")
+        if has_bundle
+        else render_brief(finding, Clues(), [])
+    )
+    owner = board.owner(finding)
+    relatives = [other.id for other in board.relatives(finding)]
+    lines = [brief, "## The team", f"State: {board.state(finding)}{f' by {owner}' if owner else ''}."]
+    if finding.blamed_commit:
+        lines.append(f"First bad commit: {finding.blamed_commit[:12]} {one_line(finding.blamed_subject)}")
+    if relatives:
+        lines.append(f"Related: {some(relatives, 6)}.")
+    lines += others_at_work(board, finding)
+    lines += [
+        f"Note by {one_line(note.author) or 'someone'}: {note.text}" for note in finding.notes[-SHOWN_NOTES:]
+    ]
+    lines.append(
+        f"Bundle: {bundle}" if has_bundle else f"No bundle here yet; `kbisect replay {finding.id}` makes one."
+    )
+    return printable("\n".join(lines)) + "\n"

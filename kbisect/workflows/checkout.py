@@ -1,0 +1,80 @@
+"""The agent's compiler as it stands now, and what its word is worth to the team."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from kbisect.base.errors import Undecided
+from kbisect.board.lifecycle import Failure, Step, Witness
+from kbisect.board.team import Team
+from kbisect.model.finding import Finding
+from kbisect.workflows.repository import CompilerRepo, run_setting, working_folder
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.targets import Targets
+
+
+class Checkout:
+    """Make a new one after the agent has worked on the compiler."""
+
+    def __init__(self, settings: Settings, team: Team, targets: Targets, log: Callable[[str], None]) -> None:
+        self._settings, self._team, self._targets, self._log = settings, team, targets, log
+        self._is_url = bool(settings.repo and not settings.checkout)
+        self._repo = CompilerRepo(settings) if settings.checkout else None
+        self._is_built = self._was_outdated = False
+        self._unshared: str | None = None
+        # Read before any build: a commit made later is not in the binary.
+        self.commit = self._repo.head() if self._repo else ""
+        self.is_behind = False  # it has met a finding that it is too old to judge
+
+    def build(self) -> None:
+        if self._settings.build and not self._is_url and not self._is_built:
+            tested = [plan.candidate for plan in self._targets.plans()]
+            run_setting(self._settings, "build", working_folder(self._settings), self._log)
+            self._was_outdated = any(candidate.has_changed() for candidate in tested)
+            if self._was_outdated:
+                self._targets.forget()
+        self._is_built = True
+
+    def lacks(self, stored: Finding | None) -> frozenset[str]:
+        return self._repo.lacking(self.commit, stored) if self._repo else frozenset()
+
+    def witness(self, stored: Finding | None) -> Witness:
+        outsider = self._why_outsider()
+        return Witness("" if outsider else self.commit, outsider, self.lacks(stored))
+
+    def witness_to_a_pass(self, stored: Finding) -> Witness:
+        witness = self.witness(stored)
+        if self._repo and not witness.outsider and self._repo.head() != self.commit:
+            return replace(witness, outsider="the compiler's checkout moved during the test; recheck again")
+        return witness
+
+    def _why_outsider(self) -> str:
+        if self._is_url:
+            return "`repo` is a URL, so only `nightly` knows which commit it tests; point it at your checkout"
+        if not self._repo:
+            return ""
+        if self._unshared is None:
+            self._unshared = self._repo.why_unshared()
+        return self._targets.why_altered() or self._unshared
+
+    def publish(self, findings: Sequence[Finding], before: Mapping[str, Finding]) -> None:
+        """`before` is the board as it was when the test began: a fix that landed since is not undone."""
+        failures = [self._failure(finding, before.get(finding.id)) for finding in findings]
+        for name, step in self._team.publish(failures).items():
+            self.heed(name, step)
+
+    def heed(self, name: str, step: Step) -> None:
+        if step.refusal:
+            self.is_behind |= step.news == "stale"
+            self._team.tell(f"{name} {step.refusal}")
+
+    def _failure(self, finding: Finding, before: Finding | None) -> Failure:
+        try:
+            if not before or not before.fixed:
+                return Failure(finding, before, self.witness(None))
+            witness = self.witness(before)
+            if self._repo and not witness.outsider and before.fixed_commit not in witness.lacks:
+                self.build()  # only a binary that is really this commit's may reopen it
+            return Failure(finding, before, replace(witness, is_outdated=self._was_outdated))
+        except Undecided as error:  # it is published all the same, and reopens nothing
+            self._team.tell(str(error))
+            return Failure(finding)

@@ -1,0 +1,60 @@
+"""`gate`: the quick check before a push. The compiler is not shared yet, so nothing is published."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kbisect.board.lifecycle import Failure, Witness, advance
+from kbisect.board.snapshot import Board
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import Finding
+from kbisect.workflows.checkout import Checkout
+from kbisect.workflows.hunting import hunt
+from kbisect.workflows.recheck import Rechecked, Rechecker
+from kbisect.workflows.targets import Targets
+
+GATE_FRACTION = 0.03
+
+
+@dataclass
+class Gate:
+    rechecked: int = 0
+    sampled: int = 0
+    complete: bool = True
+    blocking: dict[str, Finding] = field(default_factory=dict)
+    known: dict[str, Finding] = field(default_factory=dict)
+    untested: list[Rechecked] = field(default_factory=list)
+
+
+def gate(
+    board: Board,
+    targets: Targets,
+    checkout: Checkout,
+    rechecker: Rechecker,
+    arches: Sequence[str],
+    sampling: Sampling,
+) -> Gate:
+    checkout.build()
+    result, failing = Gate(), []
+    # Whatever else now stops a fixed finding's units is found by hunting in them.
+    extra: dict[str, list[str]] = {}
+    for rechecked in rechecker.recheck_fixed(board.findings.values()):
+        assessment, finding = rechecked.assessment, rechecked.finding
+        result.rechecked += 1
+        if assessment.is_relapse:
+            failing.append(finding.but(title=assessment.reason))
+        elif assessment.result == "not-tested":
+            result.untested.append(rechecked)
+        elif assessment.result == "failing" or assessment.uncovered:
+            extra.setdefault(finding.arch, []).extend(finding.units)
+    for arch in dict.fromkeys((*arches, *extra)):
+        target = targets.open(arch, sampling.only)
+        sample = sorted({*target.scope.draw(sampling), *(target.scope.units.keys() & extra.get(arch, ()))})
+        result.sampled += len(sample)
+        outcome = hunt(target, sample, board.findings.values())
+        failing += outcome.findings
+        result.complete &= outcome.complete or bool(outcome.findings)
+    for finding in failing:
+        stored = board.findings.get(finding.id)
+        news = advance(stored, Failure(finding, stored, Witness(lacks=checkout.lacks(stored)))).news
+        (result.known if news in ("known", "stale") else result.blocking)[finding.id] = finding
+    return result

@@ -1,0 +1,107 @@
+"""`next`: what should this agent work on?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbisect.board.snapshot import Board
+from kbisect.board.team import Team
+from kbisect.engine.assess import QUICK_LOOK, PassRules
+from kbisect.engine.sample import Sampling, seed_for
+from kbisect.model.finding import Finding
+from kbisect.workflows.checkout import Checkout
+from kbisect.workflows.hunting import hunt
+from kbisect.workflows.recheck import Rechecker, assess_everywhere
+from kbisect.workflows.targets import Targets
+
+FRACTIONS = (0.1, 0.2, 0.4, 0.7, 1.0)
+
+Reason = Literal["clean", "all-claimed", "none-known"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    finding: Finding | None
+    reason: Reason | None = None
+
+
+@dataclass(frozen=True)
+class Assigner:
+    team: Team
+    targets: Targets
+    checkout: Checkout
+    rechecker: Rechecker
+    related: bool = False
+    only: tuple[str, ...] = ()
+    passed_over: set[str] = field(default_factory=set)
+
+    def next(self, hunt_on: Sequence[str]) -> Assignment:
+        """If the board has nothing to give, it hunts on these arches."""
+        self.team.publish()
+        if finding := self._take():
+            return Assignment(finding)
+        clean = False
+        for fraction in FRACTIONS if hunt_on else ():
+            clean = True
+            for arch in hunt_on:
+                found_nothing = self._hunt(arch, fraction)
+                clean &= found_nothing
+                if not found_nothing and (finding := self._take()):
+                    return Assignment(finding)
+        board = self.team.read()
+        unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
+        if any(finding.id not in self.passed_over or board.owner(finding) for finding in unfixed):
+            return Assignment(None, "all-claimed")
+        return Assignment(None, "clean" if clean and not unfixed else "none-known")
+
+    def _choose(self, board: Board) -> Finding | None:
+        choices = self.team.held(board) or (
+            finding
+            for finding in board.free(related=self.related)
+            if self.rechecker.in_scope(finding) and finding.id not in self.passed_over
+        )
+        return next(iter(choices), None)
+
+    def _take(self) -> Finding | None:
+        """Claim first and check after: the other way round, every agent would check the same finding."""
+        was_held = {finding.id for finding in self.team.held(self.team.read())}
+        while finding := self.team.claim(self._choose):
+            keep = finding.id in was_held
+            try:
+                result = self._check(finding)
+                keep = result != "closed" and (keep or result == "failing")
+                if keep:
+                    return finding
+                self.passed_over.add(finding.id)
+            finally:
+                if not keep:
+                    self.team.release(finding.id)
+        return None
+
+    def _check(self, finding: Finding) -> Literal["failing", "closed", "unsure"]:
+        assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
+        why = assessment.reason
+        if assessment.result == "fixed":
+            rechecked = self.rechecker.recheck(finding, PassRules())
+            if rechecked.closed:
+                self.team.tell(f"{finding.id} passes now, and is closed")
+                return "closed"
+            assessment = rechecked.assessment
+            why = f"passes here, but {rechecked.left_open}" if rechecked.left_open else assessment.reason
+        if not assessment.current:
+            self.team.tell(f"{finding.id}: {why}")
+        return "failing" if assessment.result == "failing" else "unsure"
+
+    def _hunt(self, arch: str, fraction: float) -> bool:
+        target = self.targets.open(arch, self.only)
+        sample = target.scope.draw(Sampling(seed_for(str(self.team.agent)), fraction, self.only))
+        # The last round leaves nothing out, since two units that passed apart can fail together.
+        if fraction < 1:
+            sample = target.hunter.not_yet_passed(sample)
+        before = self.team.read().findings
+        outcome = hunt(target, sample, before.values())
+        self.checkout.publish(outcome.findings, before)
+        if fraction == 1 and outcome.tested_nothing:
+            self.team.tell("every object is identical to the oracle's, so the candidate was not tested")
+            return False
+        return outcome.complete and not outcome.findings

@@ -1,0 +1,249 @@
+"""`nightly`: every unit on every target, compared with the night before."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from kbisect.base.errors import BoardUnreachable, KbisectError, Stopped, Undecided
+from kbisect.board.branch import Change
+from kbisect.board.history import History, Night, SourceMap, TargetResult, UnitState, read_history
+from kbisect.board.lifecycle import Failure, Pass, Witness, advance
+from kbisect.board.night import Evidence, Recorded, record_night
+from kbisect.board.snapshot import Board
+from kbisect.board.team import Team
+from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
+from kbisect.engine.hunt import Outcome
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import Context, Finding, timestamp
+from kbisect.workflows.blame import blame, record_blame
+from kbisect.workflows.hunting import hunt
+from kbisect.workflows.recheck import assess_everywhere
+from kbisect.workflows.repository import CompilerRepo
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.targets import Targets
+from kbisect.workflows.wiring.target import Target
+
+OUT_OF_TIME = "the time limit was reached; run it again to resume"
+
+
+@contextmanager
+def _until(deadline: float | None) -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_REAL, 0 if deadline is None else max(deadline - time.monotonic(), 0.1))
+    try:
+        yield
+    except Stopped as stop:
+        if stop.signal_number != signal.SIGALRM:
+            raise
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+class Nightly:
+    def __init__(
+        self,
+        team: Team,
+        settings: Settings,
+        only: tuple[str, ...],
+        log: Callable[[str], None],
+        as_it_is: bool,
+    ) -> None:
+        """`as_it_is` takes the candidate where it stands, and builds none from the repository."""
+        self._team, self._settings, self._only, self._log = team, settings, only, log
+        self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
+        self._outsider = "--cc is of no known commit" if settings.repo and as_it_is else ""
+        configs = [[name] for name in settings.nightly_configs] or [settings.config]
+        self._planned = [(arch, config) for arch in settings.arches for config in configs]
+        self._commit = ""
+        self._results: list[TargetResult] = []
+        self._evidence = Evidence()
+        self.out_of_time = True
+
+    def run(self, ref: str | None, time_limit: float | None) -> Night:
+        history = read_history(self._team)
+        if self._repo:
+            self._commit = self._repo.resolve(ref or self._settings.branch, local_too=True)
+            if not self._repo.is_shared(self._commit):
+                self._outsider = f"{self._commit[:12]} is not on {self._settings.branch} upstream"
+        deadline = None if time_limit is None else time.monotonic() + time_limit
+        with _until(deadline):
+            self._build_and_test(history)
+            self.out_of_time = False
+        if self.out_of_time:
+            # The work so far is in the cache. Recording half of it would make tonight's new findings
+            # old news to the call that resumes.
+            waiting = self._in_trouble(OUT_OF_TIME)
+            return Night(number=_number(history), time=timestamp(), commit=self._commit, targets=waiting)
+        night = self._record(history)
+        with _until(deadline):
+            self._blame(history, night)
+            return night
+        self._team.tell("the time limit cut `blame` short; the next night goes on with it")
+        return night
+
+    def _in_trouble(self, why: str) -> list[TargetResult]:
+        return [TargetResult(arch=arch, config=_name(config), trouble=why) for arch, config in self._planned]
+
+    def _build_and_test(self, history: History) -> None:
+        before, settings = self._team.read().findings, self._settings
+        with ExitStack() as stack:
+            try:
+                if self._repo:
+                    settings = stack.enter_context(self._repo.built_at(self._commit, self._log))
+            except Undecided as error:
+                self._results += self._in_trouble(str(error))
+                return
+            self._test(Targets(settings, self._log), before, history)
+
+    def _test(self, targets: Targets, before: Mapping[str, Finding], history: History) -> None:
+        failing: dict[str, Finding] = {}
+        decided: dict[tuple[str, Context], set[str]] = {}
+        for arch, config in self._planned:
+            try:
+                target = targets.open(arch, self._only, config=config)
+                sample = target.scope.draw(Sampling(only=self._only))
+                outcome = hunt(target, sample, before.values(), thorough=True)
+            except KbisectError as error:
+                if not isinstance(error, Undecided) and len(self._planned) == 1:
+                    raise
+                self._results.append(TargetResult(arch=arch, config=_name(config), trouble=str(error)))
+                continue
+            for finding in outcome.findings:
+                failing[finding.id] = failing.get(finding.id, finding).merged_with(finding)
+            self._results.append(_summary(target, outcome))
+            self._evidence.maps.append(_source_map(target, outcome, history, whole=not self._only))
+            if not self._results[-1].trouble:
+                decided[arch, target.context] = set(sample)
+        if self._repo:
+            self._outsider = self._outsider or targets.why_altered()
+        # Not being found is no proof of a fix, so each gets a recheck of its own.
+        for stored in before.values():
+            was_open = not stored.fixed or stored.last_night == "open"
+            if was_open and stored.id not in failing and self._was_covered(stored, decided):
+                for later in self._look_for_fix(targets, stored):
+                    failing[later.id] = failing.get(later.id, later).but(follows=stored.id)
+        self._evidence.failures = [
+            Failure(finding, before.get(name), self._witness(before.get(name)))
+            for name, finding in failing.items()
+        ]
+
+    def _was_covered(self, finding: Finding, decided: Mapping[tuple[str, Context], set[str]]) -> bool:
+        samples = [(decided.get((finding.arch, seen.context)), seen.units) for seen in finding.sightings]
+        return all(
+            sample is not None and (not self._only or sample >= set(units)) for sample, units in samples
+        )
+
+    def _look_for_fix(self, targets: Targets, stored: Finding) -> list[Finding]:
+        """Gives the errors that a fix uncovers."""
+        try:
+            assessment = assess_everywhere(targets, stored, QUICK_LOOK)
+            if assessment.result == "fixed":
+                assessment = assess_everywhere(targets, stored, PassRules())
+        except Undecided as error:
+            assessment = Assessment("not-tested", str(error))
+        if assessment.result == "failing":
+            self._evidence.hidden.add(stored.id)
+        elif assessment.result == "not-tested":
+            self._team.tell(f"{stored.id} was not tested: {assessment.reason}")
+        else:
+            passed = Pass(stored, timestamp(), self._witness(stored), overrides_claim=True)
+            self._evidence.passes.append(passed)
+            if not advance(stored, passed).refusal:
+                return assessment.uncovered
+        return []
+
+    def _witness(self, stored: Finding | None) -> Witness:
+        lacks = self._repo.lacking(self._commit, stored) if self._repo else frozenset()
+        return Witness("" if self._outsider else self._commit, self._outsider, lacks)
+
+    def _record(self, history: History) -> Night:
+        night = Night(
+            number=_number(history),
+            time=timestamp(),
+            commit=self._commit,
+            subject=self._repo.subject(self._commit) if self._repo else "",
+            targets=self._results,
+        )
+        attempts: list[Recorded] = []
+
+        def decide(board: Board) -> Change:
+            attempts.append(record_night(board, night, self._evidence))
+            return attempts[-1].change
+
+        try:
+            self._team.update(decide)
+        except BoardUnreachable:
+            self._team.publish(self._evidence.failures)
+            raise
+        for name, why in attempts[-1].left_open.items():
+            self._team.tell(f"{name} passes, but stays open: {why}")
+        return attempts[-1].night
+
+    def _blame(self, history: History, night: Night) -> None:
+        if not self._repo:
+            return
+        before = [earlier.commit for earlier in reversed(history.nights)][:1]
+        # Open ones too, if a night that ran out of time left them unblamed.
+        for name in (
+            *night.new,
+            *night.regressed,
+            *(name for name in night.open if name in self._unblamed(history)),
+        ):
+            finding = self._team.board.findings[name]
+            # A night from before the last fix would lead to the commit that broke it the time before.
+            fix = finding.fixed_commit
+            hints = [*(commit for commit in before if not fix or self._repo.contains(commit, fix)), fix]
+            try:
+                record_blame(self._team, name, blame(self._repo, finding, self._commit, hints, self._log))
+            except KbisectError as error:
+                self._team.tell(f"{name} was not blamed: {error}")
+
+    def _unblamed(self, history: History) -> set[str]:
+        last = history.nights[-1:]
+        fresh = [
+            self._team.board.findings.get(name) for night in last for name in (*night.new, *night.regressed)
+        ]
+        return {finding.id for finding in fresh if finding and not finding.blamed_commit}
+
+
+def _number(history: History) -> int:
+    return max((night.number for night in history.nights), default=0) + 1
+
+
+def _name(config: list[str]) -> str:
+    return "+".join(name.rpartition("/")[2] for name in config) or "tiny"
+
+
+def _summary(target: Target, outcome: Outcome) -> TargetResult:
+    broken = {unit for finding in outcome.findings if finding.kind == "compile" for unit in finding.units}
+    trouble, costs = "", target.costs()
+    if outcome.tested_nothing:
+        trouble = "every object is identical to the oracle's, so nothing was tested"
+    elif not outcome.complete and not outcome.findings:
+        trouble = "the search could not finish; see the log"
+    return TargetResult(
+        arch=target.arch,
+        config=target.context.config,
+        kernel=target.context.kernel,
+        trouble=trouble,
+        units=len(outcome.sample),
+        built=len(outcome.sample) - len(broken) - len(outcome.identical),
+        booted=len(outcome.passed) + len(outcome.compiled_only),
+        ran=len(outcome.ran),
+        compiles=costs["compiles"],
+        probes=costs["probes"],
+        extra_probes=costs["extra_probes"],
+    )
+
+
+def _source_map(target: Target, outcome: Outcome, history: History, whole: bool) -> SourceMap:
+    arch, config = target.arch, target.context.config
+    earlier = history.maps.get((arch, config))
+    units: dict[str, UnitState] = {} if whole or not earlier else dict(earlier.units)
+    units |= dict.fromkeys(outcome.sample, "not-tested")
+    units |= dict.fromkeys((*outcome.passed, *outcome.compiled_only), "never-ran")
+    units |= dict.fromkeys(
+        (unit for unit, seen in outcome.passed.items() if seen is None or seen[0]), "passed"
+    )
+    units |= dict.fromkeys((unit for finding in outcome.findings for unit in finding.units), "failing")
+    return SourceMap(arch=arch, config=config, units=units)

@@ -1,0 +1,147 @@
+"""The compiler's own repository. The user's checkout is only read; all else happens in a private clone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.errors import BuildFailed, Undecided, UsageError
+from kbisect.base.files import blame_the_machine_first
+from kbisect.base.progress import Progress
+from kbisect.board.git import attempt, ensure_repository, git
+from kbisect.model.finding import Finding
+from kbisect.workflows.settings import Settings
+
+BUILD_SECONDS = 3 * 3600
+
+
+def run_setting(settings: Settings, name: str, folder: Path, log: Callable[[str], None]) -> None:
+    """Runs the `build` or `update` command, if there is one."""
+    if command := getattr(settings, name):
+        with Progress(f"running `{name}`"):
+            result = process.run(["/bin/sh", "-c", command], cwd=folder, timeout=BUILD_SECONDS, stream=len)
+        log(f"{name}: status {result.status}\n{result.output[-20000:]}")
+        if not result.ok:
+            blame_the_machine_first(folder, result.output)
+            raise BuildFailed(f"the `{name}` command failed: {result.last_line}; the log has its output")
+
+
+def working_folder(settings: Settings) -> Path:
+    folder = Path(settings.repo or settings.folder)
+    if not folder.is_dir():
+        raise UsageError(f"repo {settings.repo} is not a folder; only nightly and blame can take a URL")
+    return folder
+
+
+class CompilerRepo:
+    def __init__(self, settings: Settings) -> None:
+        if not settings.repo:
+            raise UsageError("the compiler's repository is not known; set `repo` and `build` in kbisect.toml")
+        self._settings, self._repo = settings, settings.repo
+        self._checkout = settings.checkout
+        if self._checkout and not (
+            self._checkout.is_dir() and attempt(self._checkout, "rev-parse", "HEAD").ok
+        ):
+            raise UsageError(f"repo {self._repo} is not a git repository with a commit; mend the setting")
+        self.private = settings.make_state() / "compiler"
+        self._is_fetched = False
+
+    def head(self) -> str:
+        return git(working_folder(self._settings), "rev-parse", "HEAD").text
+
+    def why_unshared(self) -> str:
+        """Why the working folder's compiler is not one that the whole team can have; "" if it is."""
+        if git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text:
+            return "the compiler has uncommitted changes; commit and push them, then recheck"
+        if not self.is_shared(self.head()):
+            return f"{self.head()[:12]} is not on {self._settings.branch} upstream; push it, then recheck"
+        return ""
+
+    def _clone(self) -> Path:
+        """With the team's branches under upstream/: those of the checkout's remote, or else its own."""
+        if self._is_fetched:
+            return self.private
+        ensure_repository(self.private)
+        upstream = self._repo
+        fetches: list[tuple[str, ...]] = []
+        if self._checkout:
+            upstream = self._remote_url() or upstream
+            fetches.append(
+                (
+                    self._repo,
+                    "+HEAD:refs/local/HEAD",
+                    "+refs/heads/*:refs/local/heads/*",
+                    "+refs/tags/*:refs/local/tags/*",
+                )
+            )
+        fetches.append((upstream, "+refs/heads/*:refs/upstream/heads/*", "+refs/tags/*:refs/upstream/tags/*"))
+        with self._lock("fetch"):
+            for url, *refspecs in fetches:
+                reply = attempt(
+                    self.private, "fetch", "--quiet", "--prune", "--no-tags", "--", url, *refspecs
+                )
+                if not reply.ok:
+                    raise Undecided(
+                        f"cannot fetch the compiler's repository: {reply.complaint}; check `repo`"
+                    )
+        self._is_fetched = True
+        return self.private
+
+    def _remote_url(self) -> str:
+        folder = Path(self._repo)
+        remotes = git(folder, "remote").text.split()
+        tracked = attempt(folder, "config", f"branch.{self._settings.branch}.remote").text
+        name = next((name for name in (tracked, "origin", *remotes) if name in remotes), None)
+        url = git(folder, "remote", "get-url", "--", name).text if name else ""
+        return url if ":" in url or not url else str(folder / url)
+
+    def is_shared(self, commit: str) -> bool:
+        return self.contains(self.resolve(self._settings.branch), commit)
+
+    def resolve(self, ref: str, *, local_too: bool = False) -> str:
+        places = ["refs/upstream/heads/", "refs/upstream/tags/"]
+        places += ["refs/local/heads/", "refs/local/tags/", "refs/local/", ""] if local_too else []
+        for place in places:
+            reply = attempt(
+                self._clone(),
+                "rev-parse",
+                "--verify",
+                "--quiet",
+                "--end-of-options",
+                f"{place}{ref}^{{commit}}",
+            )
+            if reply.ok:
+                return reply.text
+        raise UsageError(f"the compiler's repository has no {ref!r}; check `branch` or the ref")
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return attempt(self._clone(), "merge-base", "--is-ancestor", ancestor, commit).ok
+
+    def lacking(self, commit: str, finding: Finding | None) -> frozenset[str]:
+        """Of the commits that a finding names, those that are not in this one's history."""
+        named = (finding.found_commit, finding.fixed_commit) if finding else ()
+        return frozenset(other for other in named if other and not self.contains(commit, other))
+
+    def query(self, *arguments: str) -> str:
+        return git(self._clone(), *arguments).text
+
+    def subject(self, commit: str) -> str:
+        return self.query("log", "-1", "--format=%s (%an)", commit)
+
+    @contextmanager
+    def built_at(self, commit: str, log: Callable[[str], None]) -> Iterator[Settings]:
+        """Settings whose candidate is that commit's. Ignored files stay, so that builds are incremental."""
+        clone = self._clone()
+        with self._lock("checkout"):
+            (clone / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
+            git(clone, "checkout", "--quiet", "--force", "--detach", commit)
+            git(clone, "clean", "--quiet", "--force", "-d")
+            run_setting(self._settings, "build", clone, log)
+            yield self._settings.but(repo_folder=str(clone))
+
+    @contextmanager
+    def _lock(self, name: str) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(self.private / ".git" / f"kbisect-{name}"):
+            yield

@@ -1,0 +1,48 @@
+"""`run`: give a sample of units to the candidate, and publish those that fail."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.board.snapshot import Board
+from kbisect.board.team import Team
+from kbisect.engine.hunt import Outcome
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import Finding
+from kbisect.workflows.checkout import Checkout
+from kbisect.workflows.hunting import hunt
+from kbisect.workflows.wiring.target import Target
+
+
+@dataclass(frozen=True)
+class Run:
+    outcome: Outcome
+    before: Board  # when the run began
+
+
+def run(
+    team: Team,
+    checkout: Checkout,
+    target: Target,
+    sampling: Sampling,
+    max_findings: int | None,
+    announce: Callable[[Finding, Board], None],
+) -> Run:
+    """`announce` hears of each finding as soon as it is confirmed, with the board as the run found it."""
+    try:
+        team.renew()
+        team.read()
+    except BoardUnreachable as error:
+        team.tell(str(error))
+    before, sample = team.board, target.scope.draw(sampling)
+    if not sample:
+        raise UsageError("the sample is empty; raise --fraction or use fewer shards")
+    outcome = hunt(
+        target,
+        sample,
+        before.findings.values(),
+        max_findings=max_findings,
+        on_found=lambda finding: announce(finding, before),
+    )
+    checkout.publish(outcome.findings, before.findings)
+    return Run(outcome, before)

@@ -1,0 +1,251 @@
+"""Settings: a flag beats a KBISECT_* variable, which beats kbisect.toml."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from kbisect.base.errors import UsageError
+from kbisect.base.files import read_toml
+from kbisect.base.text import split_words
+from kbisect.model.arch import architecture
+
+FILE_NAME = "kbisect.toml"
+DEFAULT_ARCH = "x86_64"
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """docs/settings.md explains each. Paths are absolute by the time that they get here."""
+
+    arch: list[str] = []
+    cc: str | None = None
+    cc_files: list[str] = []
+    oracle: str = "{triple}-gcc"
+    toolchain: str | None = None
+    pinned: list[str] = []
+    compile_timeout: Positive = 120
+
+    kernel: str | None = None
+    kernel_mirror: str = "https://cdn.kernel.org/pub/linux/kernel"
+    config: list[str] = []
+    nightly_configs: list[str] = []
+    make_arg: list[str] = []
+
+    fraction: str | None = None
+    agent: str | None = None
+    asm: bool = False
+    max_probes: Positive = 60
+    mix_check: bool = False
+
+    initramfs: str | None = None
+    success: str | None = None
+    qemu_args: str = ""
+    append: str = ""
+    test: str | None = None
+    test_repeats: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
+
+    board: str | None = None
+    board_branch: str = "kbisect"
+    lease: str = "2h"
+    repo: str | None = None
+    branch: str = "main"
+    build: str | None = None
+    update: str | None = None
+
+    cache: str = ""
+    cache_limit: str = "20G"
+    no_cache: bool = False
+    jobs: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    scheduler: str | None = None
+
+    # Worked out, not set.
+    folder: str = ""  # where kbisect.toml is, or else the current folder
+    has_file: bool = False
+    cc_folder: str = ""  # what the relative paths in `cc` start from
+    cc_overridden: bool = False  # kbisect.toml has another `cc` or `toolchain`
+    repo_folder: str | None = None  # a private checkout that stands in for `repo`
+    is_demo: bool = False  # the candidate is the demo compiler, and the board is its own
+
+    @property
+    def arches(self) -> list[str]:
+        return self.arch or [DEFAULT_ARCH]
+
+    @property
+    def state(self) -> Path:
+        return Path(self.folder) / ".kbisect"
+
+    @property
+    def bundles(self) -> Path:
+        return self.state / "findings"
+
+    @property
+    def checkout(self) -> Path | None:
+        """`repo`, unless that is a URL."""
+        return Path(self.repo) if self.repo and os.path.isabs(self.repo) else None
+
+    def make_state(self) -> Path:
+        if not (self.state / ".gitignore").exists():
+            self.state.mkdir(exist_ok=True)
+            (self.state / ".gitignore").write_text("*\n")
+        return self.state
+
+    def but(self, **changes: object) -> "Settings":
+        return msgspec.structs.replace(self, **changes)
+
+
+_DERIVED = ("folder", "has_file", "cc_folder", "cc_overridden", "repo_folder", "is_demo")
+NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
+_LISTS = ("arch", "cc_files", "pinned", "config", "nightly_configs", "make_arg")
+_ALWAYS_PATHS = ("cc_files", "initramfs", "cache")
+_NAMES_OR_PATHS = ("toolchain", "kernel", "config", "nightly_configs")
+_URLS_OR_PATHS = ("board", "repo")
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    here = Path.cwd()
+    file = next(
+        (folder / FILE_NAME for folder in (here, *here.parents) if (folder / FILE_NAME).is_file()), None
+    )
+    layers: list[tuple[str, Path, Mapping[str, Any]]] = []
+    if file:
+        layers.append((str(file), file.parent, _from_file(file)))
+    layers.append(("the KBISECT_* variables", here, _from_environment()))
+    layers.append(("the command line", here, {k: v for k, v in flags.items() if v is not None and v != ()}))
+    values: dict[str, Any] = {"jobs": len(os.sched_getaffinity(0)), "cc_folder": str(here)}
+    for origin, folder, layer in layers:
+        tidy = {name: _tidy(name, value, folder) for name, value in layer.items()}
+        try:
+            msgspec.convert(tidy, Settings, strict=False)
+        except msgspec.ValidationError as error:
+            problem = re.sub(r"(.*) - at `\$\.(\w+).*", r"bad \2 (\1)", str(error))
+            raise UsageError(f"{problem} in {origin}; see docs/settings.md") from None
+        values |= tidy | ({"cc_folder": str(folder)} if "cc" in layer else {})
+    if not values.get("cache"):
+        from platformdirs import user_cache_dir
+
+        values["cache"] = user_cache_dir("kbisect")
+    values |= {"folder": str(file.parent if file else here), "has_file": bool(file)}
+    agreed = layers[0][2] if file else {}
+    values["cc_overridden"] = "cc" in agreed and any(
+        _tidy(name, agreed.get(name), layers[0][1]) != values.get(name) for name in ("cc", "toolchain")
+    )
+    return _checked(msgspec.convert(values, Settings, strict=False))
+
+
+def _from_file(file: Path) -> dict[str, Any]:
+    table = {key.strip().lower().replace("-", "_"): value for key, value in read_toml(file).items()}
+    for name in table.keys() - NAMES:
+        close = difflib.get_close_matches(name, NAMES, 1)
+        cure = f"did you mean {close[0]!r}?" if close else "see docs/settings.md"
+        raise UsageError(f"unknown setting {name!r} in {file}; {cure}")
+    return table
+
+
+def _from_environment() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name in NAMES:
+        if text := os.environ.get(f"KBISECT_{name.upper()}", "").strip():
+            whole = name not in _LISTS or os.path.exists(text)
+            found[name] = text if whole else split_words(text, f"KBISECT_{name.upper()}")
+    return found
+
+
+def _tidy(name: str, value: Any, folder: Path) -> Any:
+    if name == "fraction" and isinstance(value, int | float) and not isinstance(value, bool):
+        value = str(value)
+    if name in _LISTS:
+        items = value if isinstance(value, list | tuple) else [value]
+        if name == "arch":
+            items = [
+                part for item in items for part in (item.split(",") if isinstance(item, str) else [item])
+            ]
+        return [_tidy_one(name, item, folder) for item in items]
+    return _tidy_one(name, value, folder)
+
+
+def _tidy_one(name: str, value: Any, folder: Path) -> Any:
+    if not isinstance(value, str):
+        return value
+    value = value.strip()
+    if "\0" in value:
+        raise UsageError(f"{name} holds a NUL character; remove it")
+    path = os.path.normpath(folder / os.path.expanduser(value))
+    is_path = (
+        (name in _ALWAYS_PATHS and not value.startswith("{repo}"))
+        or (name in _URLS_OR_PATHS and not re.match(r"[^/]*:", value))
+        or (name in _NAMES_OR_PATHS and ("/" in value or os.path.isfile(path)))
+        or (name == "kernel" and os.path.isdir(path))
+    )
+    return path if value and is_path else value
+
+
+def _checked(settings: Settings) -> Settings:
+    for argument in settings.make_arg:
+        variable = re.match(r"([A-Za-z_]\w*)=", argument)
+        if not variable:
+            raise UsageError(f"bad --make-arg {argument!r}; write VAR=VALUE")
+        if variable[1] in ("O", "KBUILD_OUTPUT", "ARCH", "CC", "CROSS_COMPILE", "V", "KCONFIG_CONFIG", "M"):
+            raise UsageError(f"kbisect sets {variable[1]} itself; use --arch, --oracle or --config instead")
+    settings = settings.but(arch=list(dict.fromkeys(architecture(name).name for name in settings.arch)))
+    if settings.fraction is not None:
+        parse_fraction(settings.fraction)
+    if settings.agent is not None:
+        check_agent(settings.agent)
+    if settings.success is not None:
+        try:
+            re.compile(settings.success)
+        except re.error as error:
+            raise UsageError(f"bad success pattern: {error}; write a Python regular expression") from None
+    if bool(settings.initramfs) != bool(settings.success):
+        raise UsageError("--initramfs and --success go together; give the console line that ends a good boot")
+    if settings.initramfs and settings.test:
+        raise UsageError("--test boots the image itself, so --initramfs would be unused; give one of them")
+    for name in ("branch", "board_branch"):
+        if not re.fullmatch(r"(?!.*(\.\.|//|/\.|\.lock$))\w[\w./+-]*(?<![./])", getattr(settings, name)):
+            raise UsageError(f"bad {name} {getattr(settings, name)!r}; give a git branch name")
+    if not re.match(r"(https?|file)://", settings.kernel_mirror):
+        raise UsageError(f"bad kernel_mirror {settings.kernel_mirror!r}; give an http, https or file URL")
+    split_words(settings.qemu_args, "qemu_args")
+    parse_duration(settings.lease, "lease")
+    parse_size(settings.cache_limit)
+    return settings
+
+
+def check_agent(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.@+-]{0,63}", name):
+        raise UsageError(
+            f"bad agent name {name!r}; use up to 64 letters, digits and . _ @ + -, a letter first"
+        )
+
+
+def parse_fraction(text: str) -> float:
+    number = re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?) *(%?)", text)
+    fraction = float(number[1]) / (100 if number[2] else 1) if number else 0
+    if not 0 < fraction <= 1:
+        raise UsageError(f"bad fraction {text!r}; give one above 0 and up to 1, like 0.1 or 10%")
+    return fraction
+
+
+def _quantity(text: str, units: Mapping[str, int]) -> float | None:
+    number = re.fullmatch(r"(\d{0,12}\.?\d{1,12}) *([a-z]*)", text.strip().lower())
+    return float(number[1]) * units[number[2]] if number and number[2] in units else None
+
+
+def parse_duration(text: str, what: str) -> float:
+    seconds = _quantity(text, {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400})
+    if not seconds or seconds > 365 * 86400:
+        raise UsageError(f"bad {what} {text!r}; give a time up to a year, like 90s, 30m or 2h")
+    return seconds
+
+
+def parse_size(text: str) -> int:
+    units = {letter + end: 1024**n for n, letter in enumerate("kmgt", 1) for end in ("", "b", "ib")}
+    size = _quantity(text, units | {"": 1})
+    if size is None:
+        raise UsageError(f"bad size {text!r}; give one like 500M or 20G")
+    return int(size)

@@ -1,0 +1,1 @@
+"""The one place that turns settings into parts. Nothing below `workflows` sees a setting."""

@@ -1,0 +1,152 @@
+"""Settings -> Linux as the subject, and a boot or --test as its judge."""
+
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest, load, store
+from kbisect.base.text import split_words
+from kbisect.explain.exhibits import Exhibits
+from kbisect.judge.boot.debugger import wait_for_debugger
+from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs
+from kbisect.judge.boot.judge import BootJudge, machine_key
+from kbisect.judge.boot.machine import Machine
+from kbisect.judge.command import CommandJudge
+from kbisect.model.arch import Architecture, architecture
+from kbisect.model.finding import Context
+from kbisect.subject.linux.baseline import Baseline, get_baseline
+from kbisect.subject.linux.config import Request, configure, read_request
+from kbisect.subject.linux.kbuild import Kbuild
+from kbisect.subject.linux.source import Source, check_against_source, get_source
+from kbisect.subject.linux.subject import Linux
+from kbisect.toolchain import packages
+from kbisect.toolchain.candidate import Candidate
+from kbisect.toolchain.identity import anchor, identify
+from kbisect.toolchain.profile import choose_profile
+from kbisect.workflows.settings import Settings, parse_size
+from kbisect.workflows.wiring.compilers import get_candidate, get_oracle
+from kbisect.workflows.wiring.target import Parts, Plan
+
+
+def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
+    """Checks the settings and fetches the source. `only` is checked before a baseline is built."""
+    arch = architecture(settings.arches[0])
+    request = read_request(settings.config, arch)
+    if settings.initramfs and not Path(arch.expand(settings.initramfs)).is_file():
+        raise UsageError(f"no initramfs at {settings.initramfs}; check the path")
+    oracle = get_oracle(settings, arch)
+    cache = Cache.open(Path(settings.cache))
+    candidate = get_candidate(settings, arch, oracle, cache)
+    if settings.scheduler:
+        from kbisect.base.cluster import ClusterPool
+
+        ClusterPool.check_reachable(settings.scheduler)
+    source = get_source(settings.kernel, settings.kernel_mirror, cache)
+    context = _context(settings, source, request, candidate)
+    prepare = partial(_prepare, settings, source, request, candidate, only)
+    return Plan(settings, cache, context, candidate, candidate.profile, prepare)
+
+
+def _context(settings: Settings, source: Source, request: Request, candidate: Candidate) -> Context:
+    config = request.label
+    if settings.make_arg or settings.oracle != Settings().oracle:
+        config += f"+options@{digest(settings.make_arg, [Path(word).name for word in candidate.oracle])[:8]}"
+    initramfs = settings.initramfs and candidate.cache.file_digest(
+        Path(candidate.arch.expand(settings.initramfs))
+    )
+    custom = (initramfs, settings.success, settings.qemu_args, settings.append, settings.test)
+    return Context(source.label, config, f"custom@{digest(custom)[:8]}" if any(custom) else "built-in")
+
+
+def _prepare(
+    settings: Settings, source: Source, request: Request, candidate: Candidate, only: Sequence[str]
+) -> Parts:
+    arch, oracle, cache = candidate.arch, candidate.oracle, candidate.cache
+
+    def before_building() -> None:
+        if only:
+            check_against_source(only, source.path)
+        cache.prune(parse_size(settings.cache_limit), spare_recent=True)
+
+    kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
+    oracle_identity = _oracle_identity(oracle, arch, cache)
+    tools_key = digest(source.key, arch.name, oracle_identity, oracle, kbuild.make_args)
+    config = configure(request, candidate.profile.config_off, kbuild, tools_key, cache)
+    baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
+    subject, boots = Linux(baseline, cache, candidate), None
+    if not settings.test:
+        machine = _machine(settings, baseline, cache)
+        boots = BootJudge(machine, cache, machine_key(machine, cache))
+    judge = boots or CommandJudge(str(settings.test), Path(settings.folder), arch.name)
+    return Parts(
+        subject=subject,
+        judge=judge,
+        exhibits=Exhibits(subject, candidate, cache),
+        versions=partial(_versions, candidate, digest(baseline.key, judge.key)),
+        vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_identity, boots),
+        debugger=partial(wait_for_debugger, boots.machine) if boots else None,
+        notices=config.notices,
+    )
+
+
+def _machine(settings: Settings, baseline: Baseline, cache: Cache) -> Machine:
+    arch = baseline.kbuild.arch
+    if settings.initramfs:
+        initramfs = Path(arch.expand(settings.initramfs))
+    else:
+        # A clang oracle learns its target from Kbuild, so take that flag from a real command.
+        target = [flag for flag in baseline.command("init/main.o").flags if flag.startswith("--target=")]
+        compiler = [*baseline.kbuild.oracle, *target]
+        initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", baseline.key, cache)
+    qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
+    return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
+
+
+def _oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache) -> str:
+    linker = Path(shutil.which(arch.tool("ld")) or arch.tool("ld"))
+    return identify(oracle, cache, helpers=choose_profile(None, oracle).helpers, extra_files=[linker])
+
+
+def _vet_worker(tree: Path, candidate: Candidate, oracle_identity: str, boots: BootJudge | None) -> None:
+    arch, cache = candidate.arch, candidate.cache
+    if not tree.is_dir():
+        raise Undecided(f"it does not see the cache at {cache.root}; share that folder under the same path")
+    Cache.open(cache.root.parent)
+    packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])
+    same = {
+        "candidate": not candidate.has_changed(),
+        "oracle or linker": _oracle_identity(candidate.oracle, arch, cache) == oracle_identity,
+        "QEMU or kbisect": not boots or boots.key == machine_key(boots.machine, cache),
+    }
+    for what, is_same in same.items():
+        if not is_same:
+            raise Undecided(f"it has a different {what}; install the same one everywhere")
+
+
+def _versions(candidate: Candidate, key: str) -> dict[str, str]:
+    home, arch = candidate.cache.path("notes", digest("versions", key)), candidate.arch
+    versions = load(home, dict[str, str])
+    if not versions:
+        from importlib.metadata import PackageNotFoundError, version
+
+        programs = {
+            "oracle": candidate.oracle,
+            "ld": [arch.tool("ld")],
+            "qemu": arch.qemu[:1],
+            "make": ["make"],
+        }
+        versions = {
+            name: process.run([*argv, "--version"], timeout=30).output.partition("\n")[0]
+            for name, argv in programs.items()
+            if shutil.which(argv[0])
+        }
+        with suppress(PackageNotFoundError):
+            versions["kbisect"] = version("kbisect")
+        store(home, versions)
+    return versions | {"candidate": f"{shlex.join(candidate.words)} (content {candidate.identity[:12]})"}

@@ -1,0 +1,118 @@
+"""A subject and a judge -> the engine's parts for one target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kbisect.base import slots
+from kbisect.base.cache import Cache
+from kbisect.base.files import digest
+from kbisect.base.pool import Pool
+from kbisect.engine.assess import Assessor
+from kbisect.engine.describe import Describer
+from kbisect.engine.hunt import Hunter
+from kbisect.engine.objects import Objects
+from kbisect.engine.probe import Runner, proven
+from kbisect.engine.prober import Prober
+from kbisect.engine.sample import Scope, tidy_patterns
+from kbisect.explain.bundle import Bundler
+from kbisect.explain.exhibits import Exhibits
+from kbisect.model.finding import Context
+from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
+from kbisect.toolchain.profile import Profile
+from kbisect.workflows.settings import Settings
+
+Debugger = Callable[[Artifact, int, Callable[[str], None]], None]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What is particular to one kind of subject."""
+
+    subject: Subject
+    judge: Judge[Any]
+    exhibits: Exhibits
+    versions: Callable[[], dict[str, str]]  # of its tools
+    vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
+    debugger: Debugger | None = None
+    notices: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A target whose settings have been checked. The long work waits for `prepare`."""
+
+    settings: Settings
+    cache: Cache
+    context: Context
+    candidate: Compiler
+    profile: Profile
+    prepare: Callable[[], Parts]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Workflows take from it the parts that they use, and hand only those down."""
+
+    arch: str
+    context: Context
+    scope: Scope
+    objects: Objects
+    runner: Runner
+    prober: Prober
+    describer: Describer
+    hunter: Hunter
+    assessor: Assessor
+    bundler: Bundler
+    pool: Pool
+    versions: Callable[[], dict[str, str]]
+    debugger: Debugger | None
+    notices: list[str] = field(default_factory=list)
+
+    def costs(self) -> dict[str, int]:
+        probes = {name: self.prober.counts[name] for name in ("probes", "extra_probes", "cached_probes")}
+        return probes | {"compiles": self.objects.compiles}
+
+
+def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
+    """Builds and proves the baseline, unless the cache has it."""
+    settings, cache, use_cache = plan.settings, plan.cache, not plan.settings.no_cache
+    slots.limit(settings.jobs)
+    parts = plan.prepare()
+    subject, notices = parts.subject, list(parts.notices)
+    runner = proven(subject, parts.judge, cache)
+    *faster, own = (builder.name for builder in subject.builders(()))
+    for name in faster:
+        if name not in runner.references:
+            notices.append(f"{name} does not boot for this kernel, so every probe goes through {own}")
+    pool = Pool(settings.jobs)
+    if settings.scheduler:
+        from kbisect.base.cluster import ClusterPool
+
+        pool = ClusterPool(settings.scheduler, digest(runner.key, plan.candidate.key), parts.vet_worker)
+
+    arch = settings.arches[0]
+    scope = Scope(subject.units, (*plan.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
+    objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
+    prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
+    describer = Describer(arch, plan.context, subject.units, subject.source)
+    remembers = use_cache and prober.is_deterministic
+    passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
+    return Target(
+        arch=arch,
+        context=plan.context,
+        scope=scope,
+        objects=objects,
+        runner=runner,
+        prober=prober,
+        describer=describer,
+        hunter=Hunter(
+            scope, objects, prober, describer, pool, passed_file, settings.max_probes, settings.mix_check
+        ),
+        assessor=Assessor(scope, objects, prober, describer, subject.preprocessed),
+        bundler=Bundler(settings.bundles, objects, prober, parts.exhibits, cache),
+        pool=pool,
+        versions=parts.versions,
+        debugger=parts.debugger,
+        notices=notices,
+    )

@@ -1,0 +1,163 @@
+"""`work`: the loop around a coding agent. It believes the oracle, never the agent."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from kbisect.base import process
+from kbisect.base.errors import BoardUnreachable, BuildFailed
+from kbisect.base.text import one_line
+from kbisect.board.team import Team
+from kbisect.engine.assess import PassRules
+from kbisect.model.finding import Finding, timestamp
+from kbisect.workflows.briefing import briefing
+from kbisect.workflows.checkout import Checkout
+from kbisect.workflows.next import Assigner
+from kbisect.workflows.recheck import Rechecker, assess_everywhere
+from kbisect.workflows.repository import run_setting, working_folder
+from kbisect.workflows.settings import Settings
+from kbisect.workflows.targets import Targets
+
+FIRST_WAIT_SECONDS = 5
+LONGEST_WAIT_SECONDS = 300
+MAX_LOG_BYTES = 64 << 20
+
+
+@dataclass
+class Worker:
+    settings: Settings
+    team: Team
+    log: Callable[[str], None]
+    command: Sequence[str]
+    attempts: int
+    say: Callable[[str], None]
+    related: bool = False
+    only: tuple[str, ...] = ()
+    fixed: list[str] = field(default_factory=list)
+    given_up: list[str] = field(default_factory=list)
+
+    def run(self, max_tasks: int | None) -> str:
+        """Says why it stopped: "clean", "max-tasks", "stale" or "stuck"."""
+        settings, wait = self.settings, FIRST_WAIT_SECONDS
+        try:
+            while max_tasks is None or len(self.fixed) + len(self.given_up) < max_tasks:
+                run_setting(settings, "update", working_folder(settings), self.log)
+                targets, checkout, rechecker = self._rebuilt()
+                assigner = Assigner(
+                    self.team, targets, checkout, rechecker, self.related, self.only, set(self.given_up)
+                )
+                with self.team.lease_kept():
+                    assignment = assigner.next(settings.arches)
+                    self._pass_on_notices()
+                    if assignment.finding:
+                        self._work_on(assignment.finding, rechecker)
+                        wait = FIRST_WAIT_SECONDS
+                        continue
+                if assignment.reason == "clean":
+                    return "clean"
+                # A fix that landed a moment ago is one `update` away.
+                if assignment.reason == "none-known" and not (
+                    checkout.is_behind and settings.update and wait < 60
+                ):
+                    return "stale" if checkout.is_behind else "stuck"
+                self.say(f"nothing free; waiting about {wait} s")
+                time.sleep(wait * random.SystemRandom().uniform(0.5, 1.5))
+                wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+            return "max-tasks"
+        finally:
+            with suppress(BoardUnreachable):
+                for finding in self.team.held(self.team.read()):
+                    self.team.release(finding.id)
+
+    def _rebuilt(self) -> tuple[Targets, Checkout, Rechecker]:
+        targets = Targets(self.settings, self.log)
+        checkout = Checkout(self.settings, self.team, targets, self.log)
+        checkout.build()
+        return targets, checkout, Rechecker(self.team, targets, checkout, self.settings.arch)
+
+    def _pass_on_notices(self) -> None:
+        while self.team.notices:
+            self.say(self.team.notices.pop(0))
+
+    def _work_on(self, finding: Finding, rechecker: Rechecker) -> None:
+        # What was broken before the agent started is not its doing.
+        broken_before = self._broken(rechecker).keys()
+        evidence = ""
+        for attempt in range(1, self.attempts + 1):
+            self.say(f"{finding.id}: attempt {attempt}: {one_line(finding.title, 80)}")
+            with self._attempt(finding, attempt, evidence) as write:
+                evidence = self._judge(finding, set(broken_before))
+                write(f"\nkbisect: {evidence or 'fixed'}\n".encode())
+            self._pass_on_notices()
+            self.say(f"{finding.id}: {evidence or 'fixed'}")
+            if not evidence:
+                self.fixed.append(finding.id)
+                return
+            board = self.team.read()
+            # The agent's own `recheck` ends the claim too, and knows nothing of what else it broke.
+            if not self.team.holds(board, finding.id) and not board.lookup(finding.id).fixed:
+                self.say(f"{finding.id}: the lease was lost, so it is left to its new owner")
+                return
+        self.team.note(finding.id, one_line(f"gave up after {self.attempts} attempts: {evidence}", 1000))
+        self.team.release(finding.id)
+        self.given_up.append(finding.id)
+
+    @contextmanager
+    def _attempt(self, finding: Finding, attempt: int, evidence: str) -> Iterator[Callable[[bytes], object]]:
+        settings = self.settings
+        log = (
+            settings.state
+            / "work"
+            / f"{timestamp().replace(':', '')}-{self.team.agent}-{finding.id}-{attempt}.log"
+        )
+        log.parent.mkdir(exist_ok=True)
+        brief = log.with_suffix(".md")
+        last_time = f"\n## Your last attempt was not enough\n{evidence}\n" if evidence else ""
+        brief.write_text(briefing(settings.bundles, self.team.read(), finding) + last_time, encoding="utf-8")
+        env = os.environ | {
+            "KBISECT_AGENT": str(self.team.agent),
+            "KBISECT_FINDING": finding.id,
+            "KBISECT_BUNDLE": str(settings.bundles / finding.id),
+            "KBISECT_BRIEF": str(brief),
+            "KBISECT_SOURCES": "\n".join(finding.sources),
+            "KBISECT_ATTEMPT": str(attempt),
+        }
+        with log.open("wb", buffering=0) as file, brief.open("rb") as stdin:
+            process.run(
+                self.command,
+                env=env,
+                stdin=stdin,
+                stream=lambda chunk: file.tell() < MAX_LOG_BYTES and file.write(chunk),
+            )
+            yield file.write
+
+    def _broken(self, rechecker: Rechecker) -> dict[str, str]:
+        results = rechecker.recheck_fixed(self.team.read().findings.values())
+        return {r.finding.id: r.assessment.reason for r in results if r.assessment.is_relapse}
+
+    def _judge(self, finding: Finding, broken_before: set[str]) -> str:
+        """What is still wrong; "" once the finding is closed."""
+        try:
+            targets, _, rechecker = self._rebuilt()
+        except BuildFailed as error:
+            return f"the compiler does not build: {error}"
+        finding = self.team.read().findings.get(finding.id, finding)
+        assessment = assess_everywhere(targets, finding, PassRules(), bundle=True)
+        problems = [
+            f"you broke {name}, which was fixed: {why}"
+            for name, why in self._broken(rechecker).items()
+            if name not in broken_before
+        ]
+        if assessment.result != "fixed":
+            problems.insert(
+                0, f"{'still fails' if assessment.result == 'failing' else 'not tested'}: {assessment.reason}"
+            )
+        if problems:
+            return "; ".join(problems)
+        if left_open := rechecker.settle(finding, assessment).left_open:
+            return f"passes here, but {left_open}"
+        rechecker.recheck_relatives([finding], PassRules())
+        return ""

@@ -1,0 +1,18 @@
+"""Findings made up for a test."""
+
+from kbisect.model.finding import Context, Finding, Sighting, id_for_units
+
+
+def finding(name, arch="riscv", **fields):
+    units = [f"fs/{name}.o"]
+    seen = [Sighting(Context("6.12", "tiny", "built-in"), units)]
+    base = Finding(
+        id=id_for_units(arch, units),
+        arch=arch,
+        kind="crash",
+        title="Oops",
+        units=units,
+        sources=[f"fs/{name}.c"],
+        sightings=seen,
+    )
+    return base.but(**fields)

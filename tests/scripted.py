@@ -1,0 +1,216 @@
+"""A subject, a judge and a candidate that follow a script, so that policy is tested in milliseconds.
+
+The candidate is a JSON file of bugs. It writes each bug into the objects of the bug's units, the builders
+gather the objects, and the judge reads the result. All else is the real kbisect, which never sees a bug.
+"""
+
+import json
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.errors import BaselineFails
+from kbisect.base.files import digest
+from kbisect.model.arch import architecture
+from kbisect.model.finding import Context
+from kbisect.model.protocols import Artifact, BuildFailure
+from kbisect.model.unit import Command, Compiled, Diagnostic, Unit
+from kbisect.model.verdict import Reference, Verdict
+from kbisect.toolchain.candidate import Candidate
+from kbisect.workflows.wiring.compilers import get_candidate
+from kbisect.workflows.wiring.target import Parts, Plan
+
+FAST, OWN = "the fast link", "the own build"
+# Only the own build takes boot/, and nothing runs efi/.
+UNITS = [*(f"fs/{letter}.o" for letter in "abcdefghijklmnopqrst"), "boot/x.o", "boot/y.o", "efi/z.o"]
+_worlds = count()
+
+
+def bug(kind, *letters, **more):
+    """A bug in the units of these one-letter names. It shows when all of them are in the mix.
+
+    kind     a finding's kind; "skip", where the judge cannot tell; "slow"; "oracle", for the oracle's object
+    needs    so many of the units are enough
+    says     its message; line: where a compile error is; stage: the step that gives it
+    rate     how often a judge that is not deterministic sees it
+    work     for "slow": how many times the baseline's
+    builder, config    it shows only there
+    unless   it does not show beside this unit
+    cure     it is gone with this flag
+    """
+    return {"kind": kind, "units": [unit(letter) for letter in letters], **more}
+
+
+def unit(letter):
+    return next(name for name in UNITS if name.endswith(f"/{letter}.o"))
+
+
+@dataclass
+class World:
+    """What a test can set and see from outside."""
+
+    key: str = field(default_factory=lambda: f"world {next(_worlds)}")
+    calls: list = field(default_factory=list, repr=False)
+    chance: random.Random = field(default_factory=lambda: random.Random(0))
+    baseline_bugs: list = field(default_factory=list)
+    hook: object = None  # called before each step; it may raise, or play another agent
+
+    def step(self, *call):
+        self.calls.append(call)
+        if self.hook:
+            self.hook(*call)
+
+    def count(self, *start):
+        return sum(call[: len(start)] == start for call in self.calls)
+
+    def once(self, step, action):
+        """Does `action` just before the next step of this name."""
+
+        def hook(name, *_):
+            if name == step:
+                self.hook = None
+                action()
+
+        self.hook = hook
+
+    def plan(self, settings, only=()):
+        cache, config = Cache.open(Path(settings.cache)), "+".join(settings.config) or "tiny"
+        real = get_candidate(settings, architecture(settings.arches[0]), ("gcc",), cache)
+        candidate = ScriptedCandidate(**vars(real), world=self)
+        subject = ScriptedSubject(self, cache, digest(self.key, real.arch.name, config), config)
+        judge = ScriptedJudge(self, str(settings.test), is_deterministic=not settings.test)
+        context = Context("scripted", config, f"custom@{settings.test}" if settings.test else "built-in")
+        parts = Parts(subject, judge, NoExhibits(self), dict, lambda: None)
+        return Plan(settings, cache, context, candidate, real.profile, lambda: parts)
+
+
+@dataclass(frozen=True)
+class ScriptedCandidate(Candidate):
+    world: World = None
+
+    def compile(self, command):
+        self.world.step("compile", command.unit)
+        script = json.loads(Path(self.words[0]).read_text())
+        bugs = [
+            {"name": name, **one}
+            for name, one in script.items()
+            if command.unit in one["units"]
+            and one.get("cure") not in self.switch.add
+            and one.get("config", command.flags[0]) == command.flags[0]
+        ]
+        for one in sorted(bugs, key=lambda one: one.get("line", 0)):
+            if one["kind"] == "compile":
+                says = one.get("says", f"no {one['name']}")
+                error = Diagnostic(says, says, command.source, one.get("line", 0))
+                return Compiled("", [error], one.get("stage", "compile"), f"error: {says}")
+        if any(one["kind"] == "oracle" for one in bugs):
+            bugs = "the oracle's"
+        content = digest(command.unit, bugs)
+        self.cache.object_path(content).write_text(json.dumps(bugs))
+        return Compiled(content)
+
+
+@dataclass(frozen=True)
+class ScriptedBuilder:
+    world: World
+    cache: Cache
+    name: str
+
+    def build(self, mix, scratch):
+        self.world.step("build", self.name, *mix)
+        objects = [json.loads(self.cache.object_path(content).read_text()) for content in mix.values()]
+        present = [one for bugs in objects if isinstance(bugs, list) for one in bugs]
+        copies = Counter(one["name"] for one in present)
+        showing = {
+            one["name"]: one
+            for one in (*present, *self.world.baseline_bugs)
+            if copies[one["name"]] >= one.get("needs", len(one["units"]))
+            and one.get("builder", self.name) == self.name
+            and not ("unless" in one and unit(one["unless"]) in mix)
+        }
+        ordered = [showing[name] for name in sorted(showing)]
+        if errors := [one for one in ordered if one["kind"] == "link"]:
+            lines = (one.get("says", f"undefined reference to `{one['name']}'") for one in errors)
+            return BuildFailure("".join(f"ld: {line}\n" for line in lines))
+        (scratch / "image").write_text(json.dumps(ordered))
+        return Artifact(mix, scratch, scratch / "image", scratch / "image")
+
+
+@dataclass(frozen=True)
+class ScriptedSubject:
+    world: World
+    cache: Cache
+    key: str
+    config: str
+    source: Path = Path("/source")
+
+    @property
+    def units(self):
+        return _UNITS
+
+    def builders(self, units):
+        names = [FAST, OWN] if all(self.units[name].fast for name in units) else [OWN]
+        return [ScriptedBuilder(self.world, self.cache, name) for name in names]
+
+    def command(self, name):
+        return Command(name, self.source, [self.config], self.units[name].source)
+
+    def preprocessed(self, name):
+        return f'# 1 "{self.source}/{self.units[name].source}"\n'
+
+
+_UNITS = {
+    name: Unit(name, name[:-1] + "c", digest(name, "the oracle's"), name[:4] != "boot", name[:3] != "efi")
+    for name in UNITS
+}
+
+
+@dataclass(frozen=True)
+class ScriptedJudge:
+    world: World
+    key: str
+    is_deterministic: bool
+    efforts: tuple = (3, 30)
+
+    def learn(self, baseline):
+        if self.compare(self.observe(baseline, self.efforts[-1], None), None).kind != "pass":
+            raise BaselineFails("the baseline does not pass")
+        return Reference()
+
+    def observe(self, artifact, effort, reference):
+        self.world.step("observe", effort, *artifact.units)
+        bugs = json.loads(artifact.image.read_text())
+        return (
+            [one for one in bugs if self.world.chance.random() < one.get("rate", 1)],
+            effort,
+            artifact.units,
+        )
+
+    def compare(self, seen, reference):
+        bugs, effort, units = seen
+        work = sum(one["work"] for one in bugs if one["kind"] == "slow")
+        if work > effort:
+            return Verdict(kind="hang", signature="hang", title="spins")
+        if any(one["kind"] == "skip" for one in bugs):
+            return Verdict(kind="skip", title="the judge could not tell")
+        for one in bugs:
+            if one["kind"] != "slow":
+                says = one.get("says", f"trouble with {one['name']}")
+                return Verdict(kind=one["kind"], signature=says, title=says, output=f"booting\n{says}")
+        coverage = {name: (1, 2) for name in units if _UNITS[name].fast}
+        return Verdict(kind="pass", slow=work > self.efforts[0] * 0.7, coverage=coverage)
+
+
+@dataclass(frozen=True)
+class NoExhibits:
+    world: World
+
+    def add_unit(self, name, compiled, folder, clues):
+        self.world.step("exhibit", name)
+        (folder / "source.i").write_text(name)
+
+    def instruction_diff(self, failing, cured, first):
+        return [f"-{failing}", f"+{cured}"]

@@ -1,0 +1,79 @@
+"""Telling a hang from a slow or starved guest, on a guest that follows a script."""
+
+from itertools import chain, repeat
+
+import pytest
+
+from kbisect.judge.boot.budget import Usage
+from kbisect.judge.boot.console import Console
+from kbisect.judge.boot.machine import Clock
+from kbisect.judge.boot.watch import Watch
+from kbisect.model.verdict import Reference
+
+BUDGET = Usage(instructions=10**9, quiet_instructions=10**7, quiet_seconds=3, console_bytes=10_000)
+DONE = {"says": "done\n"}
+
+
+class Guest:
+    """Each poll takes the next step: what it says, the instructions and guest seconds that it uses."""
+
+    def __init__(self, steps):
+        self._steps, self._now = iter(steps), {}
+        self._instructions = self._seconds = 0
+
+    def listen(self, console, seconds):
+        if seconds:
+            self._now = next(self._steps)
+            self._instructions += self._now.get("runs", 0)
+            self._seconds += self._now.get("waits", 0)
+            console.feed(self._now.get("says", "").encode())
+
+    def instructions(self):
+        return self._instructions
+
+    def clock(self):
+        return Clock(self._seconds, self._seconds)
+
+    def has_shut_down(self):
+        return self._now.get("off", False)
+
+    def is_asleep(self):
+        return self._now.get("asleep", False)
+
+
+def watch(*steps):
+    return Watch(Guest(chain(*steps)), Console("done", Reference()), BUDGET).until_settled()
+
+
+@pytest.mark.parametrize(
+    ("step", "hang"),
+    [
+        ({"runs": 10**6}, "spins"),
+        ({"runs": 10, "waits": 1}, "deadlock"),
+        ({"asleep": True}, "halted"),
+        ({"says": "x" * 999 + "\n"}, "floods the console"),
+        ({"says": ".\n", "runs": 10**6}, "never finishes"),
+        ({"off": True}, None),
+    ],
+)
+def test_each_hang_has_its_name(step, hang):
+    assert watch(repeat(step, 5000)) == hang
+
+
+def test_a_starved_guest_is_not_hung():
+    assert watch(repeat({}, 5000), [DONE]) is None
+
+
+def test_silence_is_counted_from_the_last_output():
+    assert watch([{"runs": 9 * 10**6}, {"says": ".\n"}] * 20, [DONE]) is None
+
+
+def test_a_crash_report_that_falls_silent_is_a_crash():
+    assert watch([{"says": "Kernel panic - not syncing\n"}], repeat({"runs": 10**6}, 9)) is None
+
+
+def test_the_baseline_is_measured_by_its_longest_silence():
+    steps = [{"says": ".\n"}, {"runs": 300, "waits": 2}, {"says": ".\n", "runs": 200}, DONE]
+    watcher = Watch(Guest(steps), Console("done", None), BUDGET, calibrate=True)
+    assert watcher.until_settled() is None
+    assert watcher.usage() == Usage(500, 500, 2, 9)
