@@ -3,7 +3,7 @@
 import io
 import json
 import multiprocessing
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from types import SimpleNamespace
 
 import compiler_repo
@@ -28,9 +28,10 @@ class Agent(Project):
     def configure(self, **settings):
         super().configure(**{"arch": "riscv", "jobs": 1, **settings})
 
-    def run(self, *arguments):
+    def run(self, *arguments, catching=()):
         out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
-        with chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
+        status = None
+        with chdir(self.folder), redirect_stdout(out), redirect_stderr(err), suppress(catching):
             status = invoke(list(map(str, arguments)))
         return SimpleNamespace(
             returncode=status, out=out.buffer.getvalue().decode(), err=err.buffer.getvalue().decode()

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -37,6 +38,19 @@ def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "init.defaultBranch=main"]
     argv = ["git", *identity, "-C", folder, *arguments]
     return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def edit_by_hand(remote, files):
+    clone = remote.parent / "by-hand"
+    shutil.rmtree(clone, ignore_errors=True)
+    git(remote.parent, "clone", remote, clone)
+    git(clone, "switch", *([] if git(remote, "branch") else ["-c"]), "kbisect")
+    for name, text in files.items():
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text(text)
+    git(clone, "add", "-A")
+    git(clone, "commit", "-m", "By hand")
+    git(clone, "push", "origin", "kbisect")
 
 
 def plan_text(files, **more):
@@ -83,7 +97,11 @@ class Project:
         (self.folder / "plan.json").write_text(plan_text(files, **more))
         (self.folder / "no-switches.toml").touch()  # they would double the probes of every test
         self.configure(
-            arch=arch, cc=planted_command("plan.json"), toolchain="no-switches.toml", **dict(settings)
+            arch=arch,
+            cc=planted_command("plan.json"),
+            cc_files=["plan.json"],
+            toolchain="no-switches.toml",
+            **dict(settings),
         )
 
     def start(self, *arguments):

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import BaselineFails
-from kbisect.base.files import digest
+from kbisect.base.files import digest, write_atomically
+from kbisect.judge.command import script_digest
 from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, BuildFailure
@@ -36,6 +37,7 @@ def bug(kind, *letters, **more):
     needs    so many of the units are enough
     says     its message; line: where a compile error is; stage: the step that gives it
     rate     how often a judge that is not deterministic sees it
+    luck     how often a compile has it
     work     for "slow": how many times the baseline's
     builder, config    it shows only there
     unless   it does not show beside this unit
@@ -56,12 +58,13 @@ class World:
     calls: list = field(default_factory=list, repr=False)
     chance: random.Random = field(default_factory=lambda: random.Random(0))
     baseline_bugs: list = field(default_factory=list)
-    hook: object = None  # called before each step; it may raise, or play another agent
+    hook: object = (
+        None  # called before each step; it may raise, play another agent, or give what the linker says
+    )
 
     def step(self, *call):
         self.calls.append(call)
-        if self.hook:
-            self.hook(*call)
+        return self.hook(*call) if self.hook else None
 
     def count(self, *start):
         return sum(call[: len(start)] == start for call in self.calls)
@@ -82,7 +85,9 @@ class World:
         candidate = ScriptedCandidate(**vars(real), world=self)
         subject = ScriptedSubject(self, cache, digest(self.key, real.arch.name, config), config)
         judge = ScriptedJudge(self, str(settings.test), is_deterministic=not settings.test)
-        context = Context("scripted", config, f"custom@{settings.test}" if settings.test else "built-in")
+        workload = f"custom@{settings.test}" if settings.test else "built-in"
+        script = script_digest(settings.test or "", Path(settings.folder))
+        context = Context("scripted", config, workload, " ".join(real.profile.config_off), script)
         parts = Parts(subject, judge, NoExhibits(self), dict, lambda: None)
         return Plan(settings, cache, context, candidate, real.profile, lambda: parts)
 
@@ -98,6 +103,7 @@ class ScriptedCandidate(Candidate):
             {"name": name, **one}
             for name, one in script.items()
             if command.unit in one["units"]
+            and self.world.chance.random() < one.get("luck", 1)
             and one.get("cure") not in self.switch.add
             and one.get("config", command.flags[0]) == command.flags[0]
         ]
@@ -109,7 +115,7 @@ class ScriptedCandidate(Candidate):
         if any(one["kind"] == "oracle" for one in bugs):
             bugs = "the oracle's"
         content = digest(command.unit, bugs)
-        self.cache.object_path(content).write_text(json.dumps(bugs))
+        write_atomically(self.cache.object_path(content), json.dumps(bugs))
         return Compiled(content)
 
 
@@ -120,7 +126,8 @@ class ScriptedBuilder:
     name: str
 
     def build(self, mix, scratch):
-        self.world.step("build", self.name, *mix)
+        if complaint := self.world.step("build", self.name, *mix):
+            return BuildFailure(complaint)
         objects = [json.loads(self.cache.object_path(content).read_text()) for content in mix.values()]
         present = [one for bugs in objects if isinstance(bugs, list) for one in bugs]
         copies = Counter(one["name"] for one in present)
@@ -157,6 +164,11 @@ class ScriptedSubject:
 
     def command(self, name):
         return Command(name, self.source, [self.config], self.units[name].source)
+
+    def oracle_objects(self, units):
+        for name in units:
+            write_atomically(self.cache.object_path(self.units[name].oracle_digest), '"the oracle\'s"')
+        return {name: self.units[name].oracle_digest for name in units}
 
     def preprocessed(self, name):
         return f'# 1 "{self.source}/{self.units[name].source}"\n'

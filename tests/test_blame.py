@@ -1,11 +1,13 @@
 """Bisecting a real git history."""
 
+import subprocess
+
 import compiler_repo
 import pytest
 from compiler_repo import commit
 from harness import git
 
-from kbisect.workflows.blame import bisect
+from kbisect.workflows.blame import MAX_BUILDS, bisect
 from kbisect.workflows.repository import CompilerRepo
 from kbisect.workflows.settings import Settings
 
@@ -36,3 +38,25 @@ def test_says_so_when_a_commit_that_does_not_build_could_be_the_one(history):
     )
     assert (result.commit, result.untestable) == (commits[7], (commits[6],))
     assert bisect(repo, commits[-1], [], lambda _: False).commit == ""
+
+
+def test_jumps_over_a_long_stretch_that_does_not_build(tmp_path):
+    compiler_repo.create(tmp_path / "cc")
+    start = "commit refs/heads/main\ncommitter test <> 1 +0000\ndata 0\n"
+    stream = f"{start}from refs/heads/main^0\n" + start * 599
+    subprocess.run(
+        ["git", "-C", tmp_path / "cc", "fast-import", "--quiet"], input=stream, text=True, check=True
+    )
+    commits = git(tmp_path / "cc", "rev-list", "--reverse", "main").split()
+    repo = CompilerRepo(Settings(folder=str(tmp_path), repo=str(tmp_path / "cc")))
+
+    def search(broken, culprit):
+        def test(commit):
+            return None if commits.index(commit) in broken else commits.index(commit) >= culprit
+
+        return bisect(repo, commits[-1], commits[:1], test)
+
+    for culprit in (40, 560):
+        assert search(range(100, 500), culprit).commit == commits[culprit]
+    hidden = search(range(100, 500), 300)
+    assert (hidden.commit, hidden.steps) == (commits[500], MAX_BUILDS) and commits[300] in hidden.untestable

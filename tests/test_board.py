@@ -3,17 +3,17 @@
 import json
 import multiprocessing
 import os
-import shutil
 import signal
+import textwrap
 import time
 from pathlib import Path
 
 import msgspec
 import pytest
-from harness import git
+from harness import edit_by_hand, git
 from records import finding
 
-from kbisect.board import branch
+from kbisect.board import git as runner
 from kbisect.board.history import read_history
 from kbisect.board.lifecycle import Failure, Pass
 from kbisect.board.snapshot import Board
@@ -47,19 +47,6 @@ def close(team, tested):
 
 def take(team):
     return team.claim(lambda board: next(iter(team.held(board) or board.free(related=False)), None))
-
-
-def edit_by_hand(remote, files):
-    clone = remote.parent / "by-hand"
-    shutil.rmtree(clone, ignore_errors=True)
-    git(remote.parent, "clone", remote, clone)
-    git(clone, "switch", *([] if git(remote, "branch") else ["-c"]), "kbisect")
-    for name, text in files.items():
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        (clone / name).write_text(text)
-    git(clone, "add", "-A")
-    git(clone, "commit", "-m", "By hand")
-    git(clone, "push", "origin", "kbisect")
 
 
 def race(remote, number, barrier, results):
@@ -137,7 +124,7 @@ def die_at(remote, step):
 
         return wrapped
 
-    branch.git, branch.attempt = deadly(branch.git), deadly(branch.attempt)
+    runner.attempt = deadly(runner.attempt)
     take(member(remote, "victim"))
 
 
@@ -208,7 +195,10 @@ def test_notes_are_only_text(remote, project):
     project("note", "riscv", text)
     project.refuses("note", "riscv", "x" * 5000, saying="4000 characters")
     project.refuses("claim", "riscv", "--agent", "a\nb", saying="bad agent name")
-    assert text in project("show", "riscv").out and not (project.folder / "pwned").exists()
+    assert (
+        textwrap.indent(text, "    ") in project("show", "riscv").out
+        and not (project.folder / "pwned").exists()
+    )
 
 
 def test_a_damaged_file_is_named_and_a_newer_board_is_left_alone(remote, project):
@@ -233,6 +223,13 @@ def test_a_damaged_file_is_named_and_a_newer_board_is_left_alone(remote, project
     assert git(remote, "rev-parse", "kbisect") == tip
 
 
+def holds(new, old):
+    """Fields may have been added, at any depth."""
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
 @pytest.mark.parametrize("release", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
 def test_a_released_board_opens_whole(remote, project, release):
     files = {
@@ -245,8 +242,7 @@ def test_a_released_board_opens_whole(remote, project, release):
     assert len(board.findings) + len(board.claims) + len(history.nights) + len(history.maps) == len(files) - 1
     assert board.findings and board.claims and history.nights and history.maps
     for name, stored in board.findings.items():
-        assert (
-            json.loads(msgspec.json.encode(stored)).items()
-            >= json.loads(files[f"kbisect/findings/{name}.json"]).items()
+        assert holds(
+            json.loads(msgspec.json.encode(stored)), json.loads(files[f"kbisect/findings/{name}.json"])
         )
     assert all(name in Path(project.json("report")["html"]).read_text() for name in board.findings)

@@ -1,12 +1,19 @@
 """Symbols, the trace and a boot's verdict, from text alone."""
 
+import struct
+from pathlib import Path
+
 import pytest
 
+from kbisect.engine.describe import Describer
 from kbisect.engine.weights import link_suspects, weigh
+from kbisect.explain.brief import Clues, render_brief
+from kbisect.judge.boot import printk
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Sign
 from kbisect.judge.boot.machine import Ending
 from kbisect.judge.boot.trace import read_trace
+from kbisect.model.finding import Context
 from kbisect.model.unit import Unit
 from kbisect.model.verdict import Function, Reference, Verdict
 from kbisect.toolchain.layout import Layout
@@ -111,3 +118,36 @@ def test_a_unit_that_the_trace_cannot_see_stays_suspect():
     ]
     weights = weigh(units, Verdict(kind="crash", suspects={"named": 1.0}), {"named": 4})
     assert weights == pytest.approx({"named": 4, "idle": 0, "unseen": 0.1, "dead": 0.01})
+
+
+def test_the_image_starts_at_its_first_byte_which_on_riscv_is_not_text():
+    assert Layout(f"c0000000 T _start\n{SYMBOLS}", "").image.start == 0xC0000000
+
+
+@pytest.mark.parametrize(("word", "long"), [(4, "I"), (8, "Q")])
+def test_the_log_is_read_record_by_record(word, long):
+    finalized, reusable = (state << (8 * word - 2) for state in (2, 3))
+    text = (bytes(word) + b"wrapped!junk").ljust(32) + (bytes(word) + b"processss").ljust(32)
+    records = [
+        (finalized, 56, 88, 9, 8),
+        (finalized, 32, 56, 8, 7),
+        (reusable, 32, 56, 1, 7),
+        (finalized, 1, 1, 7, 0),
+    ]
+    descriptors = b"".join(struct.pack(f"<3{long}", *record[:3]) for record in records)
+    infos = b"".join(struct.pack("<QQH70x", number, 0, length) for *_, number, length in records)
+    assert (
+        printk.read_log(dict(zip(printk.SYMBOLS, (text, descriptors, infos), strict=True)), word)
+        == "process\nwrapped!"
+    )
+
+
+def test_an_excerpt_and_its_brief_keep_the_last_lines():
+    describer = Describer(
+        "riscv", Context("", "", ""), {"a.o": Unit("a.o", "a.c", "", True, True)}, Path("/s"), []
+    )
+    output = "\n".join([*map(str, range(30)), "Oops", *map(str, range(30)), "the clue", ""])
+    for detail in ("Oops", ""):
+        finding = describer.probe_finding(["a.o"], Verdict(kind="crash", detail=detail, output=output), "")
+        assert len(finding.console.splitlines()) == 12 and detail in finding.console
+        assert "    the clue\n" in render_brief(finding, Clues(), [])

@@ -50,3 +50,41 @@ def test_what_the_baseline_does_is_never_a_finding():
     assert read(good.replace("ok pipe", "FAIL pipe: 3"), habits).sign.headline == "check pipe failed"
     assert read(good.replace("ok 1", "not ok 1"), habits).sign.headline == "check list.add failed"
     assert read(good.replace("ok pipe", "?"), habits).sign.headline == "check pipe never reported"
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("BUG: TASK stack guard page was hit at 00000000c0ffee00 (stack is 0000..0000)", "crash"),
+        ("int3: 0000 [#1] PREEMPT SMP", "crash"),
+        ("stack segment: 0000 [#1]", "crash"),
+        ("Oops: int3: 0000 [#1]", "crash"),
+        ("INFO: trying to register non-static key.", "warning"),
+        ("WARNING: possible circular locking dependency detected", "warning"),
+        ("WARNING: fs/pipe.c:12 at pipe_write+0x1/0x2, CPU#0: init/1", "warning"),
+        ("BUG kmalloc-8 (Not tainted): Object already free", "warning"),
+        ("logger: DEBUG: starting", None),
+        ("ODEBUG: Out of memory. ODEBUG disabled", None),
+        ("traps: init[26] general protection fault ip:401000 sp:7ffc0 error:0 in init[401000+1000]", None),
+        ("Spectre V2 : WARNING: Unprivileged eBPF is enabled with eIBRS on", None),
+        ("WARNING: The mand mount option has been deprecated and", None),
+    ],
+)
+def test_the_kernels_own_reports_are_told_from_other_lines(line, kind):
+    sign = read(f"[    1.000000] {line}\n").sign
+    assert (sign and sign.kind) == kind
+
+
+@pytest.mark.parametrize("step", [1, 1 << 20])
+def test_the_echo_of_the_command_line_is_no_success(step):
+    console = Console("BOOT_OK", NO_HABITS, "panic=-1 marker=BOOT_OK")
+    echoes = [
+        "Kernel command line: panic=-1 marker=BOOT_OK",
+        'Unknown kernel command line parameters "marker=BOOT_OK"',
+    ]
+    text = "".join(f"[    0.000000] {line}\r\n" for line in (*echoes, "    marker=BOOT_OK")).encode()
+    for start in range(0, len(text), step):
+        console.feed(text[start : start + step])
+    assert not console.finished
+    console.feed(b"BOOT_OK")
+    assert console.finished and not console.sign

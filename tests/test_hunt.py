@@ -186,6 +186,17 @@ def test_trouble_with_the_machine_is_no_finding_and_is_not_remembered(agent, wor
     assert run(agent, status=0)["passed"] == 22 and agent.states() == {}
 
 
+def test_a_tool_that_refuses_a_mix_is_believed_only_beside_the_oracle(agent, world):
+    run(agent.plant(), *only("fs/a.c"), status=0)
+    complaints = ["ld: something that we have never seen"]
+    world.hook = lambda step, *_: step == "build" and complaints and complaints.pop()
+    assert run(agent, *only("fs/b.c"), status=0)["complete"] and not complaints
+    world.hook = lambda step, *_: step == "build" and "ld: it is always so now"
+    agent.refuses("run", *only("fs/c.c"), saying="the oracle's objects now fail too", status=3)
+    world.hook = None
+    assert run(agent, status=0)["passed"] == 22
+
+
 def test_a_curing_switch_is_reported(agent):
     (agent.folder / "mine.toml").write_text(PROFILE + '[[switches]]\nname = "idle"\n')
     agent.plant({"toolchain": "mine.toml"}, crash=bug("crash", "a", cure="-fno-gvn"))

@@ -62,6 +62,7 @@ def make_tree(folder):
         ("run --make-arg O=/tmp", "sets O itself"),
         ("run --initramfs x", "go together"),
         ("run --board-branch ../x", "bad board_branch"),
+        ("run --append kbisect_checks=clock", "did you mean 'clocks'"),
         ("next", "--agent"),
         ("next --agent a/b", "bad agent name"),
         ("next --agent=-x", "bad agent name"),
@@ -85,6 +86,9 @@ def test_wrong_usage(project, arguments, saying):
         ("jobs = 'many'", "bad jobs"),
         ("cc = ", "not valid TOML"),
         ("", "no candidate"),
+        ('cc = "a"\nCC = "b"', "sets cc twice"),
+        ('board_branch = "a"\nboard-branch = "b"', "sets board_branch twice"),
+        pytest.param("cc = " + "[" * 5000 + "]" * 5000, "nests its values too deeply", id="deep"),
     ],
 )
 def test_wrong_settings(project, text, saying):

@@ -1,5 +1,6 @@
 """Nights over a real compiler history, on the scripted subject."""
 
+import re
 import shutil
 import signal
 import time
@@ -141,3 +142,39 @@ def test_the_time_limit_stops_cleanly_and_the_next_call_resumes(agent, world):
     assert stopped["out_of_time"] and groups(stopped) == {}
     resumed = agent.json("nightly", status=1)
     assert (resumed["night"], groups(resumed)) == (1, {"new": [["fs/a.o"]]})
+
+
+def test_a_first_night_blames_nothing_and_builds_once(agent, tmp_path):
+    compiler_repo.create(tmp_path / "cc")
+    commit(tmp_path / "cc", "Break it", oops=CRASH)
+    chores(tmp_path / "cc", 3)
+    agent.configure(
+        **compiler_repo.settings(tmp_path / "cc") | {"build": f"echo >>{tmp_path}/builds; sh build.sh"}
+    )
+    assert not agent.json("nightly", status=1)["new"][0]["blamed_commit"]
+    assert (tmp_path / "builds").read_text() == "\n"
+
+
+def test_an_unproven_blame_says_so_in_every_output(agent, tmp_path):
+    compiler_repo.create(tmp_path / "cc")
+    agent.configure(**compiler_repo.settings(tmp_path / "cc"))
+    agent("nightly")
+    commit(tmp_path / "cc", "Break it, and the build", oops=CRASH, typo={})
+    commit(tmp_path / "cc", "Mend the build", typo=None)
+    outputs = [agent("nightly", status=1).out]
+    outputs += [
+        (agent.folder / ".kbisect/report" / name).read_text() for name in ("index.html", "summary.md")
+    ]
+    [finding] = agent.json("list")["findings"]
+    outputs += [agent(command, finding["id"]).out for command in ("show", "blame")]
+    assert all("not proven" in text for text in outputs)
+    assert not finding["blame_proven"] and not agent.json("blame", finding["id"])["proven"]
+
+
+def test_the_totals_agree_between_the_terminal_and_the_report(agent):
+    agent.plant(one=CRASH, two=bug("crash", "x"))("run", "--all", status=1)
+    totals = "1 new, 0 regressed, 0 fixed, 0 open, 1 left as they were"
+    assert totals in agent("nightly", *only("fs"), status=1).out
+    page = (agent.folder / ".kbisect/report/index.html").read_text()
+    assert ", ".join(map(" ".join, re.findall(r"<b>(\d+)</b>([a-z ]+)<", page))) == totals
+    assert totals in (agent.folder / ".kbisect/report/summary.md").read_text()

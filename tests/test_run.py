@@ -115,7 +115,8 @@ def test_tells_a_halt_a_deadlock_and_a_flood_apart(project):
     assert titles["fs/eventfd.c"].startswith("deadlock after check")
     assert titles["fs/timerfd.c"].startswith("floods the console")
     halted = next(finding for finding in result["findings"] if finding["units"] == ["mm/mm_init.o"])
-    assert "Linux version" in (project.bundle(halted) / "log-buffer.txt").read_text()
+    log = (project.bundle(halted) / "log-buffer.txt").read_text()
+    assert log.startswith("Linux version") and log in (project.bundle(halted) / "console.txt").read_text()
 
 
 def test_a_slow_candidate_is_not_hung(project):
@@ -166,6 +167,18 @@ def test_where_the_short_link_and_kbuild_disagree_kbuild_wins(project):
     test = 'grep -q "planted marker" "$1" || exit 0; readelf -n "$KBISECT_VMLINUX" | grep -q "Build ID"'
     result = project.json("run", "--test", test, *only("lib/sort.c"))
     assert not result["findings"] and "disagreed" in result["notices"][0]
+
+
+def test_an_image_that_qemu_refuses_is_a_finding_and_the_run_goes_on(project):
+    # Notes of another alignment hide the PVH entry from QEMU's loader.
+    note = (
+        'asm(".pushsection .note.planted, \\"a\\", @progbits; .balign 8; .long 4, 4, 1, 0, 0; .popsection");'
+    )
+    files = {"init/version.c": append(note)} | plants.WARNING
+    project.plant(files, "x86")
+    result = project.json("run", *only(*files), status=1)
+    assert found(result) == [("crash", "init/version.o"), ("warning", "fs/eventfd.o")] and result["complete"]
+    assert "PVH ELF Note" in project("recheck", "x86_64-version", status=1).out
 
 
 def test_a_users_own_initramfs_and_success_pattern(project):

@@ -9,9 +9,10 @@ from kbisect.base.cache import DAY, Cache
 from kbisect.base.errors import UsageError
 from kbisect.model.arch import architecture
 from kbisect.model.finding import id_for_message, id_for_units
+from kbisect.subject.linux.link import refusal
 from kbisect.subject.linux.units import read_command
 from kbisect.toolchain.identity import identify
-from kbisect.toolchain.listing import elf_differences, instruction_diff
+from kbisect.toolchain.listing import elf_differences, instruction_diff, path_taken
 from kbisect.toolchain.messages import compile_errors, link_errors
 from kbisect.toolchain.profile import choose_profile
 from kbisect.workflows.settings import Settings
@@ -139,6 +140,31 @@ def test_the_bundle_shows_a_weak_call_that_lost_its_relocation(tmp_path):
     good, bad = tmp_path / "good", tmp_path / "bad"
     assert elf_differences(good, bad)[0].startswith("symbol hook: oracle STB_WEAK in .text, called by")
     assert "+R_AARCH64_CALL26 hook" in instruction_diff(architecture("arm64"), bad, good, [])
+
+
+def riscv(tmp_path, name, text):
+    subprocess.run(["riscv64-linux-gnu-as", "-o", tmp_path / name], input=text, text=True, check=True)
+    return tmp_path / name
+
+
+def test_riscv_relocations_and_functions_have_their_names(tmp_path):
+    calls = riscv(tmp_path, "a.o", ".type f, @function\nf: beqz a0, .LBB755\nnop\n.LBB755: call gone\n")
+    assert "R_RISCV_CALL_PLT" in "".join(elf_differences(calls, riscv(tmp_path, "b.o", "nop\n")))
+    result = process.run(["riscv64-linux-gnu-ld", "-e0", "a.o"], cwd=tmp_path)
+    assert "in function `f'" in refusal("the linker", result, {"a.o": calls}, tmp_path).output
+
+
+def test_the_path_taken_shows_the_code_as_the_kernel_patched_it(tmp_path):
+    riscv(tmp_path, "a.o", ".option norvc\nf: nop\nret\n")
+    subprocess.run(["riscv64-linux-gnu-ld", "-e0", "-Ttext=0x1000", "a.o"], cwd=tmp_path, check=True)
+    ebreak = {0x1000: bytes.fromhex("73001000")}
+    lines = path_taken(
+        architecture("riscv"), tmp_path / "a.out", [range(0x1000, 0x1008)], [], [0x1000], ebreak
+    )
+    assert [" ".join(line.split()) for line in lines.splitlines()[-2:]] == [
+        "=> 1000: ebreak (patched in by the kernel)",
+        "1004: ret",
+    ]
 
 
 def test_a_process_is_cut_off_and_takes_its_children_along(tmp_path):

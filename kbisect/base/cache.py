@@ -17,7 +17,7 @@ from kbisect.base.progress import Progress
 
 FORMAT = "v1"
 # Raise it when a change to kbisect makes old verdicts or compile results wrong.
-RULES_VERSION = 2
+RULES_VERSION = 3
 DAY = 86400
 SHELVES = ("sources", "downloads", "baselines", "objects", "compiles", "verdicts", "notes", "tmp")
 

@@ -3,19 +3,17 @@
 import codecs
 import hashlib
 import os
-import shutil
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.errors import UsageError
 
 T = TypeVar("T")
 
 MAX_TEXT_BYTES = 4 << 20
-LOW_DISK_BYTES = 32 << 20
 
 
 def data_folder(name: str) -> Path:
@@ -82,13 +80,5 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_user_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}; mend that line") from None
-
-
-def blame_the_machine_first(folder: Path, output: str) -> None:
-    """Call before holding a tool's failure against the candidate."""
-    full = "No space left on device" in output or "Disk quota exceeded" in output
-    if full or shutil.disk_usage(folder).free < LOW_DISK_BYTES:
-        raise Undecided(f"the disk that holds {folder} is full; free space or run `kbisect cache prune`")
-    for sign in ("Cannot allocate memory", "Killed signal terminated", "Resource temporarily unavailable"):
-        if sign in output:
-            raise Undecided(f"the machine ran out of memory or processes ({sign}); try a lower -j")
+    except RecursionError:
+        raise UsageError(f"{path} nests its values too deeply; write plain values and lists") from None

@@ -6,7 +6,6 @@ import select
 import signal
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,8 +15,10 @@ from typing import IO, Any
 
 from kbisect.base import slots
 from kbisect.base.errors import Stopped, Undecided
+from kbisect.base.stopwatch import Stopwatch
 
 OUTPUT_LIMIT = 1 << 20
+PATIENCE = 30  # times its time-out, in wall time, that a starved child is waited for
 
 # No handler sees SIGKILL. This shell keeps the list of our live process groups and kills them
 # when its input closes, however we died.
@@ -45,6 +46,13 @@ class Result:
     output: str  # stdout and stderr, interleaved
     timed_out: bool = False
     flooded: bool = False
+    slept: bool = False  # it spent most of its time asleep
+
+    @property
+    def signal(self) -> int:
+        """The one that ended it, or 0. A shell between us and a tool reports that as 128 + its number."""
+        number = -self.status if self.status < 0 else self.status - 128
+        return number if 0 < number < signal.NSIG else 0
 
     @property
     def ok(self) -> bool:
@@ -156,16 +164,19 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: IO[bytes] | None = None,
-    timeout: float = float("inf"),
+    timeout: float | None = None,
     limit: int = OUTPUT_LIMIT,
     stream: Callable[[bytes], object] | None = None,
     pass_fds: Sequence[int] = (),
 ) -> Result:
-    """Output past `limit` ends the child, unless it goes to `stream`: then only its tail is kept."""
+    """`timeout` counts only the time that the child has really had.
+
+    Output past `limit` ends the child, unless it goes to `stream`: then only its tail is kept.
+    """
     output = bytearray()
     timed_out = flooded = False
     with started(argv, cwd=cwd, env=env, stdin=stdin or subprocess.DEVNULL, pass_fds=pass_fds) as child:
-        deadline = time.monotonic() + timeout
+        watch = Stopwatch(child.pid)
         while not (timed_out or flooded):
             has_exited = child.poll() is not None
             chunk = read_some(child, 0.2)
@@ -183,8 +194,13 @@ def run(
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(0.2)
                     break
-            timed_out = time.monotonic() > deadline
-    return Result(child.returncode, output[:limit].decode(errors="replace"), timed_out, flooded)
+            timed_out = timeout is not None and watch.read() > timeout
+            if timeout is not None and watch.wall > PATIENCE * max(timeout, 10):
+                raise Undecided(
+                    f"{Path(argv[0]).name} got too little CPU to finish; is the machine overloaded?"
+                )
+    text = output[:limit].decode(errors="replace")
+    return Result(child.returncode, text, timed_out, flooded, slept=watch.asleep > watch.working)
 
 
 def output_of(argv: Sequence[str | Path], *, cwd: Path | None = None) -> str:

@@ -7,17 +7,31 @@ from collections.abc import Sequence
 from kbisect.base.errors import UsageError
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\r")
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
-    """Keeps tabs and line ends. What is left is harmless on a terminal and legal in XML."""
+    """Keeps tabs and line ends. What is left reads in order, and is safe on a terminal and in XML."""
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
 
 
 def one_line(text: str, width: int = 200) -> str:
     line = " ".join(printable(text).split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def code_span(text: str, width: int = 200) -> str:
+    """One line that Markdown shows as it is."""
+    line = one_line(text, width)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"`{line}`" if len(fence) == 1 else f"{fence} {line} {fence}"
+
+
+def code_block(text: str) -> list[str]:
+    """Lines that Markdown shows as they are, and that cannot pass for our own."""
+    return [f"    {line}" for line in printable(text).splitlines()]
 
 
 def count(number: int, noun: str) -> str:

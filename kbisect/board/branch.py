@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.base.errors import BoardUnreachable, UsageError
-from kbisect.board.git import attempt, ensure_repository, git
+from kbisect.base.errors import BoardUnreachable, Undecided, UsageError
+from kbisect.board.git import PrivateClone, Reply
 
 MAX_FILE_BYTES = 4 << 20
 MAX_PUSHES = 30
@@ -27,7 +27,8 @@ class Change:
 
 class Branch:
     def __init__(self, url: str, name: str, clone: Path, author: str) -> None:
-        self.url, self._ref, self._clone, self._author = url, f"refs/heads/{name}", clone, author
+        self.url, self._ref, self._author = url, f"refs/heads/{name}", author
+        self._clone = PrivateClone(clone, bare=True)
         self._blobs: dict[str, bytes] = {}
         self.pushes = 0
 
@@ -37,7 +38,7 @@ class Branch:
 
     def read(self, folders: Sequence[str]) -> dict[str, bytes]:
         with self._locked():
-            return self._files(self._fetch(), folders)
+            return self._clone.mending(lambda: self._files(self._fetch(), folders))
 
     def update(self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]) -> None:
         """Commit what `decide` makes of the newest files. If another push wins, it decides again."""
@@ -45,53 +46,66 @@ class Branch:
         for round_ in range(MAX_PUSHES):
             with self._locked():
                 start = time.monotonic()
-                tip = self._fetch()
-                change = decide(self._files(tip, folders))
-                if not change:
-                    return
-                self._commit(tip, change)
-                self.pushes += 1
-                pushed = attempt(self._clone, "push", "--quiet", "--", self.url, f"{_DRAFT}:{self._ref}")
-                if pushed.ok:
-                    return
+                tip, pushed = self._clone.mending(lambda: self._try(folders, decide))
+            if not pushed or pushed.ok:
+                return
             refusals, refused_at = refusals + 1 if tip == refused_at else 1, tip
             if refusals == MAX_REFUSALS:
                 break
             # Rivals are copies of us, so they collide for as long as one round takes.
             window = max(time.monotonic() - start, 0.05) * 4 * 2 ** min(round_, 4)
             time.sleep(random.SystemRandom().uniform(0, min(window, MAX_BACKOFF_SECONDS)))
-        raise BoardUnreachable(
-            f"the board {self.shown_url} refuses our push: {pushed.complaint}; check its rights"
+        assert pushed
+        raise self._refusal(pushed)
+
+    def _try(
+        self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]
+    ) -> tuple[str, Reply | None]:
+        tip = self._fetch()
+        change = decide(self._files(tip, folders))
+        if not change:
+            return tip, None
+        self._commit(tip, change)
+        self.pushes += 1
+        pushed = self._clone.attempt("push", "--quiet", "--", self.url, f"{_DRAFT}:{self._ref}")
+        if "hash algorithm" in pushed.errors or "corrupt" in pushed.errors:  # no use trying this clone again
+            raise self._refusal(pushed)
+        return tip, pushed
+
+    def _refusal(self, pushed: Reply) -> BoardUnreachable:
+        return BoardUnreachable(
+            f"the board {self.shown_url} refuses our push: {pushed.explained('check its rights')}"
         )
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        ensure_repository(self._clone, "--bare")
-        with FileLock(self._clone / "kbisect-lock"):
-            for stale in self._clone.glob("refs/kbisect/*.lock"):  # left by a killed run
+        with self._clone.locked("use"):
+            for stale in self._clone.folder.glob("refs/kbisect/*.lock"):  # left by a killed run
                 stale.unlink(missing_ok=True)
             yield
 
     def _fetch(self) -> str:
         """The tip, or "" if there is no such branch yet."""
-        reply = attempt(self._clone, "fetch", "--quiet", "--no-tags", "--", self.url, f"+{self._ref}:{_TIP}")
+        refspec = f"+{self._ref}:{_TIP}"
+        reply = self._clone.attempt(
+            "fetch", "--quiet", "--no-tags", "--update-shallow", "--", self.url, refspec
+        )
         if reply.ok:
-            return git(self._clone, "rev-parse", _TIP).text
+            return self._clone.git("rev-parse", _TIP).text
         if "couldn't find remote ref" in reply.errors:
             return ""
-        raise BoardUnreachable(f"cannot reach the board {self.shown_url}: {reply.complaint}; check --board")
+        raise BoardUnreachable(f"cannot reach the board {self.shown_url}: {reply.explained('check --board')}")
 
     def _files(self, tip: str, folders: Sequence[str]) -> dict[str, bytes]:
         """A file over the size limit reads as empty."""
         if not tip:
             return {}
         tops = {folder.partition("/")[0] for folder in folders}
-        listing = git(self._clone, "ls-tree", "-r", "-l", "-z", tip, "--", *tops).data.decode(
-            errors="replace"
-        )
-        entries = re.findall(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0", listing)
+        listing = self._clone.git("ls-tree", "-r", "-l", "-z", tip, "--", *tops).data.decode(errors="replace")
+        entries = re.findall(r"\d+ blob (\w+) +(\w+)\t([^\0]*)\0", listing)
+        # git lists a blob that it cannot read, and succeeds. A claim must not go unseen.
+        if not all(size.isdigit() for _, size, _ in entries):
+            raise Undecided(f"{self._clone.folder} is damaged; delete it")
         if in_the_way := tops.intersection(path for *_, path in entries):
             raise UsageError(
                 f"the board's branch has a file named {min(in_the_way)}; use another --board-branch"
@@ -104,7 +118,7 @@ class Branch:
             if blob not in self._blobs and int(size) <= MAX_FILE_BYTES
         }
         if wanted:
-            data = git(self._clone, "cat-file", "--batch=", "--buffer", stdin="\n".join(wanted).encode()).data
+            data = self._clone.git("cat-file", "--batch=", "--buffer", stdin="\n".join(wanted).encode()).data
             offset = 1  # each blob stands between two line ends
             for blob, size in wanted.items():
                 self._blobs[blob] = data[offset : offset + size]
@@ -127,4 +141,4 @@ class Branch:
                 if content is None
                 else f"M 644 inline {path}\n".encode() + sized(content)
             )
-        git(self._clone, "fast-import", "--quiet", "--force", "--done", stdin=b"".join(stream) + b"done\n")
+        self._clone.git("fast-import", "--quiet", "--force", "--done", stdin=b"".join(stream) + b"done\n")

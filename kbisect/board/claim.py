@@ -15,6 +15,8 @@ from kbisect.model.finding import Finding, parse_timestamp, timestamp
 HEADER = "kbisect-claim"
 MAX_SKEW_SECONDS = 120
 
+_FIELDS = (HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof")
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -23,6 +25,7 @@ class Claim:
     since: float
     renewed: float
     expires: float
+    unknown: tuple[tuple[str, str], ...] = ()  # fields of a later release
 
     def is_live(self, now: float) -> bool:
         """Clocks differ, so others wait a tenth of the lease longer, two minutes at most."""
@@ -38,6 +41,7 @@ class Claim:
             "renewed": timestamp(self.renewed),
             "expires": timestamp(math.ceil(self.expires)),
             "proof": self.proof,
+            **dict(self.unknown),
         }
         return "".join(f"{name}: {value}\n" for name, value in fields.items()).encode()
 
@@ -49,7 +53,8 @@ class Claim:
         )
         if since is None or renewed is None or expires is None or not {"agent", "proof"} <= fields.keys():
             return None
-        return Claim(one_line(fields["agent"], 64), fields["proof"], since, renewed, expires)
+        unknown = tuple((name, value) for name, value in fields.items() if name not in _FIELDS)
+        return Claim(one_line(fields["agent"], 64), fields["proof"], since, renewed, expires, unknown)
 
 
 class Tokens:

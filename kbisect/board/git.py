@@ -1,12 +1,20 @@
 """Running git through GitPython, in a repository that we name and nowhere else."""
 
 import os
+import re
+import shlex
+import shutil
 import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from kbisect.base.errors import Undecided
 from kbisect.base.text import one_line
+
+T = TypeVar("T")
 
 NETWORK_SECONDS = 300
 
@@ -14,6 +22,7 @@ NETWORK_SECONDS = 300
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 _CONFIG = ("-c", "gc.autoDetach=false", "-c", "core.hooksPath=/dev/null")
+_OTHER_HASHES = re.compile(r"mismatched algorithms|hash algorithm")
 
 
 @dataclass(frozen=True)
@@ -26,13 +35,19 @@ class Reply:
     def text(self) -> str:
         return self.data.decode(errors="replace").strip()
 
-    @property
-    def complaint(self) -> str:
+    def explained(self, cure: str) -> str:
+        """What git said, and what to do about it: `cure`, unless we know better."""
         lines = self.errors.splitlines() or ["no reason given"]
-        return one_line(next((line for line in lines if "fatal" in line or "reject" in line), lines[0]))
+        complaint = one_line(next((line for line in lines if "fatal" in line or "reject" in line), lines[0]))
+        if owned := re.search(r"dubious ownership in repository at '(.*)'", self.errors):
+            folder = shlex.quote(owned[1])
+            cure = f"if you trust its owner, run: git config --global --add safe.directory {folder}"
+        elif "safe.bareRepository" in self.errors:
+            cure = "give a checkout or a file:// URL, or run: git config --global safe.bareRepository all"
+        return f"{complaint}; {cure}"
 
 
-def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> Reply:
+def attempt(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Reply:
     for name in _INHERITED:
         os.environ.pop(name, None)
     try:
@@ -44,8 +59,8 @@ def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> Reply:
         source.seek(0)
         status, data, errors = Git(folder).execute(
             ["git", *_CONFIG, *arguments],
-            istream=source, env=_ENVIRONMENT, with_extended_output=True, with_exceptions=False,
-            stdout_as_string=False, strip_newline_in_stdout=False,
+            istream=source, env={**_ENVIRONMENT, **(env or {})}, with_extended_output=True,
+            with_exceptions=False, stdout_as_string=False, strip_newline_in_stdout=False,
             kill_after_timeout=NETWORK_SECONDS if arguments[0] in ("fetch", "push") else None,
             # A push killed along with us could leave a lock in a remote on this machine.
             start_new_session=arguments[0] == "push",
@@ -53,11 +68,11 @@ def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> Reply:
     return Reply(status == 0, data, errors)
 
 
-def git(folder: Path, *arguments: str, stdin: bytes = b"") -> Reply:
-    reply = attempt(folder, *arguments, stdin=stdin)
+def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Reply:
+    reply = attempt(folder, *arguments, stdin=stdin, env=env)
     if not reply.ok:
         raise Undecided(
-            f"git {arguments[0]} failed in {folder}: {reply.complaint}; check the disk and permissions"
+            f"git {arguments[0]} failed in {folder}: {reply.explained('check the disk and permissions')}"
         )
     return reply
 
@@ -72,3 +87,41 @@ def ensure_repository(folder: Path, *options: str) -> None:
             except OSError:
                 if not folder.exists():  # else another process was first
                     raise
+
+
+class PrivateClone:
+    """A repository that holds nothing but what it fetched, so that it can be made again at any time."""
+
+    def __init__(self, folder: Path, *, bare: bool) -> None:
+        self.folder, self._options = folder, ["--bare"] if bare else []
+        # If it is damaged, git must not go on to the user's repository above it. A bare one is named
+        # outright, as safe.bareRepository may ask.
+        self._env = {"GIT_DIR": str(folder)} if bare else {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+
+    def attempt(self, *arguments: str) -> Reply:
+        return attempt(self.folder, *arguments, env=self._env)
+
+    def git(self, *arguments: str, stdin: bytes = b"") -> Reply:
+        return git(self.folder, *arguments, stdin=stdin, env=self._env)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        from filelock import FileLock
+
+        ensure_repository(self.folder, *self._options)
+        with FileLock(self.folder.with_name(f"{self.folder.name}.{name}.lock")):
+            yield
+
+    def mending(self, work: Callable[[], T]) -> T:
+        """If `work` fails through this clone's fault, it is done once more in a new one. Hold a lock."""
+        try:
+            return work()
+        except Undecided as error:
+            hashes = self.attempt("rev-parse", "--show-object-format").text
+            if _OTHER_HASHES.search(str(error)):
+                hashes = "sha1" if hashes == "sha256" else "sha256"
+            elif self.attempt("fsck", "--no-dangling").ok:
+                raise
+        shutil.rmtree(self.folder)
+        ensure_repository(self.folder, *self._options, f"--object-format={hashes or 'sha1'}")
+        return work()

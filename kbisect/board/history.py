@@ -1,14 +1,14 @@
 """What the board remembers of each night. These are released formats: add fields, change none."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 import msgspec
 
-from kbisect.base.files import digest, pretty_json
-from kbisect.board.snapshot import Versioned, refuse_newer
+from kbisect.base.files import digest
+from kbisect.board.snapshot import Files, Versioned, refuse_newer
 from kbisect.board.team import Team
 from kbisect.model.finding import SCHEMA, Commit
 
@@ -47,6 +47,12 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
     fixed: list[str] = []
     open: list[str] = []
 
+    def totals(self, unfixed: Collection[str]) -> dict[str, int]:
+        """For every output alike. With it, the groups account for each finding that is not fixed."""
+        counts = {group: len(names) for group, names in self.groups.items()}
+        others = len(set(unfixed).difference(*self.groups.values()))
+        return counts | ({"left as they were": others} if others else {})
+
     @property
     def groups(self) -> dict[str, list[str]]:
         return {"regressed": self.regressed, "new": self.new, "fixed": self.fixed, "open": self.open}
@@ -67,14 +73,14 @@ class History:
     maps: dict[tuple[str, str], SourceMap] = field(default_factory=dict)
 
 
-def night_file(night: Night) -> dict[str, bytes]:
+def night_file(night: Night) -> Files:
     # The digest keeps two machines that finish the same night from overwriting each other.
-    return {f"{NIGHTS}/{night.number:05}-{digest(night)[:8]}.json": pretty_json(night)}
+    return {f"{NIGHTS}/{night.number:05}-{digest(night)[:8]}.json": night}
 
 
-def map_file(source_map: SourceMap) -> dict[str, bytes]:
+def map_file(source_map: SourceMap) -> Files:
     name = re.sub(r"[^\w+@-]", "_", f"{source_map.arch}-{source_map.config}", flags=re.A)[:120]
-    return {f"{MAPS}/{name}.json": pretty_json(source_map)}
+    return {f"{MAPS}/{name}.json": source_map}
 
 
 def read_history(team: Team) -> History:

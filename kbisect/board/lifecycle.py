@@ -26,6 +26,13 @@ class Witness:
     outsider: str = ""  # why it is not the team's compiler
     lacks: frozenset[str] = frozenset()  # of the commits that the finding names
     is_outdated: bool = False  # its binary was older than its checkout
+    # Its command and profile, in each spelling, where no kbisect.toml says which compiler is the team's.
+    command: tuple[str, ...] = ()
+
+    def why_outsider(self, stored: Finding) -> str:
+        if self.command and stored.found_with and set(self.command).isdisjoint(stored.found_with):
+            return self.outsider or f"it was found with {stored.found_with[-1]}, and only that can close it"
+        return self.outsider
 
 
 @dataclass(frozen=True)
@@ -62,20 +69,30 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
     if not stored:
         return Step("new", fresh.but(found_commit=witness.commit or fresh.found_commit))
     if not stored.fixed:
-        return Step("known", stored.merged_with(fresh))
+        # It is news to the next night, if it has spread.
+        return Step(
+            "known",
+            stored.merged_with(fresh).but(last_night="" if unlisted(stored, fresh) else stored.last_night),
+        )
     if not failure.before or _life(failure.before) != _life(stored):
         return Step("stale")
     if stored.fixed_commit in witness.lacks:
         why = f"was fixed by {stored.fixed_commit[:12]}, which you lack; update and rebuild"
         return Step("stale", refusal=why)
-    if witness.outsider:
+    if witness.why_outsider(stored):
         return Step(
             "regressed", refusal="was fixed, and it fails with this compiler, which the team does not have"
         )
     if witness.is_outdated:
         return Step("stale", refusal="is fixed, and your compiler's binary was out of date; run again")
     reopened = stored.but(
-        fixed=False, found_at=fresh.found_at, found_commit=witness.commit, blamed_commit="", blamed_subject=""
+        fixed=False,
+        relapses=stored.relapses + 1,
+        last_night="fixed",
+        found_at=fresh.found_at,
+        found_commit=witness.commit,
+        blamed_commit="",
+        blamed_subject="",
     )
     return Step("regressed", reopened.merged_with(fresh))
 
@@ -84,20 +101,36 @@ def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) ->
     before, witness = passed.before, passed.witness
     if not stored or stored.fixed:
         return Step("fixed")
-    if witness.outsider:
-        return Step("passes", refusal=witness.outsider)
+    if why := witness.why_outsider(stored):
+        return Step("passes", refusal=why)
     if stored.found_commit in witness.lacks:
         why = f"it was found at {stored.found_commit[:12]}, which you lack; update and recheck"
         return Step("stale", refusal=why)
     if _life(before) != _life(stored):
         return Step("passes", refusal="it was reopened meanwhile; recheck again")
-    if stored.merged_with(before).sightings != before.sightings:
+    if _places(stored) != _places(before):
         return Step("passes", refusal="it was seen in more places meanwhile; recheck again")
     if claimed_by and not passed.overrides_claim:
         return Step("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
     return Step("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=witness.commit))
 
 
+def unlisted(stored: Finding | None, fresh: Finding) -> list[str]:
+    """A known finding excuses only the units that it lists: "the compiler crashed" can be any bug."""
+    return sorted(set(fresh.units).difference(stored.units if stored else ()))
+
+
+def _places(finding: Finding) -> object:
+    return [(seen.context.basics, seen.units) for seen in finding.sightings]
+
+
 def _life(finding: Finding) -> object:
     """Changes whenever the finding is closed or reopened."""
-    return finding.fixed, finding.found_at, finding.found_commit, finding.fixed_at, finding.fixed_commit
+    return (
+        finding.fixed,
+        finding.relapses,
+        finding.found_at,
+        finding.found_commit,
+        finding.fixed_at,
+        finding.fixed_commit,
+    )

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from kbisect.board.branch import Change
 from kbisect.board.history import Night, SourceMap, map_file, night_file
-from kbisect.board.lifecycle import Failure, News, Pass, advance
-from kbisect.board.snapshot import Board, closing_files, finding_files
-from kbisect.model.finding import Finding
+from kbisect.board.lifecycle import Failure, Pass, Step, advance
+from kbisect.board.snapshot import Board, Edit, Files, closing_files, finding_files
 
 
 @dataclass
@@ -23,18 +21,19 @@ class Evidence:
 @dataclass(frozen=True)
 class Recorded:
     night: Night
-    change: Change
+    edit: Edit
     left_open: Mapping[str, str]  # findings that pass, and why that did not close them
 
 
 def record_night(board: Board, night: Night, evidence: Evidence) -> Recorded:
-    groups: dict[str, list[str]] = {"new": [], "regressed": [], "fixed": [], "open": sorted(evidence.hidden)}
-    files: dict[str, bytes | None] = {}
+    hidden = evidence.hidden - {failure.finding.id for failure in evidence.failures}
+    groups: dict[str, list[str]] = {"new": [], "regressed": [], "fixed": [], "open": sorted(hidden)}
+    files: Files = {}
     left_open = {}
     for failure in sorted(evidence.failures, key=lambda failure: failure.finding.id):
         stored = board.findings.get(failure.finding.id)
         step = advance(stored, failure)
-        groups[_group(stored, step.news)].append(failure.finding.id)
+        groups[_group(step)].append(failure.finding.id)
         if step.finding:
             files |= finding_files([step.finding.but(last_night="open")])
     for passed in sorted(evidence.passes, key=lambda passed: passed.before.id):
@@ -50,13 +49,13 @@ def record_night(board: Board, night: Night, evidence: Evidence) -> Recorded:
     for source_map in evidence.maps:
         files |= map_file(source_map)
     counts = ", ".join(f"{len(names)} {group}" for group, names in groups.items())
-    return Recorded(night, Change(f"night {night.number}: {counts}", files), left_open)
+    return Recorded(night, Edit(f"night {night.number}: {counts}", files), left_open)
 
 
-def _group(stored: Finding | None, news: News) -> str:
+def _group(step: Step) -> str:
     """A night compares with the night before, so what an agent found or reopened since is still news."""
-    if news != "known" or not stored:
-        return "open" if news == "stale" else news
-    if stored.last_night == "open":
+    if step.news != "known" or not step.finding:
+        return "open" if step.news == "stale" else step.news
+    if step.finding.last_night == "open":
         return "open"
-    return "regressed" if stored.fixed_at else "new"
+    return "regressed" if step.finding.fixed_at else "new"

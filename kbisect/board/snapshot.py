@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import msgspec
 
-from kbisect.base.errors import UsageError
-from kbisect.base.files import pretty_json
+from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.text import one_line
 from kbisect.board.claim import HEADER, Claim
+from kbisect.board.rewrite import BOM
 from kbisect.model.finding import SCHEMA, Finding
 from kbisect.toolchain.messages import VAGUE
 
@@ -21,15 +21,28 @@ TASKS = "current_tasks"
 FOLDERS = (FORMAT_FILE, FINDINGS, TASKS)
 
 
+Files = dict[str, msgspec.Struct | bytes | None]  # a record is written as JSON, and None deletes
+
+
+@dataclass(frozen=True)
+class Edit:
+    message: str
+    files: Files
+
+
 def claim_path(finding_id: str) -> str:
     return f"{TASKS}/{finding_id}.txt"
 
 
-def finding_files(findings: Iterable[Finding]) -> dict[str, bytes | None]:
-    return {f"{FINDINGS}/{finding.id}.json": pretty_json(finding) for finding in findings}
+def finding_path(finding_id: str) -> str:
+    return f"{FINDINGS}/{finding_id}.json"
 
 
-def closing_files(finding: Finding) -> dict[str, bytes | None]:
+def finding_files(findings: Iterable[Finding]) -> Files:
+    return {finding_path(finding.id): finding for finding in findings}
+
+
+def closing_files(finding: Finding) -> Files:
     return finding_files([finding]) | {claim_path(finding.id): None}
 
 
@@ -49,7 +62,7 @@ def _decode(content: bytes) -> Finding | int | None:
     """A finding, or failing that its format's version."""
     for shape in (Finding, Versioned):
         try:
-            found = msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=shape)
+            found = msgspec.json.decode(content.removeprefix(BOM), type=shape)
         except (ValueError, msgspec.DecodeError, RecursionError):
             continue
         assert isinstance(found, Finding | Versioned)
@@ -75,6 +88,7 @@ class Board:
             if path == FORMAT_FILE:
                 version = re.search(rb"\d{1,9}", content)
                 refuse_newer(int(version[0]) if version else SCHEMA, path)
+                board.damaged += [] if version else [path]
             elif folder == FINDINGS:
                 found = _decode(content)
                 refuse_newer(found if isinstance(found, int) else SCHEMA, path)
@@ -94,6 +108,7 @@ class Board:
                 self.claims[name] = claim
             else:
                 self.damaged.append(path)
+                self.locks[name] = f"the damaged {one_line(path, 120)}"  # somebody may well be at work on it
             return
         for word in (name, *re.findall(r"[\w./+-]+", text.replace("\\", "/"))):
             parts = word.rstrip(".").split("/")
@@ -108,6 +123,12 @@ class Board:
             return self.findings[prefix]
         matches = [finding for name, finding in self.findings.items() if prefix and name.startswith(prefix)]
         if len(matches) != 1:
+            if prefix and (
+                damaged := [path for path in self.damaged if path.startswith(f"{FINDINGS}/{prefix}")]
+            ):
+                raise Undecided(
+                    f"{one_line(damaged[0])} on the board is damaged; mend it, or restore it from git"
+                )
             problem = f"{len(matches)} findings start with" if matches else "no finding"
             raise UsageError(f"{problem} {prefix!r}; `kbisect list` shows the ids")
         return matches[0]

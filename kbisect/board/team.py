@@ -4,15 +4,28 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+
+import msgspec
 
 from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
-from kbisect.base.files import digest, load, pretty_json, write_atomically
-from kbisect.base.text import one_line, printable
+from kbisect.base.text import count, one_line, printable
 from kbisect.board.branch import Branch, Change
 from kbisect.board.claim import Claim, Tokens
 from kbisect.board.lifecycle import Failure, Pass, Step, advance
-from kbisect.board.snapshot import FOLDERS, FORMAT_FILE, Board, claim_path, closing_files, finding_files
+from kbisect.board.outbox import Outbox
+from kbisect.board.rewrite import rewritten
+from kbisect.board.snapshot import (
+    FOLDERS,
+    FORMAT_FILE,
+    Board,
+    Edit,
+    Files,
+    claim_path,
+    closing_files,
+    finding_files,
+    finding_path,
+)
 from kbisect.model.finding import SCHEMA, Finding, Note, timestamp
 
 MAX_NOTE_CHARACTERS = 4000
@@ -21,14 +34,15 @@ MAX_NOTE_CHARACTERS = 4000
 class Team:
     """Any thread may call it."""
 
-    def __init__(self, branch: Branch, home: Path, agent: str | None, lease: float) -> None:
-        """`home` keeps this agent's tokens, and the findings that wait for the board."""
-        self.branch, self.agent, self.lease = branch, agent, lease
+    def __init__(
+        self, branch: Branch, tokens: Tokens, outbox: Outbox, agent: str | None, lease: float
+    ) -> None:
+        self.branch, self.outbox, self.agent, self.lease = branch, outbox, agent, lease
         self.notices: list[str] = []
         self.board = Board()  # as last seen
-        self._tokens = Tokens(home / "tokens", agent)
+        self._tokens = tokens
         self._released: set[str] = set()
-        self._outbox = home / "outbox"
+        self._is_out_of_reach = False
         self._lock = threading.RLock()
 
     def tell(self, notice: str) -> None:
@@ -40,70 +54,73 @@ class Team:
             return self._look(self.branch.read(FOLDERS))
 
     def _look(self, files: dict[str, bytes]) -> Board:
+        self.outbox.board_answered()
         self.board = Board.parse(files)
         if damaged := self.board.damaged:
             self.tell(f"skipped {len(damaged)} damaged on the board: {one_line(', '.join(damaged), 160)}")
         return self.board
 
-    def update(self, decide: Callable[[Board], Change | None]) -> Board:
-        """Gives the board as it is after the change."""
+    def update(self, decide: Callable[[Board], Edit | None], also_read: Sequence[str] = ()) -> Board:
+        """Gives the board as it is after the edit. `also_read` are the other folders that it writes to."""
         after: dict[str, bytes] = {}
 
-        def with_format(files: dict[str, bytes]) -> Change | None:
-            change = decide(self._look(files))
-            wanted = {
-                path: content
-                for path, content in (change.files if change else {}).items()
-                if files.get(path) != content
-            }
+        def as_change(files: dict[str, bytes]) -> Change | None:
+            edit = decide(self._look(files))
+            wanted = self._contents(edit.files, files) if edit else {}
             after.clear()
             after.update({path: content for path, content in (files | wanted).items() if content is not None})
-            if not change or not wanted:
+            if not edit or not wanted:
                 return None
-            return Change(f"kbisect: {change.message}", wanted | {FORMAT_FILE: b"%d\n" % SCHEMA})
+            version = {} if FORMAT_FILE in files else {FORMAT_FILE: b"%d\n" % SCHEMA}
+            return Change(f"kbisect: {edit.message}", wanted | version)
 
         with self._lock:
             # Listed first: a token that another process is granted from here on is not in what we fetch.
             tokens = self._tokens.held()
-            self.branch.update(FOLDERS, with_format)
+            self.branch.update((*FOLDERS, *also_read), as_change)
             board = self._look(after)
             self._drop_ended(board, tokens)
         return board
 
+    def _contents(self, edited: Files, stored: dict[str, bytes]) -> dict[str, bytes | None]:
+        """Those that change. What cannot be read is never overwritten."""
+        changed: dict[str, bytes | None] = {}
+        for path, value in edited.items():
+            content = rewritten(stored.get(path), value) if isinstance(value, msgspec.Struct) else value
+            if path in self.board.damaged or (value is not None and content is None):
+                self.tell(f"{path} on the board is damaged, so it was left alone; mend or delete it")
+            elif content != stored.get(path):
+                changed[path] = content
+        return changed
+
     def publish(self, failures: Sequence[Failure] = ()) -> dict[str, Step]:
-        """Adds or merges findings. If the board is out of reach, they wait in the outbox."""
-        waiting = {
-            path: found for path in sorted(self._outbox.glob("*.json")) if (found := load(path, Finding))
-        }
-        steps: dict[str, Step] = {}
-        if not failures and not waiting:
+        """Adds or merges findings, and those that waited. What the board cannot take goes on waiting."""
+        with self._lock:
+            ours = {self.outbox.add(failure): failure for failure in failures}
+            waiting = self.outbox.waiting() | ours
+            # A board that is down can take minutes to say so. It is asked once more when the work is done.
+            if not waiting or (failures and self._is_out_of_reach):
+                return {}
+            steps: dict[str, Step] = {}
+            try:
+                board = self.update(partial(_published, list(waiting.values()), steps))
+            except BoardUnreachable:
+                self._is_out_of_reach = True
+                self.tell("the board is out of reach; findings are kept and will be published later")
+                return {}
+            for path, failure in waiting.items():
+                if finding_path(failure.finding.id) not in board.damaged:
+                    path.unlink(missing_ok=True)
             return steps
 
-        def decide(board: Board) -> Change:
-            merged = dict(board.findings)
-            # What waited may be older than a fix, so it comes with no `before` and reopens nothing.
-            for failure in (*map(Failure, waiting.values()), *failures):
-                name = failure.finding.id
-                steps[name] = advance(merged.get(name), failure)
-                if finding := steps[name].finding:
-                    merged[name] = finding
-            changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
-            names = " ".join(finding.id for finding in changed)
-            return Change(one_line(f"publish {names}", 100), finding_files(changed))
-
-        try:
-            self.update(decide)
-        except BoardUnreachable:
-            for failure in failures:
-                finding = failure.finding.but(found_commit=failure.witness.commit)
-                write_atomically(
-                    self._outbox / f"{digest(finding.but(found_at=''))}.json", pretty_json(finding)
-                )
-            self.tell("the board is out of reach; findings are kept and will be published later")
-            return {}
-        for path in waiting:
-            path.unlink(missing_ok=True)
-        return steps
+    def catch_up(self) -> None:
+        """Publishes what waited, and says what cannot be."""
+        self.publish()
+        if stuck := self.outbox.stuck():
+            where = stuck[0].parent
+            self.tell(
+                f"{count(len(stuck), 'finding')} in {where} cannot be published: damaged, or for another URL"
+            )
 
     def holds(self, board: Board, finding_id: str) -> bool:
         """An expired claim is still ours until somebody takes it."""
@@ -122,7 +139,7 @@ class Team:
         proof = self._tokens.mint()
         chosen: Finding | None = None
 
-        def decide(board: Board) -> Change | None:
+        def decide(board: Board) -> Edit | None:
             nonlocal chosen
             chosen = choose(board)
             if not chosen:
@@ -130,7 +147,7 @@ class Team:
             if self.holds(board, chosen.id):
                 return self._renewal(board, [chosen], self.lease)
             claim = Claim(str(self.agent), proof, board.now, board.now, board.now + self.lease)
-            return Change(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
+            return Edit(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
 
         board = self.update(decide)
         if chosen:
@@ -149,8 +166,8 @@ class Team:
         done = threading.Event()
 
         def keep() -> None:
-            while not done.wait(self.lease / 4):
-                with suppress(KbisectError):  # the next round tries again
+            while not done.wait(self._shortest_lease() / 4):
+                with suppress(KbisectError, OSError):  # the next round tries again
                     self.renew()
 
         thread = threading.Thread(target=keep, daemon=True)
@@ -161,9 +178,15 @@ class Team:
             done.set()
             thread.join()
 
-    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Change:
+    def _shortest_lease(self) -> float:
+        """A claim keeps the length that it was given, which may not be this command's."""
+        board = self.board
+        claims = (board.claims[finding.id] for finding in self.held(board))
+        return max(min([self.lease, *(claim.expires - claim.renewed for claim in claims)]), 0.2)
+
+    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Edit:
         """With no `lease`, each claim keeps the length that it was given."""
-        files = {}
+        files: Files = {}
         for finding in findings:
             claim = board.claims[finding.id]
             length = lease or claim.expires - claim.renewed
@@ -171,7 +194,7 @@ class Team:
             if abs(board.now + length - claim.expires) > length / 10:
                 renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
                 files[claim_path(finding.id)] = renewed.render(finding)
-        return Change(f"renew {' '.join(finding.id for finding in findings)}", files)
+        return Edit(f"renew {' '.join(finding.id for finding in findings)}", files)
 
     def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
         for proof, name in tokens.items():
@@ -186,11 +209,11 @@ class Team:
         """False if the claim was not ours."""
         before = len(self._released)
 
-        def decide(board: Board) -> Change | None:
+        def decide(board: Board) -> Edit | None:
             if not self.holds(board, finding_id):
                 return None
             self._released.add(board.claims[finding_id].proof)
-            return Change(
+            return Edit(
                 f"{board.claims[finding_id].agent} releases {finding_id}", {claim_path(finding_id): None}
             )
 
@@ -205,11 +228,11 @@ class Team:
             )
         note = Note(timestamp(), self.agent or "", text)
 
-        def decide(board: Board) -> Change | None:
+        def decide(board: Board) -> Edit | None:
             finding = board.lookup(prefix)
             if note in finding.notes:
                 return None
-            return Change(f"note on {finding.id}", finding_files([finding.but(notes=[*finding.notes, note])]))
+            return Edit(f"note on {finding.id}", finding_files([finding.but(notes=[*finding.notes, note])]))
 
         finding = self.update(decide).lookup(prefix)
         self.renew()
@@ -218,7 +241,7 @@ class Team:
     def close(self, passed: Pass) -> Step:
         name, step = passed.before.id, Step("passes")
 
-        def decide(board: Board) -> Change | None:
+        def decide(board: Board) -> Edit | None:
             nonlocal step
             stored = board.findings.get(name)
             rival = board.owner(stored) if stored and not self.holds(board, name) else None
@@ -226,9 +249,23 @@ class Team:
             if not step.finding:
                 return None
             commit = step.finding.fixed_commit
-            return Change(
+            return Edit(
                 f"{name} is fixed{f' by {commit[:12]}' if commit else ''}", closing_files(step.finding)
             )
 
         self.update(decide)
         return step
+
+
+def _published(failures: Sequence[Failure], steps: dict[str, Step], board: Board) -> Edit:
+    """Leaves the last step of each finding in `steps`."""
+    merged = dict(board.findings)
+    for failure in failures:
+        name = failure.finding.id
+        steps[name] = advance(merged.get(name), failure)
+        if finding := steps[name].finding:
+            merged[name] = finding
+    changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
+    return Edit(
+        one_line(f"publish {' '.join(finding.id for finding in changed)}", 100), finding_files(changed)
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.base.errors import KbisectError
 from kbisect.base.text import count
 from kbisect.cli import options
 
@@ -27,6 +27,7 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
 
     settings = settings_after_run(flags)
     team = open_team(settings)
+    team.catch_up()
     board, out = team.read(), Output(as_json, max_items=float("inf") if everything else LISTED)
     arches = settings.arch if flags["arch"] else None
     findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
@@ -67,9 +68,13 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     settings = settings_after_run(flags)
     team = open_team(settings)
     try:
+        team.publish()
         finding = team.read().lookup(finding_id)
-    except (BoardUnreachable, UsageError):  # `gate` publishes nothing
-        local = load(settings.bundles / finding_id.replace("/", "") / "finding.json", Finding)
+    except KbisectError:  # `gate` publishes nothing, and the board may not have it yet
+        waiting = {failure.finding.id: failure.finding for failure in team.outbox.waiting().values()}
+        local = waiting.get(finding_id) or load(
+            settings.bundles / finding_id.replace("/", "") / "finding.json", Finding
+        )
         if not local:
             raise
         finding = local
@@ -105,18 +110,21 @@ def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -
         return 0
     failure = replayed.failure
     log(replayed.console)
+    notices = targets.notices() if as_json else []  # the console takes up the 15 lines
     if failure:
-        for line in failure.console.splitlines()[:10]:
+        for line in failure.console.splitlines():
             out.say(line)
         out.item(f"ERROR {describe(failure)}")
     total = "it fails" if failure else f"it passes; `kbisect recheck {finding.id}` can close it"
-    out.finish(total, {"id": finding.id, "fails": bool(failure), "console": replayed.console}, log=log.path)
+    out.finish(
+        total, {"id": finding.id, "fails": bool(failure), "console": replayed.console}, notices, log.path
+    )
     return 1 if failure else 0
 
 
 @click.command()
 @click.argument("finding_ids", metavar="[ID]...", nargs=-1)
-@click.option("--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested.")
+@options.accept_identical
 @click.option(
     "--skip-missing", is_flag=True, help="Pass over kernels, configs and workloads that are not here."
 )

@@ -36,7 +36,7 @@ def nightly(
     from kbisect.cli.common import require_candidate
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.files import write_report
-    from kbisect.report.terminal import Output, as_document, describe, shortest
+    from kbisect.report.terminal import Output, as_document, describe, shortest, since
     from kbisect.workflows.nightly import Nightly
     from kbisect.workflows.runlog import RunLog
     from kbisect.workflows.settings import load_settings, parse_duration
@@ -65,8 +65,7 @@ def nightly(
     ]
     for name in ("regressed", "new"):
         for finding in groups[name]:
-            since = finding.blamed_commit and f"since {finding.blamed_commit[:12]}"
-            out.item(f"ERROR {describe(finding, name, since)}")
+            out.item(f"ERROR {describe(finding, name, since(finding) and f'since {since(finding)}')}")
     document = {
         "night": night.number,
         "commit": night.commit,
@@ -81,7 +80,8 @@ def nightly(
         "report": str(page),
     }
     log.save({"schema": 1, **document})
-    totals = ", ".join(f"{len(findings)} {name}" for name, findings in groups.items())
+    counts = night.totals([finding.id for finding in board.unfixed()])
+    totals = ", ".join(f"{number} {name}" for name, number in counts.items())
     out.finish(
         f"night {night.number}: {totals}; see {shortest(page)}",
         document,
@@ -93,9 +93,10 @@ def nightly(
 
 @click.command()
 @options.sample
+@options.accept_identical
 @options.build
 @options.board
-def gate(as_json: bool, **flags: Any) -> int:
+def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     from kbisect.cli import common
     from kbisect.engine.sample import seed_for
@@ -114,14 +115,19 @@ def gate(as_json: bool, **flags: Any) -> int:
         chosen, settings.but(fraction=chosen["fraction"]), GATE_FRACTION, seed_for(checkout.commit)
     )
     board, rechecker = team.read(), Rechecker(team, targets, checkout, settings.arch)
-    result = check(board, targets, checkout, rechecker, settings.arches, sampling)
+    with team.lease_kept():
+        result = check(board, targets, checkout, rechecker, settings.arches, sampling)
+    is_tested = result.tested or (accept_identical and result.sampled > 0)
     for finding in result.blocking.values():
-        out.item(f"ERROR {describe(finding, 'regressed' if finding.id in board.findings else 'new')}")
+        stored = board.findings.get(finding.id)
+        news = "new" if not stored else "regressed" if stored.fixed else "known, but not in these units"
+        out.item(f"ERROR {describe(finding, news)}")
     for untested in result.untested:
         out.item(f"not tested {untested.finding.id}: {untested.assessment.reason}")
     document = {
         "seed": sampling.seed,
         "findings": [as_document(finding, board) for finding in result.blocking.values()],
+        "tested": is_tested,
         "known": list(result.known),
         "not_tested": [untested.finding.id for untested in result.untested],
         **targets.costs(),
@@ -130,13 +136,15 @@ def gate(as_json: bool, **flags: Any) -> int:
         f"blocked by {count(len(result.blocking), 'finding')}"
         if result.blocking
         else "clear"
-        if result.complete
+        if result.complete and is_tested
         else "undecided"
+        if is_tested
+        else "not tested, as no object differs from the oracle's (see --accept-identical)"
     )
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
     out.finish(total, document, [*team.notices, *targets.notices()], log.path)
-    return 1 if result.blocking else 0 if result.complete else 3
+    return 1 if result.blocking else 0 if result.complete and is_tested else 3
 
 
 @click.command()
@@ -161,17 +169,24 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
     finding, log = team.read().lookup(finding_id), RunLog(settings, "blame")
     newest = repo.resolve(bad or (finding.fixed and finding.found_commit) or settings.branch, local_too=True)
     result = search(
-        repo, finding, newest, [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit], log
+        repo,
+        finding,
+        newest,
+        [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit],
+        log,
+        look_back=True,
     )
     if not result.commit:
         raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
     record_blame(team, finding.id, result)
     subject = team.board.lookup(finding.id).blamed_subject
-    total = f"{finding.id}: first bad commit {result.commit[:12]} {subject}; {count(result.steps, 'step')}"
+    label = "not proven: the earliest commit seen to fail is" if result.untestable else "first bad commit"
+    total = f"{finding.id}: {label} {result.commit[:12]} {subject}; {count(result.steps, 'step')}"
     document = {
         "id": finding.id,
         "commit": result.commit,
         "subject": result.subject,
+        "proven": not result.untestable,
         "untestable": result.untestable,
         "steps": result.steps,
     }

@@ -21,6 +21,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 arch = click.option("--arch", multiple=True, metavar="A", help="x86_64, arm64, riscv, i386 or arm32.")
 only = click.option("--only", multiple=True, metavar="GLOB", help="Only these objects, sources or folders.")
 related = click.option("--related", is_flag=True, help="Also take findings related to a claimed one.")
+accept_identical = click.option(
+    "--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested."
+)
 
 board = _all(
     click.option("--board", metavar="URL", help="The git repository of the team's board."),

@@ -13,9 +13,10 @@ from kbisect.cli import options
 @click.command()
 @options.sample
 @click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop after this many.")
+@options.accept_identical
 @options.build
 @options.board
-def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
+def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags: Any) -> int:
     """Give a sample of units to the candidate, and find those that fail."""
     from kbisect.base.progress import duration
     from kbisect.board.snapshot import Board
@@ -41,6 +42,7 @@ def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
         out.say(common.DEMO_NOTICE)
 
     def announce(finding: Finding, before: Board) -> None:
+        common.remember_run(settings)  # `show` must find it, even if this run never ends
         line = announcement(finding, before)
         log(line)
         out.item(line)
@@ -49,11 +51,13 @@ def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
     result = workflow.run(team, checkout, target, sampling, max_findings, announce)
     common.remember_run(settings)
     outcome, costs = result.outcome, target.costs()
+    is_tested = accept_identical or not outcome.tested_nothing
     document = {
         "arch": arch,
         "seed": sampling.seed,
         "sample": outcome.sample,
         "complete": outcome.complete,
+        "tested": is_tested,
         **costs,
         "seconds": round(log.seconds, 1),
         "findings": [
@@ -67,9 +71,9 @@ def run(as_json: bool, max_findings: int | None, **flags: Any) -> int:
     with suppress(OSError):
         plan.cache.prune_daily(parse_size(settings.cache_limit))
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
-    total = f"{summary(outcome)}; {arch}, seed {sampling.seed}, {effort}"
+    total = f"{summary(outcome, accept_identical)}; {arch}, seed {sampling.seed}, {effort}"
     out.finish(total, document, [*target.notices, *team.notices], log.path)
-    return 1 if outcome.findings else 0 if outcome.complete else 3
+    return 1 if outcome.findings else 0 if outcome.complete and is_tested else 3
 
 
 @click.command()

@@ -8,12 +8,12 @@ from typing import Literal
 from kbisect.engine.describe import Describer
 from kbisect.engine.flakiness import trials_to_clear
 from kbisect.engine.objects import Objects, mix_of
-from kbisect.engine.probe import OWN_BUILD, Probe
+from kbisect.engine.probe import FASTEST, OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
 from kbisect.model.finding import Finding, Sighting
 from kbisect.model.unit import Compiled, Mix
-from kbisect.toolchain.messages import VAGUE, link_errors
+from kbisect.toolchain.messages import VAGUE
 
 Result = Literal["fixed", "failing", "not-tested"]
 Position = tuple[str, int]  # a file and a line
@@ -38,13 +38,14 @@ class Assessment:
 class PassRules:
     """What counts as a pass. The defaults are what it takes to close a finding."""
 
-    fresh: bool = True  # compile even what the cache has
-    confirm: bool = True  # it must hold through the subject's own build
+    # Compile twice, whatever the cache has, and judge through the subject's own build too. Otherwise it is
+    # judged only through a builder that is known to show it.
+    thorough: bool = True
     accept_identical: bool = False
     skip_missing: bool = False  # pass over kernels, configs and workloads that cannot be had here
 
 
-QUICK_LOOK = PassRules(fresh=False, confirm=False)
+QUICK_LOOK = PassRules(thorough=False)
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,29 @@ class Assessor:
         excuses = {unit: "is not in this kernel" for unit in sighting.units if unit not in self.scope.units}
         present = [unit for unit in sighting.units if unit not in excuses]
         excuses |= {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
-        compiled = self.objects.compile([unit for unit in present if unit not in excuses], fresh=rules.fresh)
+        units = [unit for unit in present if unit not in excuses]
+        compiled = self.objects.compile(units, fresh=rules.thorough)
+        assessment = self._assess(finding, sighting, rules, compiled, excuses)
+        if assessment.result == "fixed" and rules.thorough:
+            # A compiler whose code differs from one compile to the next can pass by luck.
+            again = self.objects.compile(units, fresh=True)
+            if mix_of(again) != mix_of(compiled) or len(mix_of(again)) < len(units):
+                second = self._assess(finding, sighting, rules, again, excuses)
+                if second.result != "fixed":
+                    return replace(second, reason=f"{second.reason} (in one of two compiles)")
+        return assessment
+
+    def _assess(
+        self,
+        finding: Finding,
+        sighting: Sighting,
+        rules: PassRules,
+        compiled: Mapping[str, Compiled],
+        excuses: dict[str, str],
+    ) -> Assessment:
         mix = mix_of(compiled)
         if not rules.accept_identical:
-            excuses |= {
+            excuses = excuses | {
                 unit: "is identical to the oracle's object (--accept-identical allows that)"
                 for unit in mix
                 if self.objects.is_the_oracles(unit, mix[unit])
@@ -78,14 +98,18 @@ class Assessor:
         elif untested and (finding.kind != "link" or len(excuses) == len(sighting.units)):
             return untested
         else:
-            assessment = (self._links if finding.kind == "link" else self._runs)(finding, mix, rules)
+            through_own_build = rules.thorough or self.prober.place(sighting.builder) != FASTEST
+            assessment = (self._links if finding.kind == "link" else self._runs)(
+                finding, mix, through_own_build
+            )
         return untested if untested and assessment.result == "fixed" else assessment
 
-    def _runs(self, finding: Finding, mix: Mix, rules: PassRules) -> Assessment:
+    def _runs(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
         probe = Probe(mix, trials=trials_to_clear(finding, self.prober.repeats))
         verdict = self.prober.verdict(probe)
-        if verdict.signature != finding.signature and (rules.confirm or verdict.failed):
-            fast, verdict = verdict, self.prober.verdict(replace(probe, builder=OWN_BUILD), extra=True)
+        if verdict.signature != finding.signature and (through_own_build or verdict.kind != "pass"):
+            probe = replace(probe, builder=OWN_BUILD)
+            fast, verdict = verdict, self.prober.verdict(probe, extra=True)
             if fast.failed and not verdict.failed:  # a new layout can hide memory corruption
                 fastest, own = self.prober.builders[0], self.prober.builders[-1]
                 return Assessment("not-tested", f"it passes through {own}, but {fastest} shows {fast.title}")
@@ -93,7 +117,7 @@ class Assessor:
             return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
         if verdict.kind == "link":
             return Assessment("failing", f"it no longer links: {verdict.title}")
-        current = self.describer.probe_finding(mix, verdict)
+        current = self.describer.probe_finding(mix, verdict, self.prober.builder_for(probe))
         changed = "the symptom changed to " if verdict.signature != finding.signature else ""
         return Assessment(
             "failing",
@@ -101,25 +125,25 @@ class Assessor:
             current.but(nature=finding.nature, failure_rate=finding.failure_rate),
         )
 
-    def _links(self, finding: Finding, mix: Mix, rules: PassRules) -> Assessment:
+    def _links(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
         # One unit can hide another's error by defining what it lacks, so each is linked alone too.
         mixes = [mix] + [{unit: mix[unit]} for unit in mix if len(mix) > 1]
         probes = [Probe(part, judged=False) for part in mixes]
-        if rules.confirm:
+        if through_own_build:
             probes.append(Probe(mix, OWN_BUILD, judged=False))
         uncovered: dict[str, Finding] = {}
         for probe in probes:
             verdict = self.prober.verdict(probe, extra=probe.builder == OWN_BUILD)
             if not verdict.failed:
                 continue
-            errors, now = link_errors(verdict.output), self.describer.probe_finding(probe.mix, verdict)
-            if same := [error for error in errors if error.message == finding.signature]:
+            now = self.describer.probe_finding(probe.mix, verdict, self.prober.builder_for(probe))
+            if finding.signature in verdict.errors:
                 current = now.but(together=finding.together) if now.id == finding.id else None
-                return Assessment("failing", same[0].text, current)
+                return Assessment("failing", verdict.errors[finding.signature], current)
             # The linker looks for undefined symbols last, and lists them all. Any other error stops it
             # sooner. What comes after the link, such as sorting its tables, is hidden by them in turn.
             was_in_the_link = re.search("undefined|multiple definition|duplicate symbol", finding.signature)
-            if not was_in_the_link or not all("undefined" in error.message for error in errors):
+            if not was_in_the_link or not all("undefined" in message for message in verdict.errors):
                 return Assessment("failing", f"hidden by another link error: {verdict.title}")
             if len(probe.mix) == 1 and probe.builder != OWN_BUILD:
                 later = now.but(follows=finding.id)

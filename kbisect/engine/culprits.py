@@ -27,7 +27,8 @@ PROBES_PER_FINDING = 7  # only for "time left"
 class Culprit:
     units: Units
     verdict: Verdict  # through the subject's own build, at full effort
-    cumulative: bool = False
+    cumulative: bool
+    builder: str  # the one through which the search saw it
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ class _Attempt:
             return result
         if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, level)):
             return needed
-        culprit = Culprit(found.items, result, found.cumulative)
+        culprit = Culprit(found.items, result, found.cumulative, self._prober.builder_for(level.probe(mix)))
         self._confirmed.append(culprit)
         report(culprit)
         return None

@@ -1,15 +1,17 @@
 """From compile results and verdicts to findings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from kbisect.base.text import printable
 from kbisect.model.finding import Context, Finding, Kind, Sighting, id_for_message, id_for_units, timestamp
 from kbisect.model.unit import Compiled, Unit
 from kbisect.model.verdict import Verdict
 
-EXCERPT_LINES = 14
+EXCERPT_LINES = 12
+LAST_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Describer:
     context: Context
     units: Mapping[str, Unit]
     source: Path  # left out of paths
+    found_with: Sequence[str]
 
     def compile_findings(self, compiled: Mapping[str, Compiled]) -> list[Finding]:
         """One for each message, however many units share it."""
@@ -32,21 +35,17 @@ class Describer:
             positions = {
                 unit: (self.relative(error.file), error.line) for unit, error in errors.items() if error.line
             }
-            finding = self._finding(
-                "compile", units, message, first.errors[0].text, first.output.splitlines()
-            )
+            lines = _excerpt(first.output, first.errors[0].text[:60])
+            finding = self._finding("compile", units, message, first.errors[0].text, lines)
             findings.append(finding.but(sightings=[Sighting(self.context, finding.units, positions)]))
         return findings
 
-    def probe_finding(self, units: Iterable[str], verdict: Verdict) -> Finding:
-        lines = verdict.output.splitlines()
-        if verdict.kind != "link":
-            start = next(
-                (i for i, line in enumerate(lines) if verdict.detail and verdict.detail in line), len(lines)
-            )
-            lines = lines[max(min(start - 2, len(lines) - EXCERPT_LINES), 0) :]
+    def probe_finding(self, units: Iterable[str], verdict: Verdict, builder: str) -> Finding:
+        """`builder` is one that showed it."""
+        lines = _excerpt(verdict.output, verdict.title[:60] if verdict.kind == "link" else verdict.detail)
         finding = self._finding(cast(Kind, verdict.kind), units, verdict.signature, verdict.title, lines)
-        return finding.but(together=len(finding.units) > 1)
+        sighting = Sighting(self.context, finding.units, builder=builder)
+        return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
     def relative(self, text: str) -> str:
         return text.replace(f"{self.source}/", "")
@@ -64,7 +63,17 @@ class Describer:
             units=ordered,
             sources=list(dict.fromkeys(self.units[unit].source for unit in ordered)),
             signature=signature,
-            sightings=[Sighting(self.context, ordered)],
-            console="\n".join(self.relative(line)[:160] for line in lines[:EXCERPT_LINES]),
+            console="\n".join(self.relative(line)[:160] for line in lines),
+            found_with=list(self.found_with),
             found_at=timestamp(),
         )
+
+
+def _excerpt(output: str, clue: str) -> list[str]:
+    """From just before the line with the clue, and always with the last lines."""
+    lines = printable(output).rstrip().splitlines()
+    start = next((index for index, line in enumerate(lines) if clue and clue in line), len(lines))
+    lines = lines[max(min(start - 2, len(lines) - EXCERPT_LINES), 0) :]
+    if len(lines) > EXCERPT_LINES:
+        lines[EXCERPT_LINES - LAST_LINES - 1 : -LAST_LINES] = ["..."]
+    return lines

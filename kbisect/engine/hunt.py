@@ -56,8 +56,7 @@ class _Found:
             if earlier:
                 finding = earlier.merged_with(finding).but(together=earlier.together and finding.together)
             self._findings[finding.id] = finding
-        if not earlier:
-            self._on_found(finding)
+        self._on_found(finding)
         if finding.kind != "link":
             self._on_final(finding)
 
@@ -92,7 +91,8 @@ class Hunter:
     ) -> Outcome:
         """`known` findings are tried first.
 
-        `on_found` hears of each finding as soon as it is confirmed, and `on_final` once it has all its units.
+        `on_found` hears of each finding as soon as it is confirmed, and again if it gains units.
+        `on_final` hears of it once it has them all.
         """
         outcome, found = Outcome(list(sample)), _Found(on_found, on_final)
         compiled = self.objects.compile(sample)
@@ -148,7 +148,7 @@ class Hunter:
 
     def _finding(self, culprit: Culprit, all_candidate_passes: Callable[[], bool]) -> Finding:
         verdict = culprit.verdict
-        finding = self.describer.probe_finding(culprit.units, verdict)
+        finding = self.describer.probe_finding(culprit.units, verdict, culprit.builder)
         if verdict.failures < verdict.trials:
             return finding.but(nature="flaky", failure_rate=round(verdict.failures / verdict.trials, 3))
         if culprit.cumulative:

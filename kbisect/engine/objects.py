@@ -33,7 +33,9 @@ class Objects:
         log: Callable[[str], None],
     ) -> None:
         self._subject, self._candidate, self._cache, self._pool = subject, candidate, cache, pool
-        self._use_cache, self._log = use_cache, log
+        self._is_known = not candidate.why_unknown
+        self._use_cache, self._log = use_cache and self._is_known, log
+        self._this_run: dict[tuple[str, str], Compiled] = {}
         self.compiles = 0
 
     @property
@@ -55,7 +57,7 @@ class Objects:
     ) -> dict[str, Compiled]:
         candidate = self._candidate.switched(switch) if switch else self._candidate
         key, results = candidate.key, {}
-        if self._use_cache and not fresh:
+        if not fresh:
             results = {unit: found for unit in units if (found := self._recall(unit, key))}
         missing = [unit for unit in units if unit not in results]
         unchecked: list[str] = []
@@ -64,7 +66,9 @@ class Objects:
             require_unchanged(candidate)
             while unchecked:
                 unit = unchecked.pop()
-                store(self._home(unit, key), results[unit])
+                self._this_run[unit, key] = results[unit]
+                if self._is_known:
+                    store(self._home(unit, key), results[unit])
 
         last_checkpoint = time.monotonic()
         with Progress("compiling", len(missing)) as progress:
@@ -84,7 +88,9 @@ class Objects:
         return {unit: results[unit] for unit in units}
 
     def _recall(self, unit: str, key: str) -> Compiled | None:
-        found = load(self._home(unit, key), Compiled)
+        found = self._this_run.get((unit, key))
+        if not found and self._use_cache:
+            found = load(self._home(unit, key), Compiled)
         return (
             found if found and (not found.object or self._cache.object_path(found.object).exists()) else None
         )

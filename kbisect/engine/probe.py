@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kbisect.base.cache import RULES_VERSION, Cache
-from kbisect.base.errors import BaselineFails
+from kbisect.base.errors import BaselineFails, Undecided
 from kbisect.base.files import digest, load, store
 from kbisect.base.text import printable
 from kbisect.engine.weights import link_suspects
@@ -65,13 +65,24 @@ class Runner:
                 return Verdict(kind="pass")
             return self._judged(built, probe, self.references[self.builder_for(probe).name])
 
+    def rerun(self, probe: Probe) -> Verdict:
+        """After a tool refused the mix. The oracle's objects go the same way first, and must get through."""
+        control = self.subject.oracle_objects(list(probe.mix)[:1])
+        builder = list(self.references).index(self.builder_for(probe).name)
+        verdict = self.run(replace(probe, mix=control, builder=builder, effort=FULL, trials=1))
+        if verdict.refused:
+            raise Undecided(f"the oracle's objects now fail too: {verdict.title}; run `kbisect doctor`")
+        return self.run(probe)
+
     def _refused(self, failure: BuildFailure, mix: Mix) -> Verdict:
-        error = link_errors(failure.output)[0]
+        error, *others = link_errors(failure.output)
         return Verdict(
             kind="link",
             signature=error.message,
             title=error.text,
             output=printable(failure.output[:KEPT_OUTPUT]),
+            errors={other.message: other.text for other in (*others[::-1], error)},
+            refused=True,
             suspects=link_suspects(failure.output, mix, self.functions),
         )
 
@@ -81,7 +92,7 @@ class Runner:
             verdict = judge.compare(
                 judge.observe(artifact, judge.efforts[probe.effort], reference), reference
             )
-            if judge.is_deterministic:
+            if judge.is_deterministic or verdict.refused:
                 return verdict
             if verdict.kind == "skip":
                 return verdict.but(trials=trials)

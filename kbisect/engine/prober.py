@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided
 from kbisect.base.files import digest, load, store
 from kbisect.base.pool import Pool
-from kbisect.engine.probe import FULL, Probe, Runner
+from kbisect.engine.probe import FULL, OWN_BUILD, Probe, Runner
 from kbisect.model.protocols import Effort
 from kbisect.model.verdict import Verdict
 
@@ -42,6 +43,7 @@ class Prober:
         self.own_build_checks_more = not checks[-1] <= checks[0]
         self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"
         self._this_run: dict[str, Verdict] = {}
+        self._refusals: set[str] = set()  # each came twice, while the oracle's objects got through
         self._lock = threading.Lock()
 
     def builder_for(self, probe: Probe) -> str:
@@ -60,13 +62,32 @@ class Prober:
             )
         for place, verdict in self._pool.each(self._runner.run, [probes[index] for index in missing]):
             probe = probes[missing[place]]
-            known[missing[place]] = verdict
+            known[missing[place]] = verdict = self._vouched_for(probe, verdict)
             self._remember(probe, verdict)
             builder = self.builder_for(probe)
             way = f" through {builder}" if builder == self.builders[-1] else ""
             units = " ".join(probe.mix) if len(probe.mix) <= 4 else f"{len(probe.mix)} units"
             self._log(f"probe{way}: {units}: {verdict.kind} {verdict.title}")
         return [known[index] for index in range(len(probes))]
+
+    def _vouched_for(self, probe: Probe, verdict: Verdict) -> Verdict:
+        """A tool may refuse a mix because of the machine, in words that we do not know."""
+        if not verdict.refused or verdict.signature in self._refusals:
+            return verdict
+        with self._lock:
+            self.counts["extra_probes"] += 2
+        [again] = self._pool.map(self._runner.rerun, [probe])
+        if again.refused:
+            if again.signature != verdict.signature:
+                raise Undecided(
+                    f"one mix gave two errors ({verdict.title}; {again.title}); check the machine"
+                )
+            self._refusals.add(again.signature)
+        return again
+
+    def place(self, builder: str) -> int:
+        """Of the builder with this name. Any other name stands for the subject's own build."""
+        return self.builders.index(builder) if builder in self.builders else OWN_BUILD
 
     def _key(self, probe: Probe, effort: Effort) -> str:
         return digest(

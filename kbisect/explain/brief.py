@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from kbisect.base.text import one_line, printable, some
+from kbisect.base.text import code_block, code_span, one_line, some
 from kbisect.model.finding import Finding
 
 _NATURES = {
@@ -16,6 +17,8 @@ _NATURES = {
 @dataclass
 class Clues:
     detail: str = ""
+    printed: str = ""
+    log: list[str] = field(default_factory=list)  # from the guest's memory
     backtrace: list[str] = field(default_factory=list)
     functions: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
@@ -28,12 +31,15 @@ class Clues:
 def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
     jointly = " Only together do these fail." if finding.together else ""
     lines = [
-        f"# {finding.id}: {finding.kind}: {one_line(finding.title)}",
+        f"# {finding.id}: {finding.kind}: {code_span(finding.title)}",
         "",
-        f"Fails when the candidate builds {some(finding.sources, 6)}.{jointly}",
+        f"Fails when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
         *([_NATURES[finding.nature].format(rate=finding.failure_rate)] if finding.nature in _NATURES else []),
-        *(one_line(f"Seen on {finding.arch}: {sighting.context}.") for sighting in finding.sightings[:3]),
-        *([f"It was hidden behind {one_line(finding.follows)}."] if finding.follows else []),
+        *(
+            f"Seen on {code_span(f'{finding.arch}: {sighting.context}', 300)}."
+            for sighting in finding.sightings[:3]
+        ),
+        *([f"It was hidden behind {code_span(finding.follows)}."] if finding.follows else []),
         "The cause may be in the compiler, or in kernel code that only the oracle forgives.",
         f"After a change, run `kbisect recheck {finding.id}`.",
     ]
@@ -42,9 +48,12 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
         if clues.switches
         else some(finding.cures, 8)
     )
+    # What the console never showed, as when its driver is the culprit.
+    unprinted = list(takewhile(lambda line: line not in clues.printed, reversed(clues.log)))[::-1]
     for heading, body in (
         ("What failed", [clues.detail] if finding.kind == "wrong-result" else []),
-        ("What it printed", printable(finding.console).splitlines()[:10]),
+        ("What it printed", [finding.console]),
+        ("The kernel's log goes on", unprinted[-4:]),
         ("Where the CPU was" if finding.kind == "hang" else "Backtrace", clues.backtrace[:6]),
         ("At the instruction", [one_line(clues.instruction)]),
         ("Its functions that ran, likeliest first", [some(clues.functions, 8)]),
@@ -54,5 +63,5 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
         ("In the bundle", [some(files, 30)]),
     ):
         if any(body):
-            lines += ["", f"## {heading}", *(f"    {line}" for line in body)]
+            lines += ["", f"## {heading}", *code_block("\n".join(body))]
     return "\n".join(lines) + "\n"

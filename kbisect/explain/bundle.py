@@ -1,19 +1,21 @@
 """The folder that holds all that it takes to start on a finding."""
 
-import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import digest, load, pretty_json
+from kbisect.base.files import digest, load, pretty_json, store
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.engine.probe import LEAST, OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.explain.brief import Clues, render_brief
 from kbisect.explain.cures import CURES, try_switches
 from kbisect.explain.exhibits import Exhibits, write_text
-from kbisect.model.finding import Finding
-from kbisect.model.unit import Mix, Switch
+from kbisect.explain.install import install
+from kbisect.model.finding import Context, Finding
+from kbisect.model.unit import Compiled, Mix, Switch
 from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
@@ -26,31 +28,49 @@ class Bundler:
     prober: Prober
     exhibits: Exhibits
     cache: Cache
+    context: Context
+    tell: Callable[[str], None]
 
     def write(self, finding: Finding) -> Finding:
-        """Gives the finding back with what the bundle's experiments showed."""
+        """Gives the finding back with what the experiments showed. A failure costs only this bundle."""
+        try:
+            return self._write(finding)
+        except Exception as error:  # whatever it is, the finding and all the others still stand
+            self.tell(f"{finding.id} has no full bundle: {error}")
+            if not (self.folder / finding.id / "brief.md").exists():
+                with suppress(OSError), self.cache.scratch() as draft:
+                    write_text(draft / "brief.md", render_brief(finding, Clues(), []))
+                    self._install(finding, draft, stamp="")
+            return finding
+
+    def _write(self, finding: Finding) -> Finding:
         home = self.folder / finding.id
-        stamp = digest(self.objects.key, self.prober.key, finding.units, finding.signature, finding.nature)
+        # Of many units with one error, one is enough.
+        compiled = self.objects.compile(finding.units if finding.together else finding.units[:1])
+        outcomes = [result.object or result.errors for result in compiled.values()]
+        stamp = digest(
+            self.objects.key, outcomes, self.prober.key, finding.units, finding.signature, finding.nature
+        )
         earlier = load(home / "finding.json", Finding)
         if earlier and load(home / ".stamp", str) == stamp:
             return finding.but(
                 cures=earlier.cures, curing_pass=earlier.curing_pass, disassembly=earlier.disassembly
             )
         with self.cache.scratch() as draft:
-            finding = self._fill(finding, draft)
-            (draft / "finding.json").write_bytes(pretty_json(finding))
-            with self.cache.lock(digest(str(home)), "bundle"):
-                shutil.rmtree(home, ignore_errors=True)
-                shutil.copytree(draft, home, copy_function=shutil.copyfile)
-                home.chmod(home.parent.stat().st_mode & 0o777)
-                (home / ".stamp").write_bytes(pretty_json(stamp))
+            finding = self._fill(finding, compiled, draft)
+            self._install(finding, draft, stamp)
         return finding
 
-    def _fill(self, finding: Finding, draft: Path) -> Finding:
-        # Of many units with one error, one is enough.
-        units = finding.units if finding.together else finding.units[:1]
-        compiled, clues = self.objects.compile(units), Clues()
-        mix = mix_of(compiled)
+    def _install(self, finding: Finding, draft: Path, stamp: str) -> None:
+        home = self.folder / finding.id
+        (draft / "finding.json").write_bytes(pretty_json(finding))
+        with self.cache.lock(digest(str(home)), "bundle"):
+            install(draft, home)
+            store(home / ".stamp", stamp)
+
+    def _fill(self, finding: Finding, compiled: Mapping[str, Compiled], draft: Path) -> Finding:
+        units, mix, clues = list(compiled), mix_of(compiled), Clues()
+        builder = self.prober.place(finding.builder_under(self.context))
         if finding.kind != "compile" and len(mix) == len(units):
             self._add_probe(mix, finding, draft, clues)
         for unit in units[:LARGEST_EXACT_SET]:
@@ -58,7 +78,9 @@ class Bundler:
             folder.mkdir()
             self.exhibits.add_unit(unit, compiled[unit], folder, clues)
         tried = (
-            try_switches(finding, units, self.objects, self.prober) if finding.nature != "cumulative" else []
+            try_switches(finding, units, builder, self.objects, self.prober)
+            if finding.nature != "cumulative"
+            else []
         )
         clues.switches = [(switch.name, result) for switch, result in tried]
         write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in clues.switches))
@@ -81,6 +103,7 @@ class Bundler:
         if traced.kind in ("hang", "pass") and self.prober.is_deterministic:
             real = self.prober.verdict(Probe(mix, OWN_BUILD), extra=True)
         clues.detail, clues.functions = real.detail, traced.functions
+        clues.printed, clues.log = real.output, real.log_buffer.splitlines()
         clues.backtrace = traced.backtrace or real.backtrace
         write_text(
             draft / ("linker.txt" if finding.kind == "link" else "console.txt"),

@@ -15,7 +15,8 @@ from kbisect.model.protocols import Artifact, Subject
 from kbisect.model.unit import Command, Compiled, Mix
 from kbisect.model.verdict import Verdict
 from kbisect.toolchain import listing
-from kbisect.toolchain.candidate import Candidate, without_includes
+from kbisect.toolchain.candidate import Candidate
+from kbisect.toolchain.flags import without_includes
 from kbisect.toolchain.layout import Layout
 
 TRACED_FUNCTIONS = 6
@@ -87,5 +88,10 @@ class Exhibits:
             starts = [ran[name] for name in verdict.functions if name in ran][:TRACED_FUNCTIONS]
             functions = [range(start, ends.get(start, start)) for start in starts]
             return listing.path_taken(
-                self.candidate.arch, built.elf, functions, verdict.blocks, verdict.addresses
+                self.candidate.arch,
+                built.elf,
+                functions,
+                verdict.blocks,
+                verdict.addresses,
+                verdict.live_code,
             )

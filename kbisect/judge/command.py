@@ -1,18 +1,42 @@
 """A user's --test command, which judges an image with the exit codes of `git bisect run`."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import BaselineFails, Undecided
+from kbisect.base.files import digest, file_digest
 from kbisect.base.text import printable
 from kbisect.model.protocols import Artifact, Effort
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
 
 TIMEOUT_SECONDS = 3600
 CANNOT_TELL = 125
+
+_INTERPRETER = re.compile(r"(ba|da|z)?sh|(python|perl|ruby|lua|node)[\d.]*|expect|source|\.")
+
+
+def script_digest(command: str, folder: Path) -> str:
+    """Of the programs and scripts that a command names by path. Its data and its logs may change freely."""
+    found, is_script_next = [], False
+    for word in re.findall(r"""[<>]+|[;&|()]|"[^"]*"|'[^']*'|[^\s<>;&|()]+""", command):
+        path = folder / os.path.expanduser(word.strip("\"'"))
+        if os.path.isfile(path) and (is_script_next or _is_own_program(path, folder)):
+            found.append(file_digest(path))
+        is_option = word.startswith("-")
+        is_script_next = is_script_next if is_option else bool(_INTERPRETER.fullmatch(os.path.basename(word)))
+    return digest(found)[:8] if found else ""
+
+
+def _is_own_program(path: Path, folder: Path) -> bool:
+    """The system's binaries differ from one teammate's machine to the next, and are not the test."""
+    if not os.access(path, os.X_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(4) != b"\x7fELF" or path.resolve().is_relative_to(folder.resolve())
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,10 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     image: str
     # Shell that turns the short link's ./vmlinux into a bootable ./image. $CROSS is the binutils prefix.
     pack: str
-    # The physical address of _text, for code that runs before paging and for reading guest memory.
+    # The physical address of the image, for code that runs before paging and for reading guest memory.
     load_address: int
+    # QEMU can start vmlinux itself, as well as the image. Then it must take both.
+    loads_elf: bool
     qemu: list[str]
     command_line: str
     # Finds the program counter in QEMU's `info registers`.

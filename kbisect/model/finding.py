@@ -17,15 +17,28 @@ Kind = Literal["compile", "link", "crash", "hang", "warning", "wrong-result"]
 Nature = Literal["plain", "cumulative", "mix-only", "flaky"]
 
 
-class Context(msgspec.Struct, frozen=True):
+class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     """Labels for what a finding failed under. They are compared, and never run."""
 
     kernel: str
     config: str
     workload: str
+    # An earlier release stored neither of these. None matches anything.
+    config_off: str | None = None  # the options that the candidate's profile turned off
+    test_script: str | None = None  # a digest of the scripts that --test names
+
+    @property
+    def basics(self) -> "Context":
+        return Context(self.kernel, self.config, self.workload)
+
+    def matches(self, other: "Context") -> bool:
+        optional = ((self.config_off, other.config_off), (self.test_script, other.test_script))
+        return self.basics == other.basics and all(None in pair or pair[0] == pair[1] for pair in optional)
 
     def __str__(self) -> str:
-        return f"Linux {self.kernel}, config {self.config}, {self.workload} workload"
+        off = f" without {self.config_off}" if self.config_off else ""
+        script = f" with the test script {self.test_script}" if self.test_script else ""
+        return f"Linux {self.kernel}, config {self.config}{off}, {self.workload} workload{script}"
 
 
 class Sighting(msgspec.Struct, frozen=True):
@@ -33,6 +46,15 @@ class Sighting(msgspec.Struct, frozen=True):
     units: list[str]
     # For a compile error: the file and line of each unit's error, to tell a later one from an earlier one.
     positions: dict[str, tuple[str, int]] = {}
+    builder: str = ""  # one that is known to show it; "" for the subject's own build
+
+    def merged_with(self, fresh: "Sighting") -> "Sighting":
+        return Sighting(
+            self.context if fresh.context == fresh.context.basics else fresh.context,
+            sorted({*self.units, *fresh.units}),
+            self.positions | fresh.positions,
+            self.builder if self.builder == fresh.builder else "",
+        )
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -60,7 +82,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     disassembly: str = ""
     follows: str = ""  # the id of the error that was hiding this one
 
+    # The command and profile that found it, in each spelling. Without a kbisect.toml, that is the team's.
+    found_with: list[str] = []
+
     fixed: bool = False
+    relapses: int = 0
     found_at: str = ""
     fixed_at: str = ""
     found_commit: Commit = ""
@@ -74,31 +100,41 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     def is_build_error(self) -> bool:
         return self.kind in ("compile", "link")
 
+    @property
+    def blame_is_proven(self) -> bool:
+        """The doubt is part of the subject, so that every release shows it and none drops it."""
+        return bool(self.blamed_commit) and not re.search(r"; or one of \d+ before it", self.blamed_subject)
+
+    def builder_under(self, context: Context) -> str:
+        return next((seen.builder for seen in self.sightings if seen.context.matches(context)), "")
+
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
 
     def merged_with(self, fresh: "Finding") -> "Finding":
         """This stored finding, with what a new sighting of it adds."""
-        sightings = {sighting.context: sighting for sighting in self.sightings}
-        for sighting in fresh.sightings:
-            old = sightings.get(sighting.context, sighting)
-            units = sorted({*old.units, *sighting.units})
-            sightings[sighting.context] = Sighting(
-                sighting.context, units, old.positions | sighting.positions
-            )
+        sightings = list(self.sightings)
+        for seen in fresh.sightings:
+            place = next((i for i, old in enumerate(sightings) if old.context.matches(seen.context)), None)
+            if place is None:
+                sightings.append(seen)
+            else:
+                sightings[place] = sightings[place].merged_with(seen)
         merged = self.but(
             units=sorted({*self.units, *fresh.units}),
             sources=sorted({*self.sources, *fresh.sources}),
-            sightings=list(sightings.values()),
+            sightings=sightings,
             follows=self.follows or fresh.follows,
             nature=fresh.nature if self.nature == "plain" else self.nature,
             failure_rate=min(self.failure_rate, fresh.failure_rate),
         )
         # The description is kept while the symptom holds, so that finding it again changes nothing.
-        if self.signature == fresh.signature and self.console:
-            return merged
-        described = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
-        return merged.but(**{name: getattr(fresh, name) for name in described})
+        # It is published before its bundle is made, so what the bundle showed may come later.
+        names: tuple[str, ...] = () if self.cures else ("cures", "curing_pass")
+        names += () if self.disassembly else ("disassembly",)
+        if self.signature != fresh.signature or not self.console:
+            names = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
+        return merged.but(**{name: getattr(fresh, name) for name in names})
 
 
 def _id(arch: str, name: str, text: str) -> str:

@@ -26,7 +26,7 @@ class Artifact:
 
 @dataclass(frozen=True)
 class BuildFailure:
-    output: str
+    output: str  # whole, or else with a line that says it is not
 
 
 class Builder(Protocol):
@@ -53,6 +53,9 @@ class Subject(Protocol):
         """Those that can take all of these from the candidate, fastest first. The last is its own build."""
 
     def command(self, unit: str) -> Command: ...
+
+    def oracle_objects(self, units: Collection[str]) -> Mix:
+        """A mix that takes these units the way of the candidate's, and is the baseline all the same."""
 
     def preprocessed(self, unit: str) -> str:
         """By the oracle, with line markers."""
@@ -91,6 +94,10 @@ class Compiler(Protocol):
     @property
     def key(self) -> str:
         """Stands for all that an object depends on, besides the subject."""
+
+    @property
+    def why_unknown(self) -> str:
+        """Why `key` may stay the same when the compiler does not; "" if it is known by content."""
 
     @property
     def switches(self) -> Sequence[Switch]: ...

@@ -14,6 +14,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     title: str = ""
     detail: str = ""
     output: str = ""  # the console, or what the linker or --test printed
+    errors: dict[str, str] = {}  # of a link: each normalized message with its text, from the whole output
+    # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.
+    refused: bool = False
     log_buffer: str = ""
     backtrace: list[str] = []
     addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
@@ -24,6 +27,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a small mix: its functions that ran, likeliest culprit first, and its blocks in the order they ran.
     functions: list[str] = []
     blocks: list[int] = []
+    live_code: dict[int, bytes] = {}  # its code as memory held it, by address: kernels patch their code
     # It came near to being cut off by the least effort, and then went on.
     slow: bool = False
     # Under a judge that can be flaky.
@@ -56,4 +60,5 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True):
     usage: dict[str, float] = {}  # the work that it took, in the judge's own measures
     complaints: dict[str, int] = {}  # never held against a mix
     passed: list[str] = []  # its checks
+    loads_elf: bool = False  # its ELF file can be started as it is, though the image is another
     functions: list[Function] = []  # empty without a link map

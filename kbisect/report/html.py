@@ -44,8 +44,9 @@ def render_html(board: Board, history: History) -> str:
     )
     unfixed = sorted(board.unfixed(), key=lambda finding: (finding.id not in news, finding.id))
     culprits = {(finding.arch, unit): finding.id for finding in unfixed for unit in finding.units}
+    totals = night.totals([finding.id for finding in unfixed]) if night else {}
     page = template.render(
-        board=board, night=night, news=news, panels=_panels(history), culprits=culprits,
+        board=board, night=night, news=news, totals=totals, panels=_panels(history), culprits=culprits,
         unfixed=unfixed, fixed=fixed[::-1][:SHOWN_FIXED], fixed_count=len(fixed),
     )  # fmt: skip
     return printable(page)

@@ -5,6 +5,7 @@ import re
 from kbisect.base.text import one_line, some
 from kbisect.board.history import Night
 from kbisect.board.snapshot import Board
+from kbisect.report.terminal import since
 
 MAX_ROWS = 20
 
@@ -23,7 +24,10 @@ def _literal(mark: re.Match[str]) -> str:
 
 def render_markdown(board: Board, night: Night | None) -> str:
     groups = night.groups if night else {"open": [finding.id for finding in board.unfixed()]}
-    totals = ", ".join(f"{len(names)} {group}" for group, names in groups.items())
+    sizes = (
+        night.totals([finding.id for finding in board.unfixed()]) if night else {"open": len(groups["open"])}
+    )
+    totals = ", ".join(f"{number} {group}" for group, number in sizes.items())
     lines = [f"## kbisect{f' night {night.number}' if night else ''}: {totals}"]
     if night:
         lines += ["", "| arch | config | units | compile | boot |", "|---|---|---|---|---|"]
@@ -35,7 +39,7 @@ def render_markdown(board: Board, night: Night | None) -> str:
             )
             lines.append(_row(target.arch, target.config, *counts))
     rows = [
-        _row(group, finding.id, some(finding.sources, 2), finding.title, finding.blamed_commit[:12])
+        _row(group, finding.id, some(finding.sources, 2), finding.title, since(finding))
         for group, names in groups.items()
         for finding in map(board.findings.get, names)
         if finding

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from kbisect.base.text import count
+from kbisect.board.lifecycle import unlisted
 from kbisect.board.snapshot import Board
 from kbisect.engine.hunt import Outcome
 from kbisect.model.finding import Finding
@@ -12,6 +13,8 @@ from kbisect.report.terminal import describe
 def announcement(finding: Finding, before: Board) -> str:
     stored = before.findings.get(finding.id)
     status = "" if not stored else "was fixed" if stored.fixed else "known"
+    if status == "known" and (units := unlisted(stored, finding)):
+        status = f"known, but new in {count(len(units), 'unit')}"
     owner = before.owner(stored) if stored else None
     return f"ERROR {describe(finding, status, owner and f'claimed by {owner}')}"
 
@@ -29,10 +32,10 @@ def worth(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def summary(outcome: Outcome) -> str:
+def summary(outcome: Outcome, accept_identical: bool) -> str:
     units = count(len(outcome.sample), "unit")
-    if outcome.tested_nothing:
-        return f"not tested: {units}, all identical to the oracle's objects"
+    if outcome.tested_nothing and not accept_identical:
+        return f"not tested: {units}, all identical to the oracle's objects (--accept-identical allows that)"
     parts = [units]
     if outcome.findings:
         parts = [f"{count(len(outcome.findings), 'finding')} in {units}", f"{len(outcome.passed)} passed"]

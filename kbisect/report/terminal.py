@@ -77,10 +77,19 @@ def describe(finding: Finding, *remarks: str | None) -> str:
     )
 
 
+def since(finding: Finding) -> str:
+    commit = finding.blamed_commit[:12]
+    return commit and (commit if finding.blame_is_proven else f"{commit} or earlier, not proven")
+
+
 def as_document(finding: Finding, board: Board) -> dict[str, object]:
     """Without the excerpts, which the bundle has in full."""
     stored = board.findings.get(finding.id, finding)
     document = msgspec.structs.asdict(finding)
     for name in ("schema", "console", "disassembly", "fixed", "last_night"):
         del document[name]
-    return document | {"state": board.state(stored), "owner": board.owner(stored)}
+    return document | {
+        "blame_proven": finding.blame_is_proven,
+        "state": board.state(stored),
+        "owner": board.owner(stored),
+    }

@@ -1,9 +1,12 @@
 """The compiler under test, and the commands that make it compile one unit."""
 
+import json
 import os
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from kbisect.base.cache import Cache
@@ -12,7 +15,8 @@ from kbisect.base.files import digest
 from kbisect.model.arch import Architecture
 from kbisect.model.unit import Command, Compiled, Switch
 from kbisect.toolchain.compile import Step, compile_unit
-from kbisect.toolchain.identity import identify
+from kbisect.toolchain.flags import grouped, refused, takes_an_empty_file, without_includes
+from kbisect.toolchain.identity import hidden_program, identify
 from kbisect.toolchain.profile import Profile
 
 _AS_IT_IS = Switch("")
@@ -33,6 +37,14 @@ class Candidate:
     @property
     def key(self) -> str:
         return digest(self.identity, self.profile, self.switch, self.timeout)
+
+    @property
+    def why_unknown(self) -> str:
+        script = "" if self.files else hidden_program(self.words)
+        return (
+            script
+            and f"{script} may run anything, so no earlier compile is reused; list what it runs in `cc_files`"
+        )
 
     @property
     def is_foreign(self) -> bool:
@@ -70,18 +82,62 @@ class Candidate:
     def switched(self, switch: Switch) -> "Candidate":
         return replace(self, switch=switch)
 
-    def compile(self, command: Command) -> Compiled:
-        return compile_unit(command, self.steps, self.switch.env, self.timeout, self.cache)
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.switch.env
 
-    def argv(self, flags: list[str]) -> list[str]:
+    def compile(self, command: Command) -> Compiled:
+        with self.cache.scratch() as scratch:
+            output = scratch / Path(command.unit).name
+            return compile_unit(self, command, output) or Compiled(self.cache.keep_object(output))
+
+    def argv(self, flags: Sequence[str]) -> list[str]:
+        """With the build's flags, as the profile has them."""
+        program, own = self._program_and_flags()
+        ours = self._translated(flags)
+        return [*program, *((*ours, *own) if self.profile.flags_last else (*own, *ours)), *self.switch.add]
+
+    def _program_and_flags(self) -> tuple[Sequence[str], Sequence[str]]:
+        """In `wrapper gcc word -O3`, only -O3 is a flag. If no word names the compiler, none is."""
         position = self.profile.position_in(self.words)
-        split = position + 1 if self.profile.flags_last and position is not None else len(self.words)
+        after = () if position is None else range(position + 1, len(self.words))
+        split = next((index for index in after if self.words[index].startswith("-")), len(self.words))
+        return self.words[:split], self.words[split:]
+
+    def _translated(self, flags: Sequence[str]) -> list[str]:
+        profile, added = self.profile, []
         if self.is_foreign:
-            flags = [
-                *map(self.arch.expand, self.profile.add),
-                *self.profile.translated(flags, self.arch.name),
-            ]
-        return [*self.words[:split], *flags, *self.words[split:], *self.switch.add]
+            added, flags = [*map(self.arch.expand, profile.add)], profile.translated(flags, self.arch.name)
+        program, _ = self._program_and_flags()
+        return added + profile.with_fallbacks(
+            flags, lambda flag: self._accepts([*program, *added, flag, "-c"])
+        )
+
+    def _accepts(self, argv: Sequence[str], suffix: str = ".c") -> bool:
+        return takes_an_empty_file(tuple(argv), suffix, self.identity, self.cache)
+
+    def check_flags(self, command: Command) -> None:
+        """A unit that fails because of how we call the compiler is no finding."""
+        program, own = self._program_and_flags()
+        flags = grouped(self.argv(without_includes(command.flags))[len(program) :])
+        suffix = Path(command.source).suffix
+        bad = refused(flags, lambda some: self._accepts([*program, *chain(*some), "-c"], suffix))
+        if mine := [flag for flag in bad if flag in grouped(own)]:
+            raise UsageError(f"the candidate refuses {shlex.join(mine[0])} even on an empty file; mend --cc")
+        if bad:
+            table = "translate" if self.is_foreign else "if_refused"
+            entries = ", ".join(f"{json.dumps(flag[0])} = []" for flag in bad[:4])
+            raise UsageError(
+                f"the candidate refuses {shlex.join(chain(*bad[:4]))} even on an empty file; in its profile "
+                f"(see --toolchain), under [{table}], write {entries}, or what it takes instead"
+            )
+        for step, mode, given in (("assemble", "-S", suffix), ("preprocess", "-c", ".i")):
+            is_needed = (getattr(self.switch, step) or getattr(self.profile, step)) == "oracle"
+            if is_needed and not self._accepts([*program, mode], given) and self._accepts([*program, "-c"]):
+                raise UsageError(
+                    f"the candidate refuses {mode} for an empty {given} file; "
+                    f'drop {step} = "oracle" from its profile'
+                )
 
     def steps(self, command: Command, output: Path) -> list[Step]:
         flags, source = command.flags, command.source
@@ -101,15 +157,7 @@ class Candidate:
                 Step([*self.oracle, *command.flags, "-w", "-c", "-o", str(output), source], "assemble")
             )
         else:
-            depfile = f"-Wp,-MMD,{output.with_suffix('.d')}"
-            steps.append(Step([*self.argv([depfile, *flags]), "-c", "-o", str(output), source], "compile"))
+            steps.append(Step([*self.argv(flags), "-c", "-o", str(output), source], "compile"))
         if command.tail:
             steps.append(Step(["/bin/sh", "-c", command.tail, "sh", str(output)], "objtool"))
         return steps
-
-
-def without_includes(flags: list[str]) -> list[str]:
-    """Preprocessed source has them already, and not every compiler knows to skip them."""
-    return [
-        flag for before, flag in zip(["", *flags], flags, strict=False) if "-include" not in (before, flag)
-    ]

@@ -1,20 +1,18 @@
-"""Running the steps that compile one unit, and telling what came of them."""
+"""Running the steps that compile one unit, and telling whose fault a failure is."""
 
 import os
-import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from kbisect.base import process
-from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.unit import Command, Compiled, Diagnostic
 from kbisect.toolchain import messages
 
 KEPT_OUTPUT = 16 << 10
-OVERLOADED = 8  # runnable processes for each core
 
 
 @dataclass(frozen=True)
@@ -23,52 +21,79 @@ class Step:
     stage: str  # "preprocess", "compile", "assemble" or "objtool"
 
 
-def compile_unit(
-    command: Command,
-    steps: Callable[[Command, Path], list[Step]],
-    variables: Mapping[str, str],
-    timeout: int,
-    cache: Cache,
-) -> Compiled:
-    with cache.scratch() as scratch:
-        output = scratch / Path(command.unit).name
-        env = os.environ | {"LC_ALL": "C", "TMPDIR": str(scratch), **variables}
+class Recipe(Protocol):
+    """How one compiler compiles a unit."""
 
-        def attempt(command: Command) -> Compiled | None:
-            output.unlink(missing_ok=True)
-            for step in steps(command, output):
-                if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
-                    return failure
-                result = process.run(step.argv, cwd=command.folder, env=env, timeout=timeout)
-                if not result.ok:
-                    return Compiled("", _diagnose(step, result), step.stage, result.output[:KEPT_OUTPUT])
-            return None if command.tail else _check_object(output, command.oracle_object)
+    @property
+    def oracle(self) -> Sequence[str]: ...
 
-        failure = attempt(command)
-        ran_to_the_end = failure and failure.errors[0].message not in messages.VAGUE
-        if failure and ran_to_the_end and ("-Werror" in failure.output or "-Werror" in command.flags):
-            lenient = [flag for flag in command.flags if not flag.startswith("-Werror")]
-            failure = attempt(replace(command, flags=lenient))
-        if failure:
-            blame_the_machine_first(scratch, failure.output)
-            return failure
-        return Compiled(cache.keep_object(output))
+    @property
+    def timeout(self) -> int: ...
+
+    @property
+    def variables(self) -> Mapping[str, str]: ...
+
+    def steps(self, command: Command, output: Path) -> list[Step]: ...
+
+    def check_flags(self, command: Command) -> None: ...
 
 
-def _diagnose(step: Step, result: process.Result) -> list[Diagnostic]:
+def compile_unit(recipe: Recipe, command: Command, output: Path) -> Compiled | None:
+    """Gives the failure, or None once the object is at `output`."""
+    failure, is_certain = _attempt(recipe, command, output)
+    if failure and not is_certain:
+        _require_oracle_compiles(recipe, command, output)
+        failure, _ = _attempt(recipe, command, output)
+    if not failure or failure.errors[0].message in (messages.CRASHED, messages.TIMED_OUT, messages.FLOODED):
+        return failure
+    if "-Werror" in failure.output or "-Werror" in command.flags:
+        command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
+        failure, _ = _attempt(recipe, command, output)
+    if failure and failure.stage == "compile":
+        recipe.check_flags(command)
+    return failure
+
+
+def _attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled | None, bool]:
+    """A failure is certain if it names an error, or worked its time away. Others may be the machine's."""
+    output.unlink(missing_ok=True)
+    for step in recipe.steps(command, output):
+        if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
+            return failure, False
+        result = _run(step.argv, recipe, command, output)
+        if not result.ok:
+            errors = _diagnose(result)
+            is_certain = not result.slept if result.timed_out else errors[0].message not in messages.VAGUE
+            return Compiled("", errors, step.stage, result.output[:KEPT_OUTPUT]), is_certain
+    return None if command.tail else _check_object(output, command.oracle_object), False
+
+
+def _require_oracle_compiles(recipe: Recipe, command: Command, output: Path) -> None:
+    argv = [*recipe.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
+    result = _run(argv, recipe, command, output)
+    if not result.ok:
+        why = (
+            "it timed out; raise compile_timeout"
+            if result.timed_out
+            else f"{result.last_line}; check the machine"
+        )
+        raise Undecided(f"the oracle too now fails on {command.unit}: {why}")
+
+
+def _run(argv: list[str], recipe: Recipe, command: Command, output: Path) -> process.Result:
+    env = os.environ | {"LC_ALL": "C", "TMPDIR": str(output.parent), **recipe.variables}
+    result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout)
+    if not result.ok:
+        blame_the_machine_first(result, output.parent, f"compiling {command.unit}")
+    return result
+
+
+def _diagnose(result: process.Result) -> list[Diagnostic]:
     if result.timed_out:
-        if os.getloadavg()[0] > OVERLOADED * (os.cpu_count() or 1):
-            raise Undecided("a compile timed out on an overloaded machine; lower -j or raise compile_timeout")
         return [Diagnostic(messages.TIMED_OUT, messages.TIMED_OUT)]
     if result.flooded:
         return [Diagnostic(messages.FLOODED, f"{messages.FLOODED}, past {process.OUTPUT_LIMIT >> 20} MiB")]
-    # A shell between us and the compiler reports a signal as 128 + its number.
-    signal_number = -result.status if result.status < 0 else result.status - 128
-    if signal_number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
-        raise Undecided(f"something killed {Path(step.argv[0]).name}; if memory ran out, lower -j")
-    if result.status in (126, 127):
-        raise Undecided(f"the candidate cannot start a program: {result.last_line}; install it or mend --cc")
-    if 0 < signal_number < signal.NSIG or messages.crashed(result.output):
+    if result.signal or messages.crashed(result.output):
         return [Diagnostic(messages.CRASHED, messages.CRASHED)]
     return messages.compile_errors(result.output)
 

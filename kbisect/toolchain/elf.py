@@ -1,13 +1,16 @@
 """Looking inside objects."""
 
+import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.elf.descriptions import describe_reloc_type
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
+from kbisect.base import process
 from kbisect.base.text import one_line
 
 MAX_OBJECT_BYTES = 256 << 20
@@ -77,8 +80,37 @@ def outline(path: Path) -> Outline:
                         # A call that has no relocation keeps the weak default, whatever overrides it.
                         use = ", called by relocation" if bind == "STB_WEAK" and number in called else ""
                         symbols[symbol.name] = f"{bind} in {home}{size}{use}"
-        relocations = {
-            name: {describe_reloc_type(entry["r_info_type"], elf) for entry in entries}
-            for name, entries in tables
-        }
-    return Outline(sections, symbols, {name: " ".join(sorted(kinds)) for name, kinds in relocations.items()})
+    return Outline(
+        sections, symbols, {name: kinds for name, kinds in _relocations(path).items() if name in sections}
+    )
+
+
+def _relocations(path: Path) -> dict[str, str]:
+    """The kinds in each section. pyelftools has no names for riscv's, and any readelf has every arch's."""
+    listing = process.run(["readelf", "-rW", path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20).output
+    _, *parts = re.split(r"^Relocation section '\.rela?(.*?)' at .*", listing, flags=re.M)
+    kinds = (sorted(set(re.findall(r"^\w+ +\w+ (\w+)", table, re.M))) for table in parts[1::2])
+    return dict(zip(parts[::2], map(" ".join, kinds), strict=True))
+
+
+def functions_of_labels(path: Path) -> dict[str, str]:
+    """For each local label, the function that it lies in. Nothing, if the object is too malformed to say."""
+    listing = process.run(["readelf", "-sW", path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20).output
+    rows = re.findall(r"^ *\d+: (\w+) +\w+ (\w+) +\w+ +\w+ +(\d+) (.+)$", listing, re.M)
+    found, inside = {}, ("", "")
+    for _, kind, section, name in sorted(rows, key=lambda row: (row[2], row[0], row[1] != "FUNC")):
+        if kind == "FUNC":
+            inside = (section, name)
+        elif name.startswith(".L") and section == inside[0]:
+            found[name] = inside[1]
+    return found
+
+
+def overwrite(path: Path, pieces: Mapping[int, bytes]) -> None:
+    """Puts these bytes at these addresses of a linked file."""
+    with path.open("r+b") as file:
+        elf = ELFFile(file)
+        for address, content in pieces.items():
+            for offset in list(elf.address_offsets(address, len(content))):
+                file.seek(offset)
+                file.write(content)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from kbisect.base import process
@@ -15,6 +16,10 @@ from kbisect.model.protocols import Compiler
 
 # These change what any compiler reads or runs.
 _COMMON_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
+# These run a compiler that their own content says nothing about.
+_LAUNCHERS = re.compile(
+    r"(ba|da|z|k)?sh|(python|pypy|perl|ruby|lua|node)[\d.]*|java|cargo|go|make|uv|docker|podman|ssh"
+)
 
 
 def split_command(text: str, what: str) -> list[str]:
@@ -66,6 +71,16 @@ def identify(
     files += _shared_libraries(files)
     settings = {name: os.environ.get(name) for name in (*_COMMON_VARIABLES, *variables)}
     return digest(spelling, [cache.file_digest(path) for path in files], settings)
+
+
+def hidden_program(words: Sequence[str]) -> str:
+    """The name of a script or an interpreter in the command; "" if there is none."""
+    for word in takewhile(lambda word: not word.startswith("-"), words):
+        if path := shutil.which(word):
+            with open(path, "rb") as file:
+                if file.read(4) != b"\x7fELF" or _LAUNCHERS.fullmatch(os.path.basename(path)):
+                    return os.path.basename(path)
+    return ""
 
 
 def require_unchanged(candidate: Compiler) -> None:

@@ -27,7 +27,8 @@ class Layout:
 
     @cached_property
     def image(self) -> range:
-        start, end = self.symbol("_text") or (0, 0), self.symbol("_end") or (0, 0)
+        """From its first byte, which is what lies at the load address. On riscv `_text` comes later."""
+        start, end = self.symbol("_start") or self.symbol("_text") or (0, 0), self.symbol("_end") or (0, 0)
         return range(start[0], end[0])
 
     @cached_property

@@ -1,7 +1,7 @@
 """Disassembly: the oracle's object beside the candidate's, and the path that a probe took."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import unified_diff
 from itertools import zip_longest
 from pathlib import Path
@@ -63,23 +63,35 @@ def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequ
 
 
 def path_taken(
-    arch: Architecture, elf: Path, functions: Sequence[range], blocks: Sequence[int], frames: Collection[int]
+    arch: Architecture,
+    elf: Path,
+    functions: Sequence[range],
+    blocks: Sequence[int],
+    frames: Collection[int],
+    live_code: Mapping[int, bytes],
 ) -> str:
-    """Linked code, so that addresses match the console's, with the order in which its blocks first ran."""
+    """The code as it was in memory, with the order in which its blocks first ran. It changes `elf`."""
+    from kbisect.toolchain.elf import overwrite
+
+    def listing() -> list[str]:
+        spans = ((f"--start-address={span.start}", f"--stop-address={span.stop}") for span in functions)
+        return [line for span in spans for line in _objdump(arch, *span, elf).splitlines()]
+
+    as_linked = set(listing())
+    overwrite(elf, live_code)
     order = {address: number for number, address in enumerate(blocks, 1)}
     lines = [
         "Numbers give the order in which blocks first ran. => marks the backtrace, or where the CPU hung."
     ]
-    for function in functions:
-        listing = _objdump(arch, f"--start-address={function.start}", f"--stop-address={function.stop}", elf)
-        for line in listing.splitlines():
-            if instruction := re.match(r"\s*([0-9a-f]+):\t", line):
-                address = int(instruction[1], 16)
-                lines.append(
-                    f"{'=>' if address in frames else '':2} {order.get(address, ''):>5}  {line.strip()}"
-                )
-            elif line.endswith(">:"):
-                lines += ["", line]
+    for line in listing():
+        if instruction := re.match(r"\s*([0-9a-f]+):\t", line):
+            address = int(instruction[1], 16)
+            patched = "" if line in as_linked else "  (patched in by the kernel)"
+            lines.append(
+                f"{'=>' if address in frames else '':2} {order.get(address, ''):>5}  {line.strip()}{patched}"
+            )
+        elif line.endswith(">:"):
+            lines += ["", line]
     return "\n".join(lines) + "\n"
 
 

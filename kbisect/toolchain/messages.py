@@ -14,6 +14,8 @@ SILENT = "failed without a message"
 # These say nothing of the cause, so they neither relate findings nor show progress past an error.
 VAGUE = (CRASHED, TIMED_OUT, FLOODED, BAD_OBJECT, SILENT)
 
+MAX_LINE = 2000
+
 _CRASH = re.compile(r"internal compiler error|panicked at|PLEASE submit a bug report|^Traceback \(most", re.M)
 _ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.+)", re.I | re.M)
 # What comes before "error:" in a warning, or in a line of source that one quotes.
@@ -22,6 +24,11 @@ _POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
 _LINKER_NOISE = re.compile(
     r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$", re.I
 )
+
+
+def _readable(output: str) -> str:
+    """Several patterns here take quadratic time in the length of a word."""
+    return "\n".join(line[:MAX_LINE] for line in printable(output).splitlines())
 
 
 def normalize(text: str) -> str:
@@ -39,7 +46,7 @@ def crashed(output: str) -> bool:
 
 def compile_errors(output: str) -> list[Diagnostic]:
     """Never empty: a compiler that does not write "error:" is taken at its first line."""
-    output = printable(output)
+    output = _readable(output)
     errors = []
     for error in _ERROR.finditer(output):
         if _NOT_AN_ERROR.search(error["where"]):
@@ -53,7 +60,7 @@ def compile_errors(output: str) -> list[Diagnostic]:
 
 def link_errors(output: str) -> list[Diagnostic]:
     errors = []
-    for line in printable(output).splitlines():
+    for line in _readable(output).splitlines():
         if not _LINKER_NOISE.search(line):
             text = re.sub(r"^\S*\bld(\.\w+)?: (error: )?|^ERROR: ", "", line)
             text = re.sub(r"^\S*:?\(\S+\+0x[0-9a-f]+\): |^\S+:\d+: ", "", text)

@@ -1,7 +1,7 @@
 """Profiles: how to hand Kbuild's arguments to one family of compilers. They live in toolchains/candidate/."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     translate: dict[str, list[str]] = {}
     # The same, for one arch only.
     translate_on: dict[str, dict[str, list[str]]] = {}
+    # The same, with any oracle, but only for a version of the compiler that refuses the flag.
+    if_refused: dict[str, list[str]] = {}
     # Put the user's own flags after Kbuild's, where they win.
     flags_last: bool = False
     # Units that stay with the oracle, written as for --only.
@@ -49,13 +51,20 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def translated(self, flags: Sequence[str], arch: str) -> list[str]:
         rules = [*self.translate_on.get(arch, {}).items(), *self.translate.items()]
-        result = []
-        for flag in flags:
-            rule = next((to for pattern, to in rules if fnmatchcase(flag, pattern)), None)
-            result += (
-                [flag] if rule is None else [to.replace("{value}", flag.partition("=")[2]) for to in rule]
-            )
-        return result
+        return [word for flag in flags for word in _replaced(flag, rules)]
+
+    def with_fallbacks(self, flags: Sequence[str], accepts: Callable[[str], bool]) -> list[str]:
+        choices = ((flag, _replaced(flag, self.if_refused.items())) for flag in flags)
+        return [
+            word
+            for flag, other in choices
+            for word in ([flag] if other == [flag] or accepts(flag) else other)
+        ]
+
+
+def _replaced(flag: str, rules: Iterable[tuple[str, list[str]]]) -> list[str]:
+    rule = next((to for pattern, to in rules if fnmatchcase(flag, pattern)), [flag])
+    return [to.replace("{value}", flag.partition("=")[2]) for to in rule]
 
 
 def _read(path: Path) -> Profile:

@@ -1,11 +1,13 @@
 """`blame`: bisecting the compiler's history for the first commit under which a finding fails."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from kbisect.base.errors import BuildFailed, UsageError
-from kbisect.board.branch import Change
-from kbisect.board.snapshot import Board, finding_files
+from kbisect.base.progress import Progress
+from kbisect.base.text import one_line
+from kbisect.board.snapshot import Board, Edit, finding_files
 from kbisect.board.team import Team
 from kbisect.engine.assess import PassRules
 from kbisect.model.finding import Finding
@@ -13,64 +15,95 @@ from kbisect.workflows.recheck import assess_everywhere
 from kbisect.workflows.repository import CompilerRepo
 from kbisect.workflows.targets import Targets
 
+MAX_BUILDS = 30
+
+_RULES = PassRules(thorough=False, accept_identical=True)
+
 
 @dataclass(frozen=True)
 class Blame:
-    commit: str  # "" if the finding does not fail at the newest commit
+    commit: (
+        str  # "" if the finding does not fail at the newest commit, or no good one was found to start from
+    )
     subject: str = ""
-    # Commits just before it that could not be tested. Any of them may be the first bad one instead.
+    # Commits before it that were not tested. Any of them may be the first bad one instead.
     untestable: tuple[str, ...] = ()
     steps: int = 0
 
 
 def blame(
-    repo: CompilerRepo, finding: Finding, bad: str, hints: Iterable[str], log: Callable[[str], None]
+    repo: CompilerRepo,
+    finding: Finding,
+    bad: str,
+    hints: Iterable[str],
+    log: Callable[[str], None],
+    *,
+    look_back: bool,
 ) -> Blame:
-    """`hints` are commits at which it probably passed, best first."""
+    """`hints` are commits at which it probably passed, best first. With `look_back`, none has to be good."""
+    repo.require_history()
 
     def fails(commit: str) -> bool | None:
+        progress.total = max(progress.total, progress.done + 1)
         try:
             with repo.built_at(commit, log) as settings:
-                rules = PassRules(confirm=False, accept_identical=True)
-                assessment = assess_everywhere(Targets(settings, log), finding, rules)
+                assessment = assess_everywhere(Targets(settings, log), finding, _RULES)
         except (BuildFailed, UsageError) as error:  # the second: no compiler is where `cc` says
             log(f"blame: {commit[:12]} is skipped: {error}")
             if commit == bad:
                 raise
             return None
+        finally:
+            progress.advance()
         log(f"blame: {commit[:12]} is {assessment.result} {assessment.reason}")
         return False if assessment.result == "fixed" else True if assessment.current else None
 
-    return bisect(repo, bad, hints, fails)
+    hints = list(filter(None, hints))
+    span = int(
+        repo.query("rev-list", "--count", bad, *(f"^{hint}" for hint in hints if repo.contains(bad, hint)))
+    )
+    with Progress(f"blaming {finding.id}", span.bit_length() + 2) as progress:
+        return bisect(repo, bad, hints, fails, look_back=look_back)
 
 
-def bisect(repo: CompilerRepo, bad: str, hints: Iterable[str], test: Callable[[str], bool | None]) -> Blame:
+def bisect(
+    repo: CompilerRepo,
+    bad: str,
+    hints: Iterable[str],
+    test: Callable[[str], bool | None],
+    *,
+    look_back: bool = True,
+) -> Blame:
     results: dict[str, bool | None] = {}
 
     def fails(commit: str) -> bool | None:
-        if commit not in results:
+        if commit not in results and len(results) < MAX_BUILDS:
             results[commit] = test(commit)
-        return results[commit]
+        return results.get(commit)
 
     if not fails(bad):
         return Blame("", steps=len(results))
     # Failing the hints, step back along the main line in doubling strides.
-    line = repo.query("rev-list", "--first-parent", bad).split()
-    strides = [line[min(2**power, len(line) - 1)] for power in range(len(line).bit_length() + 1)]
+    line = repo.query("rev-list", "--first-parent", bad).split() if look_back else []
+    strides = [line[min(2**power, len(line) - 1)] for power in range(len(line).bit_length() + 1) if line]
     good = []
-    for commit in (*filter(None, hints), *strides):
+    for commit in (*hints, *strides):
         if commit != bad and repo.contains(bad, commit):
             if fails(commit) is False:
                 good.append(commit)
                 break
             bad = commit if fails(commit) else bad
+    if not good and not look_back:
+        return Blame("", steps=len(results))
     while True:
-        listing = repo.query("rev-list", "--bisect-all", bad, *(f"^{commit}" for commit in good))
-        suspects = [
-            line.split()[0] for line in listing.splitlines() if not line.startswith(bad)
-        ]  # best split first
-        commit = next((commit for commit in suspects if results.get(commit, True) is not None), "")
-        if not commit:
+        span = (bad, *(f"^{commit}" for commit in good))
+        suspects = repo.query("rev-list", "--topo-order", *span).split()[1:]
+        if any(commit in results for commit in suspects):
+            commit = _far_from_untestable(suspects, results)
+        else:
+            best = (row.split()[0] for row in repo.query("rev-list", "--bisect-all", *span).splitlines())
+            commit = next((commit for commit in best if commit != bad), "")
+        if not commit or len(results) >= MAX_BUILDS:
             return Blame(bad, repo.subject(bad), tuple(suspects), len(results))
         if fails(commit):
             bad = commit
@@ -78,16 +111,24 @@ def bisect(repo: CompilerRepo, bad: str, hints: Iterable[str], test: Callable[[s
             good.append(commit)
 
 
+def _far_from_untestable(suspects: Sequence[str], results: Mapping[str, bool | None]) -> str:
+    """The middle of the longest untried stretch. Those between two broken commits are likely broken too."""
+    runs = [list(run) for tried, run in groupby(suspects, results.__contains__) if not tried]
+    outer = [run for run in runs if suspects[0] in run or suspects[-1] in run]
+    longest = max(outer or runs, key=len, default=[""])
+    return longest[len(longest) // 2]
+
+
 def record_blame(team: Team, finding_id: str, result: Blame) -> None:
     doubt = (
-        f"; or one of {len(result.untestable)} before it that cannot be tested" if result.untestable else ""
+        f"; or one of {len(result.untestable)} before it that were not tested" if result.untestable else ""
     )
 
-    def decide(board: Board) -> Change:
+    def decide(board: Board) -> Edit:
         finding = board.lookup(finding_id).but(
-            blamed_commit=result.commit, blamed_subject=result.subject + doubt
+            blamed_commit=result.commit, blamed_subject=one_line(result.subject, 160) + doubt
         )
-        return Change(f"blame {finding_id} on {result.commit[:12]}", finding_files([finding]))
+        return Edit(f"blame {finding_id} on {result.commit[:12]}", finding_files([finding]))
 
     if result.commit:
         team.update(decide)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kbisect.base.text import one_line, printable, some
+from kbisect.base.text import code_block, code_span, printable, some
 from kbisect.board.snapshot import Board
 from kbisect.explain.brief import Clues, render_brief
 from kbisect.model.finding import Finding
@@ -16,7 +16,7 @@ def others_at_work(board: Board, finding: Finding) -> list[str]:
         for other in board.unfixed()
         if other.id != finding.id and (name := board.owner(other))
     ]
-    return [f"Others at work: {some(others, 16)}."] if others else []
+    return [f"Others at work: {code_span(some(others, 16), 500)}."] if others else []
 
 
 def briefing(bundles: Path, board: Board, finding: Finding) -> str:
@@ -30,15 +30,23 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
     )
     owner = board.owner(finding)
     relatives = [other.id for other in board.relatives(finding)]
-    lines = [brief, "## The team", f"State: {board.state(finding)}{f' by {owner}' if owner else ''}."]
+    lines = [
+        brief,
+        "## The team",
+        f"State: {board.state(finding)}{f' by {code_span(owner)}' if owner else ''}.",
+    ]
     if finding.blamed_commit:
-        lines.append(f"First bad commit: {finding.blamed_commit[:12]} {one_line(finding.blamed_subject)}")
+        label = (
+            "First bad commit"
+            if finding.blame_is_proven
+            else "Earliest commit seen to fail, not proven first"
+        )
+        lines.append(f"{label}: {finding.blamed_commit[:12]} {code_span(finding.blamed_subject, 300)}")
     if relatives:
         lines.append(f"Related: {some(relatives, 6)}.")
     lines += others_at_work(board, finding)
-    lines += [
-        f"Note by {one_line(note.author) or 'someone'}: {note.text}" for note in finding.notes[-SHOWN_NOTES:]
-    ]
+    for note in finding.notes[-SHOWN_NOTES:]:
+        lines += [f"Note by {code_span(note.author or 'someone')}:", "", *code_block(note.text), ""]
     lines.append(
         f"Bundle: {bundle}" if has_bundle else f"No bundle here yet; `kbisect replay {finding.id}` makes one."
     )

@@ -1,10 +1,11 @@
 """The agent's compiler as it stands now, and what its word is worth to the team."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from kbisect.base.errors import Undecided
-from kbisect.board.lifecycle import Failure, Step, Witness
+from kbisect.board.lifecycle import Failure, Step, Witness, advance
 from kbisect.board.team import Team
 from kbisect.model.finding import Finding
 from kbisect.workflows.repository import CompilerRepo, run_setting, working_folder
@@ -21,6 +22,7 @@ class Checkout:
         self._repo = CompilerRepo(settings) if settings.checkout else None
         self._is_built = self._was_outdated = False
         self._unshared: str | None = None
+        self._lock = threading.Lock()
         # Read before any build: a commit made later is not in the binary.
         self.commit = self._repo.head() if self._repo else ""
         self.is_behind = False  # it has met a finding that it is too old to judge
@@ -37,30 +39,27 @@ class Checkout:
     def lacks(self, stored: Finding | None) -> frozenset[str]:
         return self._repo.lacking(self.commit, stored) if self._repo else frozenset()
 
-    def witness(self, stored: Finding | None) -> Witness:
-        outsider = self._why_outsider()
-        return Witness("" if outsider else self.commit, outsider, self.lacks(stored))
-
     def witness_to_a_pass(self, stored: Finding) -> Witness:
-        witness = self.witness(stored)
-        if self._repo and not witness.outsider and self._repo.head() != self.commit:
-            return replace(witness, outsider="the compiler's checkout moved during the test; recheck again")
-        return witness
+        outsider = self._why_unshared()
+        if self._repo and not outsider and self._repo.head() != self.commit:
+            outsider = "the compiler's checkout moved during the test; recheck again"
+        return self._targets.witness(stored.arch, self.commit, outsider, self.lacks(stored))
 
-    def _why_outsider(self) -> str:
+    def _why_unshared(self) -> str:
         if self._is_url:
             return "`repo` is a URL, so only `nightly` knows which commit it tests; point it at your checkout"
-        if not self._repo:
-            return ""
         if self._unshared is None:
-            self._unshared = self._repo.why_unshared()
-        return self._targets.why_altered() or self._unshared
+            self._unshared = self._repo.why_unshared() if self._repo else ""
+        return self._unshared
 
-    def publish(self, findings: Sequence[Finding], before: Mapping[str, Finding]) -> None:
-        """`before` is the board as it was when the test began: a fix that landed since is not undone."""
-        failures = [self._failure(finding, before.get(finding.id)) for finding in findings]
-        for name, step in self._team.publish(failures).items():
-            self.heed(name, step)
+    def publish(self, finding: Finding, before: Mapping[str, Finding]) -> None:
+        """`before` is the board as it was when the test began: a fix that landed since is not undone.
+
+        Any thread may call it.
+        """
+        with self._lock:
+            for name, step in self._team.publish([self._failure(finding, before.get(finding.id))]).items():
+                self.heed(name, step)
 
     def heed(self, name: str, step: Step) -> None:
         if step.refusal:
@@ -68,11 +67,12 @@ class Checkout:
             self._team.tell(f"{name} {step.refusal}")
 
     def _failure(self, finding: Finding, before: Finding | None) -> Failure:
+        fixed = before if before and before.fixed else None
         try:
-            if not before or not before.fixed:
-                return Failure(finding, before, self.witness(None))
-            witness = self.witness(before)
-            if self._repo and not witness.outsider and before.fixed_commit not in witness.lacks:
+            witness = self._targets.witness(
+                finding.arch, self.commit, self._why_unshared(), self.lacks(fixed)
+            )
+            if self._repo and fixed and advance(fixed, Failure(finding, fixed, witness)).finding:
                 self.build()  # only a binary that is really this commit's may reopen it
             return Failure(finding, before, replace(witness, is_outdated=self._was_outdated))
         except Undecided as error:  # it is published all the same, and reopens nothing

@@ -35,7 +35,9 @@ def examine(settings: Settings) -> Examination:
         try:
             read_request(settings.config, arch)
             if not absent:
-                get_candidate(settings, arch, get_oracle(settings, arch), Cache.open(Path(settings.cache)))
+                cache = Cache.open(Path(settings.cache))
+                if why := get_candidate(settings, arch, get_oracle(settings, arch), cache).why_unknown:
+                    result.notices.append(why)
         except KbisectError as error:
             result.problems.append(str(error))
     if missing:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kbisect.board.lifecycle import Failure, Witness, advance
+from kbisect.board.lifecycle import Failure, Witness, advance, unlisted
 from kbisect.board.snapshot import Board
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
@@ -20,6 +20,7 @@ class Gate:
     rechecked: int = 0
     sampled: int = 0
     complete: bool = True
+    tested: bool = True  # on each arch, some object differed from the oracle's
     blocking: dict[str, Finding] = field(default_factory=dict)
     known: dict[str, Finding] = field(default_factory=dict)
     untested: list[Rechecked] = field(default_factory=list)
@@ -50,11 +51,18 @@ def gate(
         target = targets.open(arch, sampling.only)
         sample = sorted({*target.scope.draw(sampling), *(target.scope.units.keys() & extra.get(arch, ()))})
         result.sampled += len(sample)
-        outcome = hunt(target, sample, board.findings.values())
+        outcome = hunt(target, sample, board.findings.values(), lambda finding: None, thorough=True)
+        result.tested &= not outcome.tested_nothing
         failing += outcome.findings
         result.complete &= outcome.complete or bool(outcome.findings)
     for finding in failing:
         stored = board.findings.get(finding.id)
         news = advance(stored, Failure(finding, stored, Witness(lacks=checkout.lacks(stored)))).news
-        (result.known if news in ("known", "stale") else result.blocking)[finding.id] = finding
+        if news not in ("known", "stale"):
+            result.blocking[finding.id] = finding
+        elif units := unlisted(stored, finding):
+            sources = [source for source in finding.sources if stored and source not in stored.sources]
+            result.blocking[finding.id] = finding.but(units=units, sources=sources or finding.sources)
+        else:
+            result.known[finding.id] = finding
     return result

@@ -12,11 +12,19 @@ def hunt(
     target: Target,
     sample: Sequence[str],
     known: Collection[Finding],
+    publish: Listener,
     *,
     max_findings: int | None = None,
     thorough: bool = False,
-    on_found: Listener = lambda finding: None,
 ) -> Outcome:
+    """`publish` gets each finding the moment that it is confirmed, and again whenever it has more to say."""
+
+    def bundle(finding: Finding) -> Finding:
+        explained = target.bundler.write(finding)
+        if explained != finding:
+            publish(explained)
+        return explained
+
     # Bundles have threads of their own, so that their experiments hold up no confirmation.
     with target.pool.background() as bundling:
         outcome = target.hunter.hunt(
@@ -24,8 +32,8 @@ def hunt(
             known=known,
             max_findings=max_findings,
             thorough=thorough,
-            on_found=on_found,
-            on_final=lambda finding: bundling.start(partial(target.bundler.write, finding)),
+            on_found=publish,
+            on_final=lambda finding: bundling.start(partial(bundle, finding)),
         )
         explained = {finding.id: finding for finding in bundling.wait()}
     outcome.findings = [explained[finding.id] for finding in outcome.findings]

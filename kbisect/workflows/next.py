@@ -37,7 +37,12 @@ class Assigner:
 
     def next(self, hunt_on: Sequence[str]) -> Assignment:
         """If the board has nothing to give, it hunts on these arches."""
-        self.team.publish()
+        self.team.catch_up()
+        self.team.read()
+        with self.team.lease_kept():
+            return self._next(hunt_on)
+
+    def _next(self, hunt_on: Sequence[str]) -> Assignment:
         if finding := self._take():
             return Assignment(finding)
         clean = False
@@ -52,6 +57,7 @@ class Assigner:
         unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
         if any(finding.id not in self.passed_over or board.owner(finding) for finding in unfixed):
             return Assignment(None, "all-claimed")
+        clean &= not board.damaged and not self.team.outbox.waiting()
         return Assignment(None, "clean" if clean and not unfixed else "none-known")
 
     def _choose(self, board: Board) -> Finding | None:
@@ -70,13 +76,24 @@ class Assigner:
             try:
                 result = self._check(finding)
                 keep = result != "closed" and (keep or result == "failing")
-                if keep:
+                if not keep:
+                    self.passed_over.add(finding.id)
+                elif keep := self._is_still_ours(finding, finding.id in was_held):
                     return finding
-                self.passed_over.add(finding.id)
             finally:
                 if not keep:
                     self.team.release(finding.id)
         return None
+
+    def _is_still_ours(self, finding: Finding, was_held: bool) -> bool:
+        """The check can outlast a lease. And only its bundle may show that somebody else has the same bug."""
+        self.team.renew()
+        board = self.team.read()
+        if not self.team.holds(board, finding.id):
+            return False
+        return (
+            was_held or self.related or not any(map(board.owner, board.relatives(board.lookup(finding.id))))
+        )
 
     def _check(self, finding: Finding) -> Literal["failing", "closed", "unsure"]:
         assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
@@ -88,7 +105,9 @@ class Assigner:
                 return "closed"
             assessment = rechecked.assessment
             why = f"passes here, but {rechecked.left_open}" if rechecked.left_open else assessment.reason
-        if not assessment.current:
+        if assessment.current:
+            self.checkout.publish(assessment.current, {finding.id: finding})
+        else:
             self.team.tell(f"{finding.id}: {why}")
         return "failing" if assessment.result == "failing" else "unsure"
 
@@ -99,8 +118,9 @@ class Assigner:
         if fraction < 1:
             sample = target.hunter.not_yet_passed(sample)
         before = self.team.read().findings
-        outcome = hunt(target, sample, before.values())
-        self.checkout.publish(outcome.findings, before)
+        outcome = hunt(
+            target, sample, before.values(), lambda finding: self.checkout.publish(finding, before)
+        )
         if fraction == 1 and outcome.tested_nothing:
             self.team.tell("every object is identical to the oracle's, so the candidate was not tested")
             return False

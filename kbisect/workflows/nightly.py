@@ -1,21 +1,21 @@
 """`nightly`: every unit on every target, compared with the night before."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from kbisect.base.errors import BoardUnreachable, KbisectError, Stopped, Undecided
-from kbisect.board.branch import Change
-from kbisect.board.history import History, Night, SourceMap, TargetResult, UnitState, read_history
+from kbisect.base.errors import KbisectError, Stopped, Undecided
+from kbisect.board.history import MAPS, History, Night, SourceMap, TargetResult, UnitState, read_history
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
 from kbisect.board.night import Evidence, Recorded, record_night
-from kbisect.board.snapshot import Board
+from kbisect.board.snapshot import Board, Edit
 from kbisect.board.team import Team
 from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
 from kbisect.engine.hunt import Outcome
 from kbisect.engine.sample import Sampling
-from kbisect.model.finding import Context, Finding, timestamp
+from kbisect.model.finding import Finding, timestamp
 from kbisect.workflows.blame import blame, record_blame
 from kbisect.workflows.hunting import hunt
 from kbisect.workflows.recheck import assess_everywhere
@@ -60,6 +60,7 @@ class Nightly:
         self.out_of_time = True
 
     def run(self, ref: str | None, time_limit: float | None) -> Night:
+        self._team.publish()
         history = read_history(self._team)
         if self._repo:
             self._commit = self._repo.resolve(ref or self._settings.branch, local_too=True)
@@ -70,8 +71,8 @@ class Nightly:
             self._build_and_test(history)
             self.out_of_time = False
         if self.out_of_time:
-            # The work so far is in the cache. Recording half of it would make tonight's new findings
-            # old news to the call that resumes.
+            # The work so far is in the cache and on the board. Recording half a night would make its
+            # findings old news to the call that resumes.
             waiting = self._in_trouble(OUT_OF_TIME)
             return Night(number=_number(history), time=timestamp(), commit=self._commit, targets=waiting)
         night = self._record(history)
@@ -96,41 +97,51 @@ class Nightly:
             self._test(Targets(settings, self._log), before, history)
 
     def _test(self, targets: Targets, before: Mapping[str, Finding], history: History) -> None:
-        failing: dict[str, Finding] = {}
-        decided: dict[tuple[str, Context], set[str]] = {}
+        failing: dict[str, Failure] = {}
+        lock = threading.Lock()
+
+        def publish(finding: Finding) -> None:
+            """At once, so that no time limit or signal loses it. To the next night recorded it is news."""
+            with lock:
+                earlier, stored = failing.get(finding.id), before.get(finding.id)
+                merged = earlier.finding.merged_with(finding) if earlier else finding
+                failing[finding.id] = Failure(merged, stored, self._witness(targets, finding.arch, stored))
+                self._team.publish([failing[finding.id]])
+
+        decided: list[tuple[Target, set[str]]] = []
         for arch, config in self._planned:
             try:
                 target = targets.open(arch, self._only, config=config)
                 sample = target.scope.draw(Sampling(only=self._only))
-                outcome = hunt(target, sample, before.values(), thorough=True)
+                outcome = hunt(target, sample, before.values(), publish, thorough=True)
             except KbisectError as error:
                 if not isinstance(error, Undecided) and len(self._planned) == 1:
                     raise
                 self._results.append(TargetResult(arch=arch, config=_name(config), trouble=str(error)))
                 continue
-            for finding in outcome.findings:
-                failing[finding.id] = failing.get(finding.id, finding).merged_with(finding)
             self._results.append(_summary(target, outcome))
             self._evidence.maps.append(_source_map(target, outcome, history, whole=not self._only))
             if not self._results[-1].trouble:
-                decided[arch, target.context] = set(sample)
-        if self._repo:
-            self._outsider = self._outsider or targets.why_altered()
+                decided.append((target, set(sample)))
         # Not being found is no proof of a fix, so each gets a recheck of its own.
         for stored in before.values():
             was_open = not stored.fixed or stored.last_night == "open"
             if was_open and stored.id not in failing and self._was_covered(stored, decided):
                 for later in self._look_for_fix(targets, stored):
-                    failing[later.id] = failing.get(later.id, later).but(follows=stored.id)
-        self._evidence.failures = [
-            Failure(finding, before.get(name), self._witness(before.get(name)))
-            for name, finding in failing.items()
-        ]
+                    publish(later)
+        self._evidence.failures = list(failing.values())
+        for notice in targets.notices():
+            self._team.tell(notice)
 
-    def _was_covered(self, finding: Finding, decided: Mapping[tuple[str, Context], set[str]]) -> bool:
-        samples = [(decided.get((finding.arch, seen.context)), seen.units) for seen in finding.sightings]
+    def _was_covered(self, finding: Finding, decided: list[tuple[Target, set[str]]]) -> bool:
         return all(
-            sample is not None and (not self._only or sample >= set(units)) for sample, units in samples
+            any(
+                target.arch == finding.arch
+                and target.context.matches(seen.context)
+                and (not self._only or sample >= set(seen.units))
+                for target, sample in decided
+            )
+            for seen in finding.sightings
         )
 
     def _look_for_fix(self, targets: Targets, stored: Finding) -> list[Finding]:
@@ -146,15 +157,17 @@ class Nightly:
         elif assessment.result == "not-tested":
             self._team.tell(f"{stored.id} was not tested: {assessment.reason}")
         else:
-            passed = Pass(stored, timestamp(), self._witness(stored), overrides_claim=True)
+            passed = Pass(
+                stored, timestamp(), self._witness(targets, stored.arch, stored), overrides_claim=True
+            )
             self._evidence.passes.append(passed)
             if not advance(stored, passed).refusal:
                 return assessment.uncovered
         return []
 
-    def _witness(self, stored: Finding | None) -> Witness:
+    def _witness(self, targets: Targets, arch: str, stored: Finding | None) -> Witness:
         lacks = self._repo.lacking(self._commit, stored) if self._repo else frozenset()
-        return Witness("" if self._outsider else self._commit, self._outsider, lacks)
+        return targets.witness(arch, self._commit, self._outsider, lacks)
 
     def _record(self, history: History) -> Night:
         night = Night(
@@ -166,35 +179,28 @@ class Nightly:
         )
         attempts: list[Recorded] = []
 
-        def decide(board: Board) -> Change:
+        def decide(board: Board) -> Edit:
             attempts.append(record_night(board, night, self._evidence))
-            return attempts[-1].change
+            return attempts[-1].edit
 
-        try:
-            self._team.update(decide)
-        except BoardUnreachable:
-            self._team.publish(self._evidence.failures)
-            raise
+        self._team.update(decide, also_read=[MAPS])
+        self._team.catch_up()
         for name, why in attempts[-1].left_open.items():
             self._team.tell(f"{name} passes, but stays open: {why}")
         return attempts[-1].night
 
     def _blame(self, history: History, night: Night) -> None:
+        """Only from a commit known to be good: without one, the search could build the whole history."""
         if not self._repo:
             return
-        before = [earlier.commit for earlier in reversed(history.nights)][:1]
         # Open ones too, if a night that ran out of time left them unblamed.
-        for name in (
-            *night.new,
-            *night.regressed,
-            *(name for name in night.open if name in self._unblamed(history)),
-        ):
-            finding = self._team.board.findings[name]
-            # A night from before the last fix would lead to the commit that broke it the time before.
-            fix = finding.fixed_commit
-            hints = [*(commit for commit in before if not fix or self._repo.contains(commit, fix)), fix]
+        for name in (*night.new, *night.regressed, *sorted(self._unblamed(history).intersection(night.open))):
+            finding = self._team.board.findings.get(name)
+            hints = _known_good(finding, history, self._repo) if finding else []
             try:
-                record_blame(self._team, name, blame(self._repo, finding, self._commit, hints, self._log))
+                if finding and hints:
+                    result = blame(self._repo, finding, self._commit, hints, self._log, look_back=False)
+                    record_blame(self._team, name, result)
             except KbisectError as error:
                 self._team.tell(f"{name} was not blamed: {error}")
 
@@ -204,6 +210,21 @@ class Nightly:
             self._team.board.findings.get(name) for night in last for name in (*night.new, *night.regressed)
         ]
         return {finding.id for finding in fresh if finding and not finding.blamed_commit}
+
+
+def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[str]:
+    nights = [
+        night.commit
+        for night in reversed(history.nights)
+        if night.commit
+        and finding.id not in (*night.new, *night.regressed, *night.open)
+        and any(target.arch == finding.arch and not target.trouble for target in night.targets)
+    ]
+    # A night from before the last fix would lead to the commit that broke it the time before.
+    fix = finding.fixed_commit
+    return list(
+        filter(None, [*(commit for commit in nights[:1] if not fix or repo.contains(commit, fix)), fix])
+    )
 
 
 def _number(history: History) -> int:

@@ -12,7 +12,7 @@ from kbisect.workflows.checkout import Checkout
 from kbisect.workflows.targets import Targets
 
 # A pass claims nothing new for a fixed finding, so it needs no confirming; a failure is still a real one.
-_STILL_FIXED = PassRules(fresh=False, confirm=False, accept_identical=True, skip_missing=True)
+_STILL_FIXED = PassRules(thorough=False, accept_identical=True, skip_missing=True)
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,17 @@ class Rechecker:
     def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
         """With no names: this agent's claims, or else all that is open."""
         self.team.renew()
+        self.team.catch_up()
         board = self.team.read()
         wanted = {finding.id: finding for finding in map(board.lookup, prefixes)} or {
             finding.id: finding
             for finding in self.team.held(board) or board.unfixed()
             if self.in_scope(finding)
         }
-        results = [self.recheck(finding, rules) for finding in wanted.values()]
-        closed = [result.finding for result in results if result.closed]
-        return results + self.recheck_relatives(closed, rules, but=wanted)
+        with self.team.lease_kept():
+            results = [self.recheck(finding, rules) for finding in wanted.values()]
+            closed = [result.finding for result in results if result.closed]
+            return results + self.recheck_relatives(closed, rules, but=wanted)
 
     def recheck(self, finding: Finding, rules: PassRules) -> Rechecked:
         self.checkout.build()
@@ -94,14 +96,14 @@ class Rechecker:
 
     def settle(self, finding: Finding, assessment: Assessment) -> Rechecked:
         if assessment.current and finding.fixed:
-            self.checkout.publish([assessment.current], {finding.id: finding})
+            self.checkout.publish(assessment.current, {finding.id: finding})
         if assessment.result != "fixed" or finding.fixed:
             return Rechecked(finding, assessment)
         passed = Pass(finding, timestamp(), self.checkout.witness_to_a_pass(finding))
         step = advance(finding, passed)
         if step.finding:
-            # First: a kill in between must not lose them.
-            self.checkout.publish(assessment.uncovered, self.team.board.findings)
+            for later in assessment.uncovered:  # first: a kill in between must not lose them
+                self.checkout.publish(later, self.team.board.findings)
             step = self.team.close(passed)
         self.checkout.is_behind |= step.news == "stale"
         return Rechecked(finding, assessment, step.refusal)

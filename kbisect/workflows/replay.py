@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.engine.objects import mix_of
 from kbisect.engine.probe import Probe, Runner
-from kbisect.model.finding import Finding
+from kbisect.model.finding import Finding, Sighting
 from kbisect.model.protocols import BuildFailure
-from kbisect.model.unit import Mix
 from kbisect.toolchain.messages import link_errors
 from kbisect.workflows.targets import Targets
 from kbisect.workflows.wiring.target import Debugger, Target
@@ -24,35 +23,40 @@ def replay(
     targets: Targets, finding: Finding, gdb_port: int | None, say: Callable[[str], None]
 ) -> Replayed | None:
     """None after a debugger has had it."""
-    target, units = _where_it_failed(targets, finding)
-    compiled = target.objects.compile(units)
+    target, sighting = _where_it_failed(targets, finding)
+    compiled = target.objects.compile(sighting.units)
     if errors := target.describer.compile_findings(compiled):
         return Replayed(target.bundler.write(errors[0]))
-    mix = mix_of(compiled)
+    # Through the fastest builder where that shows it, so that the addresses are those in the bundle.
+    probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:
-        _debug(target.runner, target.debugger, mix, gdb_port, say)
+        _debug(target.runner, target.debugger, probe, gdb_port, say)
         return None
-    verdict = target.runner.run(Probe(mix))
-    failure = target.bundler.write(target.describer.probe_finding(mix, verdict)) if verdict.failed else None
-    return Replayed(failure, verdict.output)
+    verdict = target.runner.run(probe)
+    if verdict.kind == "skip":
+        raise Undecided(f"{finding.id} was not tested: {verdict.title}")
+    if not verdict.failed:
+        return Replayed(None, verdict.output)
+    failure = target.describer.probe_finding(probe.mix, verdict, target.prober.builder_for(probe))
+    return Replayed(target.bundler.write(failure), verdict.output)
 
 
-def _where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, list[str]]:
+def _where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sighting]:
     for sighting in finding.sightings:
         target = targets.matching(finding.arch, sighting.context)
         if target and target.scope.units.keys() >= set(sighting.units):
-            return target, sighting.units
+            return target, sighting
     raise Undecided(
         f"{finding.id} needs a kernel, config or workload that is not set up here; see `kbisect show`"
     )
 
 
 def _debug(
-    runner: Runner, debugger: Debugger | None, mix: Mix, port: int, say: Callable[[str], None]
+    runner: Runner, debugger: Debugger | None, probe: Probe, port: int, say: Callable[[str], None]
 ) -> None:
     if not debugger:
         raise UsageError("--gdb cannot reach inside --test; drop one of them")
-    with runner.built(Probe(mix)) as built:
+    with runner.built(probe) as built:
         if isinstance(built, BuildFailure):
             raise Undecided(
                 f"there is nothing to debug: {link_errors(built.output)[0].text}; mend the link first"

@@ -1,14 +1,15 @@
 """The compiler's own repository. The user's checkout is only read; all else happens in a private clone."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import BuildFailed, Undecided, UsageError
-from kbisect.base.files import blame_the_machine_first
 from kbisect.base.progress import Progress
-from kbisect.board.git import attempt, ensure_repository, git
+from kbisect.base.trouble import blame_the_machine_first
+from kbisect.board.git import PrivateClone, attempt, git
 from kbisect.model.finding import Finding
 from kbisect.workflows.settings import Settings
 
@@ -22,7 +23,8 @@ def run_setting(settings: Settings, name: str, folder: Path, log: Callable[[str]
             result = process.run(["/bin/sh", "-c", command], cwd=folder, timeout=BUILD_SECONDS, stream=len)
         log(f"{name}: status {result.status}\n{result.output[-20000:]}")
         if not result.ok:
-            blame_the_machine_first(folder, result.output)
+            if result.status not in (126, 127):  # a commit may well lack the script
+                blame_the_machine_first(result, folder, f"running `{name}`")
             raise BuildFailed(f"the `{name}` command failed: {result.last_line}; the log has its output")
 
 
@@ -39,11 +41,14 @@ class CompilerRepo:
             raise UsageError("the compiler's repository is not known; set `repo` and `build` in kbisect.toml")
         self._settings, self._repo = settings, settings.repo
         self._checkout = settings.checkout
-        if self._checkout and not (
-            self._checkout.is_dir() and attempt(self._checkout, "rev-parse", "HEAD").ok
-        ):
-            raise UsageError(f"repo {self._repo} is not a git repository with a commit; mend the setting")
-        self.private = settings.make_state() / "compiler"
+        if self._checkout and not self._checkout.is_dir():
+            raise UsageError(f"repo {self._repo} is not a folder; mend the setting")
+        if self._checkout and not (reply := attempt(self._checkout, "rev-parse", "HEAD")).ok:
+            raise UsageError(
+                f"repo {self._repo} has no commit that git can read: {reply.explained('mend the setting')}"
+            )
+        self._private = PrivateClone(settings.make_state() / "compiler", bare=False)
+        self._upstream = self._repo
         self._is_fetched = False
 
     def head(self) -> str:
@@ -57,35 +62,32 @@ class CompilerRepo:
             return f"{self.head()[:12]} is not on {self._settings.branch} upstream; push it, then recheck"
         return ""
 
-    def _clone(self) -> Path:
+    def _clone(self) -> PrivateClone:
         """With the team's branches under upstream/: those of the checkout's remote, or else its own."""
-        if self._is_fetched:
-            return self.private
-        ensure_repository(self.private)
-        upstream = self._repo
-        fetches: list[tuple[str, ...]] = []
+        if not self._is_fetched:
+            with self._private.locked("fetch"):
+                self._private.mending(self._fetch)
+            self._is_fetched = True
+        return self._private
+
+    def _fetch(self) -> None:
+        local = []
         if self._checkout:
-            upstream = self._remote_url() or upstream
-            fetches.append(
-                (
-                    self._repo,
-                    "+HEAD:refs/local/HEAD",
-                    "+refs/heads/*:refs/local/heads/*",
-                    "+refs/tags/*:refs/local/tags/*",
-                )
+            self._upstream = self._remote_url() or self._repo
+            local = [(self._repo, "+HEAD:refs/local/HEAD", *_refspecs("local"))]
+        # Upstream first: it has the history that a shallow checkout lacks.
+        for url, *refspecs in [(self._upstream, *_refspecs("upstream")), *local]:
+            options = ("--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules")
+            reply = self._private.attempt("fetch", *options, "--", url, *refspecs)
+            if not reply.ok:
+                raise Undecided(f"cannot fetch the compiler's repository: {reply.explained('check `repo`')}")
+
+    def require_history(self) -> None:
+        if self.query("rev-parse", "--is-shallow-repository") == "true":
+            raise UsageError(
+                "the compiler's repository is shallow, so no first bad commit can be proven; "
+                f"run `git fetch --unshallow` in it, and delete {self._private.folder}"
             )
-        fetches.append((upstream, "+refs/heads/*:refs/upstream/heads/*", "+refs/tags/*:refs/upstream/tags/*"))
-        with self._lock("fetch"):
-            for url, *refspecs in fetches:
-                reply = attempt(
-                    self.private, "fetch", "--quiet", "--prune", "--no-tags", "--", url, *refspecs
-                )
-                if not reply.ok:
-                    raise Undecided(
-                        f"cannot fetch the compiler's repository: {reply.complaint}; check `repo`"
-                    )
-        self._is_fetched = True
-        return self.private
 
     def _remote_url(self) -> str:
         folder = Path(self._repo)
@@ -102,8 +104,7 @@ class CompilerRepo:
         places = ["refs/upstream/heads/", "refs/upstream/tags/"]
         places += ["refs/local/heads/", "refs/local/tags/", "refs/local/", ""] if local_too else []
         for place in places:
-            reply = attempt(
-                self._clone(),
+            reply = self._clone().attempt(
                 "rev-parse",
                 "--verify",
                 "--quiet",
@@ -115,7 +116,7 @@ class CompilerRepo:
         raise UsageError(f"the compiler's repository has no {ref!r}; check `branch` or the ref")
 
     def contains(self, commit: str, ancestor: str) -> bool:
-        return attempt(self._clone(), "merge-base", "--is-ancestor", ancestor, commit).ok
+        return self._clone().attempt("merge-base", "--is-ancestor", ancestor, commit).ok
 
     def lacking(self, commit: str, finding: Finding | None) -> frozenset[str]:
         """Of the commits that a finding names, those that are not in this one's history."""
@@ -123,7 +124,7 @@ class CompilerRepo:
         return frozenset(other for other in named if other and not self.contains(commit, other))
 
     def query(self, *arguments: str) -> str:
-        return git(self._clone(), *arguments).text
+        return self._clone().git(*arguments).text
 
     def subject(self, commit: str) -> str:
         return self.query("log", "-1", "--format=%s (%an)", commit)
@@ -132,16 +133,33 @@ class CompilerRepo:
     def built_at(self, commit: str, log: Callable[[str], None]) -> Iterator[Settings]:
         """Settings whose candidate is that commit's. Ignored files stay, so that builds are incremental."""
         clone = self._clone()
-        with self._lock("checkout"):
-            (clone / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
-            git(clone, "checkout", "--quiet", "--force", "--detach", commit)
-            git(clone, "clean", "--quiet", "--force", "-d")
-            run_setting(self._settings, "build", clone, log)
-            yield self._settings.but(repo_folder=str(clone))
+        with clone.locked("checkout"):
+            clone.mending(lambda: self._check_out(commit))
+            self._update_submodules()
+            run_setting(self._settings, "build", clone.folder, log)
+            yield self._settings.but(repo_folder=str(clone.folder))
 
-    @contextmanager
-    def _lock(self, name: str) -> Iterator[None]:
-        from filelock import FileLock
+    def _check_out(self, commit: str) -> None:
+        clone = self._private
+        if not clone.attempt("cat-file", "-e", commit).ok:  # it has just been made again
+            self._fetch()
+        (clone.folder / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
+        clone.git("checkout", "--quiet", "--force", "--detach", commit)
+        clone.git("clean", "--quiet", "--force", "--force", "-d")
 
-        with FileLock(self.private / ".git" / f"kbisect-{name}"):
-            yield
+    def _update_submodules(self) -> None:
+        if not (self._private.folder / ".gitmodules").exists():
+            return
+        # Relative URLs start from the upstream. Only one on this machine may name others on it.
+        config = ["-c", f"remote.origin.url={self._upstream}"]
+        config += ["-c", "protocol.file.allow=always"] if os.path.isabs(self._upstream) else []
+        for action in (("sync",), ("update", "--init", "--force")):
+            reply = self._private.attempt(*config, "submodule", "--quiet", *action, "--recursive")
+            if not reply.ok:
+                raise BuildFailed(
+                    f"cannot get the compiler's submodules: {reply.explained('check .gitmodules')}"
+                )
+
+
+def _refspecs(place: str) -> tuple[str, str]:
+    return f"+refs/heads/*:refs/{place}/heads/*", f"+refs/tags/*:refs/{place}/tags/*"

@@ -31,18 +31,22 @@ def run(
     """`announce` hears of each finding as soon as it is confirmed, with the board as the run found it."""
     try:
         team.renew()
+        team.publish()
         team.read()
     except BoardUnreachable as error:
         team.tell(str(error))
     before, sample = team.board, target.scope.draw(sampling)
     if not sample:
         raise UsageError("the sample is empty; raise --fraction or use fewer shards")
-    outcome = hunt(
-        target,
-        sample,
-        before.findings.values(),
-        max_findings=max_findings,
-        on_found=lambda finding: announce(finding, before),
-    )
-    checkout.publish(outcome.findings, before.findings)
+    announced: set[str] = set()
+
+    def publish(finding: Finding) -> None:
+        checkout.publish(finding, before.findings)  # first: `show` must know whatever was printed
+        if finding.id not in announced:
+            announced.add(finding.id)
+            announce(finding, before)
+
+    with team.lease_kept():
+        outcome = hunt(target, sample, before.findings.values(), publish, max_findings=max_findings)
+    team.catch_up()
     return Run(outcome, before)

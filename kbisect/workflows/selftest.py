@@ -9,7 +9,6 @@ from itertools import islice
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.files import write_atomically
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
 from kbisect.engine.culprits import Culprit, Question, find_culprits
@@ -51,10 +50,7 @@ def selftest(
     runner, arch, pool = target.runner, architecture(target.arch), Pool(settings.jobs)
     subject, cache = runner.subject, runner.cache
     # Every unit is in the mix and looks alike to the search, though all but one are the oracle's own.
-    background = {unit.name: unit.oracle_digest for unit in target.scope.eligible() if unit.fast}
-    for unit, content in background.items():
-        if not cache.object_path(content).exists():
-            write_atomically(cache.object_path(content), subject.command(unit).oracle_object.read_bytes())
+    background = subject.oracle_objects([unit.name for unit in target.scope.eligible() if unit.fast])
     functions = [function for function in runner.functions if function.unit in background]
     random.Random(seed).shuffle(functions)
     plant = partial(_plant, subject, get_oracle(settings, arch), arch.faults, cache, seed)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from kbisect.base.errors import UsageError
-from kbisect.base.files import read_toml
+from kbisect.base.files import read_toml, write_atomically
 from kbisect.base.text import split_words
 from kbisect.model.arch import architecture
 
@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     folder: str = ""  # where kbisect.toml is, or else the current folder
     has_file: bool = False
     cc_folder: str = ""  # what the relative paths in `cc` start from
+    cc_agreed: bool = False  # kbisect.toml says which compiler is the team's
     cc_overridden: bool = False  # kbisect.toml has another `cc` or `toolchain`
     repo_folder: str | None = None  # a private checkout that stands in for `repo`
     is_demo: bool = False  # the candidate is the demo compiler, and the board is its own
@@ -89,16 +90,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return Path(self.repo) if self.repo and os.path.isabs(self.repo) else None
 
     def make_state(self) -> Path:
-        if not (self.state / ".gitignore").exists():
-            self.state.mkdir(exist_ok=True)
-            (self.state / ".gitignore").write_text("*\n")
+        ignore = self.state / ".gitignore"  # claim tokens must never be committed
+        if not ignore.exists() or not ignore.stat().st_size:
+            write_atomically(ignore, "*\n")
         return self.state
 
     def but(self, **changes: object) -> "Settings":
         return msgspec.structs.replace(self, **changes)
 
 
-_DERIVED = ("folder", "has_file", "cc_folder", "cc_overridden", "repo_folder", "is_demo")
+_DERIVED = ("folder", "has_file", "cc_folder", "cc_agreed", "cc_overridden", "repo_folder", "is_demo")
 NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
 _LISTS = ("arch", "cc_files", "pinned", "config", "nightly_configs", "make_arg")
 _ALWAYS_PATHS = ("cc_files", "initramfs", "cache")
@@ -131,14 +132,22 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         values["cache"] = user_cache_dir("kbisect")
     values |= {"folder": str(file.parent if file else here), "has_file": bool(file)}
     agreed = layers[0][2] if file else {}
-    values["cc_overridden"] = "cc" in agreed and any(
-        _tidy(name, agreed.get(name), layers[0][1]) != values.get(name) for name in ("cc", "toolchain")
-    )
+    if "cc" in agreed:
+        top = layers[0][1]
+        differs = any(_tidy(name, agreed.get(name), top) != values.get(name) for name in ("cc", "toolchain"))
+        # The same relative path, typed in another folder, is another file.
+        is_moved = values["cc_folder"] != str(top) and re.search(r"(^|\s)[\w.]+/", values["cc"])
+        values |= {"cc_agreed": True, "cc_overridden": differs or bool(is_moved)}
     return _checked(msgspec.convert(values, Settings, strict=False))
 
 
 def _from_file(file: Path) -> dict[str, Any]:
-    table = {key.strip().lower().replace("-", "_"): value for key, value in read_toml(file).items()}
+    table: dict[str, Any] = {}
+    for key, value in read_toml(file).items():
+        name = key.strip().lower().replace("-", "_")
+        if name in table:
+            raise UsageError(f"{file} sets {name} twice, the second time as {key!r}; keep one")
+        table[name] = value
     for name in table.keys() - NAMES:
         close = difflib.get_close_matches(name, NAMES, 1)
         cure = f"did you mean {close[0]!r}?" if close else "see docs/settings.md"

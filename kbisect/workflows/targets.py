@@ -15,6 +15,7 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import digest, load, store
+from kbisect.board.lifecycle import Witness
 from kbisect.model.finding import Context
 from kbisect.subject.linux.config import config_names
 from kbisect.subject.linux.source import DEBIAN_SOURCES
@@ -55,12 +56,18 @@ class Targets:
             total.update(target.costs())
         return dict(total)
 
-    def why_altered(self) -> str:
+    def _why_altered(self) -> str:
         """Why the candidate is not the one that kbisect.toml describes; "" if it is."""
         if self._settings.cc_overridden:
             return "that is not the compiler in kbisect.toml; leave out --cc and --toolchain"
         names = (name for plan in self.plans() for name in plan.profile.variables)
         return next((f"{name} changes the compiler; unset it" for name in names if os.environ.get(name)), "")
+
+    def witness(self, arch: str, commit: str, outsider: str, lacks: frozenset[str]) -> Witness:
+        """`outsider` says what the compiler's repository has against it."""
+        command = () if self._settings.cc_agreed else self.plan(arch).spellings()
+        outsider = self._why_altered() or outsider
+        return Witness("" if outsider else commit, outsider, lacks, command=command)
 
     def plan(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> Plan:
         settings = self._settings.but(arch=[arch], **changes)
@@ -79,13 +86,13 @@ class Targets:
         return self._open[key]
 
     def matching(self, arch: str, context: Context) -> Target | None:
-        if self.plan(arch).context == context:
+        if self.plan(arch).context.matches(context):
             return self.open(arch)
         for changes in self._guesses(arch, context):
             found = None
             with suppress(UsageError):  # a file that it names is gone
                 found = self.plan(arch, **changes).context
-            if found == context:
+            if found and found.matches(context):
                 return self.open(arch, **changes)
         return None
 
@@ -101,4 +108,4 @@ class Targets:
                 yield guess | {"kernel": str(path)}
 
     def _home(self, arch: str, context: Context) -> Path:
-        return self._settings.state / "setups" / f"{digest(arch, context)}.json"
+        return self._settings.state / "setups" / f"{digest(arch, context.basics)}.json"

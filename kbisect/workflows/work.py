@@ -49,13 +49,14 @@ class Worker:
                 assigner = Assigner(
                     self.team, targets, checkout, rechecker, self.related, self.only, set(self.given_up)
                 )
-                with self.team.lease_kept():
-                    assignment = assigner.next(settings.arches)
-                    self._pass_on_notices()
-                    if assignment.finding:
+                assignment = assigner.next(settings.arches)
+                self.team.notices.extend(targets.notices())
+                self._pass_on_notices()
+                if assignment.finding:
+                    with self.team.lease_kept():
                         self._work_on(assignment.finding, rechecker)
-                        wait = FIRST_WAIT_SECONDS
-                        continue
+                    wait = FIRST_WAIT_SECONDS
+                    continue
                 if assignment.reason == "clean":
                     return "clean"
                 # A fix that landed a moment ago is one `update` away.
@@ -115,7 +116,9 @@ class Worker:
         )
         log.parent.mkdir(exist_ok=True)
         brief = log.with_suffix(".md")
-        last_time = f"\n## Your last attempt was not enough\n{evidence}\n" if evidence else ""
+        last_time = (
+            f"\n## Your last attempt was not enough\n    {one_line(evidence, 4000)}\n" if evidence else ""
+        )
         brief.write_text(briefing(settings.bundles, self.team.read(), finding) + last_time, encoding="utf-8")
         env = os.environ | {
             "KBISECT_AGENT": str(self.team.agent),

@@ -1,12 +1,11 @@
 """A boot beside the baseline's. Pure."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kbisect.base.text import one_line
-from kbisect.judge.boot import evidence
+from kbisect.judge.boot import evidence, printk
 from kbisect.judge.boot.budget import PROVISIONAL, Usage
 from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.machine import Ending
@@ -31,8 +30,16 @@ def first_sign(console: Console, ending: Ending) -> Sign | None:
     return ending.sign or Sign("crash", "the machine reset or powered off")
 
 
-def compare_boots(seen: Boot, reference: Reference, success: str) -> Verdict:
-    console, layout = Console(success, reference), seen.layout
+def worth_reading(layout: Layout, units: Collection[str]) -> list[range]:
+    """The memory that says most about a failure: the kernel's log, and a small mix's own code."""
+    pieces = list(filter(None, map(layout.symbol, printk.SYMBOLS)))
+    if len(units) <= LARGEST_EXACT_SET:
+        pieces += [(start, size) for start, size, unit in layout.sections if unit in units]
+    return [range(start, start + size) for start, size in pieces if start in layout.image]
+
+
+def compare_boots(seen: Boot, reference: Reference, success: str, command_line: str = "") -> Verdict:
+    console, layout = Console(success, reference, command_line), seen.layout
     console.feed(seen.console)
     functions = evidence.functions_run(layout, seen.trace, seen.units)
     ran = evidence.coverage(functions, seen.units) if seen.trace else {}
@@ -54,16 +61,35 @@ def compare_boots(seen: Boot, reference: Reference, success: str) -> Verdict:
         signature=signature,
         title=title,
         detail=one_line(sign.detail, 300),
-        output=console.text[-KEPT_OUTPUT:],
-        log_buffer="\n".join(text.decode() for text in re.findall(rb"[\t -~]{6,}", seen.ending.memory)),
+        output=sign.detail if seen.ending.refused else console.text[-KEPT_OUTPUT:],
+        refused=seen.ending.refused,
+        log_buffer=_log(seen.ending.memory, layout) if sign.kind == "hang" else "",
         backtrace=[_describe(address, layout) for address in frames],
         addresses=frames,
         suspects=evidence.boot_suspects(layout, lead_up, frames, never_run, ran),
         coverage=ran,
         functions=list(dict.fromkeys(found[0] for found in map(layout.function_at, likeliest) if found)),
         blocks=blocks,
+        live_code=_live_code(seen.ending.memory, layout, frames),
         slow=slow,
     )
+
+
+def _log(memory: Mapping[range, bytes], layout: Layout) -> str:
+    by_address = {part.start: data for part, data in memory.items()}
+    parts = {name: by_address.get((layout.symbol(name) or (0,))[0], b"") for name in printk.SYMBOLS}
+    return printk.read_log(parts, 8 if layout.image.start >> 32 else 4)[-KEPT_OUTPUT:]
+
+
+def _live_code(memory: Mapping[range, bytes], layout: Layout, frames: Sequence[int]) -> dict[int, bytes]:
+    """Code that only the boot needs is freed after it, so that counts only if the CPU was still in it."""
+    freed = range(*((layout.symbol(name) or (0,))[0] for name in ("__init_begin", "__init_end")))
+    is_booting = any(address in freed for address in frames)
+    return {
+        part.start: data
+        for part, data in memory.items()
+        if layout.unit_at(part.start) and (is_booting or part.start not in freed)
+    }
 
 
 def _frames(sign: Sign, pcs: Sequence[int], layout: Layout) -> list[int]:

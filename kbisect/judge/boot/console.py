@@ -11,14 +11,26 @@ MAX_LINE = 4096
 MAX_REPORT_LINES = 150
 
 _TIMESTAMP = re.compile(r"\[ *\d+\.\d{6}\](?:\[ *[TC]\d+\])? ")
+# Each starts a word, or DEBUG: would be a BUG:.
 _CRASH = re.compile(
-    r"Kernel panic - |Unable to handle kernel |Internal error: |Oops[: ]|kernel BUG at |Kernel BUG[ :]"
-    r"|BUG: (?:kernel NULL|unable to|stack guard)|general protection fault|invalid opcode: |divide error: "
-    r"|PANIC: |Unhandled fault|Insufficient stack space|Kernel stack overflow|SError Interrupt"
+    r"\b(?:Kernel panic - |Unable to handle kernel |Internal error: |Oops[: ]|kernel BUG at |Kernel BUG[ :]"
+    r"|BUG: (?:kernel NULL|unable to|(?:\S+ )?stack guard)|general protection fault|invalid opcode: "
+    r"|PANIC: |Unhandled fault|Insufficient stack space|Kernel stack overflow|SError Interrupt)"
+    # x86's die() names the trap, as in "int3: 0000 [#1]". Since 6.10 that has "Oops: " before it.
+    r"|^[a-z][\w #]{2,40}: [0-9a-f]{4} \[#\d+\]|\bdivide error: "
 )
+# Other lines with WARNING: are advice about the hardware or a deprecated option, or come from user space.
 _WARNING = re.compile(
-    r"WARNING: |BUG: |UBSAN: |INFO: (?:task .* blocked|rcu_\w+ (?:self-)?detected)|bad: scheduling"
+    r"\bWARNING: (?:CPU: |at |\S+:\d+ at |\[.*\] \S+:\d+ at |possible |inconsistent |suspicious RCU"
+    r"|bad (?:unlock|contention|lookup)"
+    r"|held lock|lock held|[Nn]ested lock|.*/\d+ still has locks|\w+-safe -> |chain_key|kernel stack "
+    r"|stack recursion|can't access registers|(?:Bad or missing|Corrupt) \.orc|x1-x3 nonzero)"
+    r"|\bBUG: |^BUG \S+ \((?:Not t|T)ainted|\bUBSAN: |\bbad: scheduling"
+    r"|\bINFO: (?:task .* (?:blocked|can't die)|rcu_\w+ (?:self-)?detected|trying to register non-static key"
+    r"|possible .* detected|inconsistent lock state|suspicious RCU|\w+-safe -> )"
+    r"|^VFS: (?:Busy inodes after unmount|Close: file count is 0)|^unregister_netdevice: waiting"
 )
+_USER_TRAP = re.compile(r"^traps: |\S\[\d+\]:? (?:segfault|trap|general protection|unhandled)")
 _REPORT_END = re.compile(r"---\[ end |Rebooting in ")
 _CHECK = re.compile(r"kbisect: (?P<result>ok|FAIL) (?P<name>[a-z0-9-]+)(?:: (?P<detail>.*))?$")
 _SUITE = re.compile(r"^    # Subtest: (\S+)")
@@ -47,10 +59,10 @@ def normalize(line: str) -> str:
 
 
 class Console:
-    def __init__(self, success: str, baseline: Reference | None) -> None:
+    def __init__(self, success: str, baseline: Reference | None, command_line: str = "") -> None:
         """With no `baseline`, this boot is the baseline's: complaints are noted, and only a panic fails."""
         self._success = re.compile(success)
-        self._baseline = baseline
+        self._baseline, self._command_line = baseline, command_line
         self._expected = set(baseline.passed if baseline else ())
         self.complaints: Counter[str] = Counter()
         self.passed: list[str] = []
@@ -80,7 +92,8 @@ class Console:
             if not self.finished:
                 self._physical_line(printable(raw[-MAX_LINE:].decode(errors="replace")))
         # A user's success pattern may be a prompt, which ends no line.
-        if not self.sign and self._success.search(self._unfinished.decode(errors="replace")):
+        prompt = self._unfinished.decode(errors="replace")
+        if not self.sign and not _TIMESTAMP.search(prompt) and self._is_success(prompt):
             self._end()
 
     def _physical_line(self, line: str) -> None:
@@ -92,7 +105,7 @@ class Console:
         else:
             line, self._interrupted = self._interrupted + line, ""
         self._lines.append(line)
-        if not self.sign:
+        if not self.sign and not (stamp and line.strip() in self._command_line.split()):  # init's arguments
             self._look_for_signs(line)
         if self.sign and not self.finished:
             self._read_report(line, self.sign)
@@ -104,7 +117,7 @@ class Console:
             self._suite = suite[1]
         elif case := _KUNIT_CASE.match(line):
             self._check(f"{self._suite}.{case['name'].strip()}", case["result"] == "ok", "")
-        elif complaint := _CRASH.search(line) or _WARNING.search(line):
+        elif (complaint := _CRASH.search(line) or _WARNING.search(line)) and not _USER_TRAP.search(line):
             headline = normalize(line[complaint.start() :])
             key = f"{self.stage}: {headline}"
             self.complaints[key] += 1
@@ -113,8 +126,13 @@ class Console:
             )
             if unusual or complaint[0].startswith("Kernel panic"):
                 self.sign = Sign("crash" if complaint.re is _CRASH else "warning", headline, line)
-        elif self._success.search(line):
+        elif self._is_success(line):
             self._end()
+
+    def _is_success(self, line: str) -> bool:
+        """The kernel's echo of its command line can hold the pattern too."""
+        is_echo = "command line" in line.lower() or (self._command_line and self._command_line in line)
+        return not is_echo and bool(self._success.search(line))
 
     def _check(self, name: str, ok: bool, detail: str) -> None:
         self.stage = name

@@ -1,13 +1,16 @@
 """The built-in workload, compiled by the oracle against the kernel's own headers."""
 
+import difflib
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first, digest, file_digest, write_atomically
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest, file_digest, write_atomically
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.toolchain.messages import first_complaint
 
 END_MARKER = "kbisect: done"
@@ -25,6 +28,23 @@ _FLAGS = (
 )
 
 
+def chosen_check(append: str) -> str:
+    """The one check that the kernel's command line asks for; "" for all of them."""
+    return "".join(re.findall(r'(?<!\S)kbisect_checks="?([^\s"]*)', append)[-1:])
+
+
+def require_known_check(append: str) -> None:
+    """The workload would run nothing, and pass."""
+    if wanted := chosen_check(append):
+        sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
+        names = re.findall(r'^CHECK\w*\("(.*?)"\)', sources, re.M)
+        if wanted not in (*names, "none"):
+            [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
+            raise UsageError(
+                f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
+            )
+
+
 def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: Cache) -> Path:
     """`key` stands for the compiler and the headers."""
     sources = sorted(_SOURCES.glob("*.[ch]"))
@@ -36,7 +56,7 @@ def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: 
         argv += ["-o", str(scratch / "init"), *(path.name for path in sources if path.suffix == ".c")]
         result = process.run(argv, cwd=_SOURCES)
         if not result.ok:
-            blame_the_machine_first(scratch, result.output)
+            blame_the_machine_first(result, scratch, "building the workload")
             raise Undecided(
                 f"the oracle cannot build the workload: {first_complaint(result)}; use --initramfs"
             )

@@ -11,9 +11,10 @@ from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
-from kbisect.judge.boot.compare import Boot, compare_boots, first_sign
+from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, worth_reading
 from kbisect.judge.boot.console import Console
 from kbisect.judge.boot.evidence import functions_run
+from kbisect.judge.boot.initramfs import chosen_check
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.boot.trace import read_trace, virtual
 from kbisect.model.protocols import Artifact, Effort
@@ -30,42 +31,59 @@ class BootJudge:
     is_deterministic: bool = True
 
     def learn(self, baseline: Artifact) -> Reference:
-        from kbisect.judge.boot.qemu import boot  # slow to import, and a finished run boots nothing
+        from kbisect.judge.boot.qemu import boot, load  # slow to import, and a finished run boots nothing
 
-        console, layout = Console(self.machine.success, None), Layout(baseline.symbols, baseline.link_map)
-        ending = boot(
-            self.machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True
-        )
+        machine, layout = self.machine, Layout(baseline.symbols, baseline.link_map)
+        console = Console(machine.success, None, machine.command_line)
+        ending = boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True)
         if sign := first_sign(console, ending):
+            if ending.refused:
+                raise BaselineFails(
+                    f"QEMU ended without a verdict: {sign.detail}; check qemu_args and run `kbisect doctor`"
+                )
             log = self.cache.path("notes", f"{digest(self.key, console.text)}.console")
             write_atomically(log, console.text)
             raise BaselineFails(
                 f"the baseline does not boot ({sign.headline}); mend the config or workload; see {log}"
             )
+        if (check := chosen_check(machine.append)) and console.stage == check and check not in console.passed:
+            raise BaselineFails(f"check {check} fails on the baseline, so it tests nothing; choose another")
+        has_another_image = machine.arch.loads_elf and not baseline.image.samefile(baseline.elf)
         return Reference(
             usage=msgspec.structs.asdict(ending.usage),
             complaints=dict(console.complaints),
             passed=console.passed,
+            loads_elf=has_another_image and not load(machine, baseline.elf, baseline.scratch),
             functions=functions_run(layout, self._trace(baseline, layout)),
         )
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Boot:
-        from kbisect.judge.boot.qemu import boot
+        from kbisect.judge.boot.qemu import boot, load
 
-        machine, load_address = self.machine, self.machine.arch.load_address
-        console, layout = Console(machine.success, reference), Layout(artifact.symbols, artifact.link_map)
-        log = layout.symbol("__log_buf")
-        peek = (log[0] - layout.image.start + load_address, log[1]) if log and effort == FULL else None
+        machine, layout = self.machine, Layout(artifact.symbols, artifact.link_map)
+        if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
+            return Boot(artifact.units, b"", refusal, layout)
+        shift = layout.image.start - machine.arch.load_address
+        peek = [
+            range(part.start - shift, part.stop - shift) for part in worth_reading(layout, artifact.units)
+        ]
+        console = Console(machine.success, reference, machine.command_line)
         budget = Usage.of(reference).times(effort)
         ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek)
-        ending = replace(ending, pcs=[virtual(pc, layout.image, load_address) for pc in ending.pcs])
+        ending = replace(
+            ending,
+            pcs=[virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs],
+            memory={
+                range(part.start + shift, part.stop + shift): data for part, data in ending.memory.items()
+            },
+        )
         return Boot(artifact.units, bytes(console.raw), ending, layout, self._trace(artifact, layout))
 
     def compare(self, seen: Boot, reference: Reference) -> Verdict:
-        return compare_boots(seen, reference, self.machine.success)
+        return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
 
     def _trace(self, artifact: Artifact, layout: Layout) -> list[int]:
-        if not artifact.link_map:
+        if not artifact.link_map or not (artifact.scratch / "trace").exists():
             return []
         return read_trace(artifact.scratch / "trace", layout.image, self.machine.arch.load_address)
 

@@ -32,9 +32,9 @@ class Ending:
 
     usage: Usage = field(default_factory=Usage)
     sign: Sign | None = None
-    # For a hang: where the CPU was, and the memory that was asked for.
-    pcs: list[int] = field(default_factory=list)
-    memory: bytes = b""
+    pcs: list[int] = field(default_factory=list)  # for a hang: where the CPU was
+    memory: dict[range, bytes] = field(default_factory=dict)  # for any failure: what was asked for
+    refused: bool = False  # QEMU itself gave up
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,12 @@ class Machine:
     qemu_args: tuple[str, ...] = ()
     append: str = ""
 
+    @property
+    def command_line(self) -> str:
+        return f"{self.arch.command_line} {_COMMAND_LINE} {self.append}".strip()
+
     def argv(self, image: Path) -> list[str]:
-        command_line = f"{self.arch.command_line} {_COMMAND_LINE} {self.append}".strip()
         return [
             *self.arch.qemu, *_DETERMINISTIC, *self.qemu_args,
-            "-kernel", str(image), "-initrd", str(self.initramfs), "-append", command_line,
+            "-kernel", str(image), "-initrd", str(self.initramfs), "-append", self.command_line,
         ]  # fmt: skip

@@ -1,20 +1,23 @@
 """One boot: run QEMU until the console settles it or the budget is spent."""
 
+import re
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.judge.boot.budget import Usage
-from kbisect.judge.boot.console import Console, Sign
+from kbisect.judge.boot.console import Console, Sign, normalize
 from kbisect.judge.boot.machine import Ending, Machine
 from kbisect.judge.boot.monitor import MonitorGone, connected
 from kbisect.judge.boot.watch import Watch
 
 PC_SAMPLES = 15
+LOAD_SECONDS = 60
 
 
 def boot(
@@ -25,9 +28,9 @@ def boot(
     scratch: Path,
     *,
     calibrate: bool = False,
-    peek: tuple[int, int] | None = None,
+    peek: Sequence[range] = (),
 ) -> Ending:
-    """Leaves the execution trace in `scratch`. `peek` is a physical address and size, read on a hang."""
+    """Leaves the execution trace in `scratch`. `peek` are physical addresses to read if it fails."""
     ours, theirs = socket.socketpair()
     # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
@@ -46,11 +49,14 @@ def boot(
             monitor.ask("cont")
             watch = Watch(monitor, console, budget, calibrate)
             hang = watch.until_settled()
-            if not hang:
+            if not hang and not console.sign:
                 return Ending(watch.usage())
-            pcs = [pc for _ in range(PC_SAMPLES) if (pc := monitor.program_counter(machine.arch.pc_pattern))]
-            memory = monitor.memory(*peek, scratch) if peek else b""
-            return Ending(watch.usage(), Sign("hang", hang), pcs, memory)
+            samples = (
+                monitor.program_counter(machine.arch.pc_pattern) for _ in range(PC_SAMPLES if hang else 0)
+            )
+            pcs = list(filter(None, samples))
+            memory = {part: monitor.memory(part.start, len(part), scratch) for part in peek}
+            return Ending(watch.usage(), Sign("hang", hang) if hang else None, pcs, memory)
         while chunk := process.read_some(qemu, 5):
             console.feed(chunk)
         with suppress(subprocess.TimeoutExpired):
@@ -65,6 +71,24 @@ def _after_exit(status: int, complaints: str, console: Console, scratch: Path) -
         return Ending()
     if "qemu: fatal: " in complaints:  # QEMU's words for a CPU state that real hardware would lock up in
         return Ending(sign=Sign("crash", "the CPU locked up", complaints[:500]))
-    blame_the_machine_first(scratch, complaints)
-    reason = process.Result(status, complaints).last_line
-    raise Undecided(f"QEMU ended without a verdict: {reason}; check qemu_args and run `kbisect doctor`")
+    if status == 0:
+        raise Undecided("something ended QEMU with a signal; run it again")
+    return _refusal(process.Result(status, complaints), scratch)
+
+
+def load(machine: Machine, image: Path, scratch: Path) -> Ending | None:
+    """Has QEMU read the image, and run none of it. Gives its refusal, if there is one."""
+    (scratch / "quit").write_text('{"execute": "qmp_capabilities"}{"execute": "quit"}')
+    argv = [word if word != "stdio" else "null" for word in machine.argv(image)]
+    with (scratch / "quit").open("rb") as commands:
+        result = process.run([*argv, "-S", "-qmp", "stdio"], stdin=commands, timeout=LOAD_SECONDS)
+    if result.timed_out:
+        raise Undecided(f"QEMU did not start in {LOAD_SECONDS} s; run `kbisect doctor`")
+    return None if result.ok else _refusal(result, scratch)
+
+
+def _refusal(result: process.Result, scratch: Path) -> Ending:
+    blame_the_machine_first(result, scratch, "running QEMU")
+    complaint = re.sub(r"^qemu\S*: ", "", result.last_line.replace(f"{scratch}/", "").replace("tree/", ""))
+    headline = "QEMU crashed" if result.signal else f"QEMU refuses the kernel: {normalize(complaint)}"
+    return Ending(sign=Sign("crash", headline, complaint), refused=True)

@@ -9,8 +9,9 @@ import msgspec
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first, digest, load, store
+from kbisect.base.files import digest, load, store
 from kbisect.base.progress import Progress
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.unit import Command, Unit
 from kbisect.subject.linux.config import Config
 from kbisect.subject.linux.kbuild import Kbuild
@@ -79,7 +80,7 @@ def _build(kbuild: Kbuild, config: Config, home: Path) -> _Index:
             # A kill or a full disk can leave a cut-off file that make takes for finished.
             shutil.rmtree(tree)
             return _build(kbuild, config, home)
-        blame_the_machine_first(tree, result.output)
+        blame_the_machine_first(result, tree, "building the baseline")
         raise Undecided(f"the oracle cannot build this kernel: {first_complaint(result)}; see {log}")
     recipe = read_recipe(log, tree, kbuild.arch)
     index = _Index(list_units(tree, kbuild, recipe.objects()), recipe)

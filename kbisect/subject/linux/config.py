@@ -9,8 +9,9 @@ import msgspec
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import blame_the_machine_first, data_folder, digest, load, read_user_text, store
+from kbisect.base.files import data_folder, digest, load, read_user_text, store
 from kbisect.base.text import some
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.arch import Architecture
 from kbisect.subject.linux.kbuild import KCONFIG, Kbuild
 from kbisect.toolchain.messages import first_complaint
@@ -35,6 +36,7 @@ class Config(msgspec.Struct, frozen=True):
     # Options without a prompt, which only a Kconfig file of our own can turn off.
     forced_off: list[str]
     notices: list[str]
+    turned_off: list[str]  # that would be on, if they could be mixed
 
     def install(self, kbuild: Kbuild, tree: Path) -> None:
         if self.forced_off:
@@ -127,7 +129,7 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
     def make(*arguments: str) -> Options:
         result = kbuild.make(tree, *arguments)
         if not result.ok:
-            blame_the_machine_first(tree, result.output)
+            blame_the_machine_first(result, tree, "configuring the kernel")
             raise Undecided(f"Kconfig failed: {first_complaint(result)}; run `kbisect doctor`")
         return parse((tree / ".config").read_text(), ".config")
 
@@ -146,7 +148,7 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
 
     forced_off = still_on()
     if forced_off:
-        Config((tree / ".config").read_text(), forced_off, []).install(kbuild, tree)
+        Config((tree / ".config").read_text(), forced_off, [], []).install(kbuild, tree)
         got = make("olddefconfig")
         if stuck := still_on():
             raise UsageError(f"CONFIG_{stuck[0]} cannot be mixed, but is selected; turn off what selects it")
@@ -167,7 +169,7 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
         )
         if names
     ]
-    return Config((tree / ".config").read_text(), forced_off, notices)
+    return Config((tree / ".config").read_text(), forced_off, notices, sorted({*turned_off, *forced_off}))
 
 
 def _is_probed(name: str) -> bool:

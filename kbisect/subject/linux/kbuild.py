@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kbisect.base import process, slots
 from kbisect.model.arch import Architecture
+from kbisect.subject.linux.link import OUTPUT_LIMIT
 
 KCONFIG = "Kconfig.kbisect"
 
@@ -32,8 +33,9 @@ class Kbuild:
     make_args: tuple[str, ...]
 
     def make(
-        self, tree: Path, *arguments: str, stream: Callable[[bytes], object] = lambda chunk: None
+        self, tree: Path, *arguments: str, stream: Callable[[bytes], object] | None = None
     ) -> process.Result:
+        """With a `stream`, only the end of the output is kept."""
         argv = [
             "make", "-C", str(self.source), f"O={tree}", f"ARCH={self.arch.kbuild_arch}",
             f"CROSS_COMPILE={self.arch.triple}-", f"CC={shlex.join(self.oracle)}", *self.make_args,
@@ -44,4 +46,7 @@ class Kbuild:
         descriptors: tuple[int, ...] = ()
         if jobserver := slots.jobserver():
             env["MAKEFLAGS"], descriptors = jobserver.makeflags, jobserver.descriptors
-        return process.run([*argv, *arguments], env=env | _PINNED, stream=stream, pass_fds=descriptors)
+        limit = process.OUTPUT_LIMIT if stream else OUTPUT_LIMIT
+        return process.run(
+            [*argv, *arguments], env=env | _PINNED, limit=limit, stream=stream, pass_fds=descriptors
+        )

@@ -7,7 +7,8 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first, file_digest
+from kbisect.base.files import file_digest
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.protocols import Artifact, BuildFailure, Compiler
 from kbisect.model.unit import Mix
 from kbisect.subject.linux.baseline import Baseline
@@ -28,40 +29,41 @@ class KbuildLink:
         kbuild = self.baseline.kbuild
         tree = _private_copy(self.baseline, scratch) if mix else self.baseline.tree
         image, elf = tree / kbuild.arch.image, tree / "vmlinux"
-        objects, stale = dict(mix), list(mix)
+        objects, stale = {unit: self.cache.object_path(content) for unit, content in mix.items()}, list(mix)
         for _ in range(ROUNDS):
             if not stale:
-                return Artifact(mix, scratch, image, elf, list_symbols(kbuild.arch, elf))
+                symbols = list_symbols(kbuild.arch, elf)
+                if not symbols.ok:
+                    return refusal("nm", symbols, objects, scratch)
+                return Artifact(mix, scratch, image, elf, symbols.output)
             for unit in stale:  # with a fresh mtime, or make would rebuild it
-                (tree / unit).write_bytes(self.cache.object_path(objects[unit]).read_bytes())
+                (tree / unit).write_bytes(objects[unit].read_bytes())
             result = kbuild.make(tree, "-s", image.name)
             if not result.ok:
-                return refusal(result, scratch)
+                return refusal("make", result, objects, scratch)
             # Make gives a unit back to the oracle when the mix moves something that it includes, as
             # x86's decompressor includes vmlinux's offsets.
             stale = [unit for unit in mix if not _holds(tree / unit, objects[unit])]
-            objects |= {unit: self._recompiled(unit, tree) for unit in stale}
+            for unit in stale:
+                compiled = self.candidate.compile(replace(self.baseline.command(unit), folder=tree))
+                require_unchanged(self.candidate)
+                if not compiled.object:
+                    return BuildFailure(
+                        f"{unit} does not compile with this mix's headers: {compiled.errors[0].text}"
+                    )
+                objects[unit] = self.cache.object_path(compiled.object)
         raise Undecided(f"Kbuild keeps recompiling {stale[0]} with the oracle; add it to `pinned`")
 
-    def _recompiled(self, unit: str, tree: Path) -> str:
-        compiled = self.candidate.compile(replace(self.baseline.command(unit), folder=tree))
-        require_unchanged(self.candidate)
-        if not compiled.object:
-            raise Undecided(
-                f"{unit} compiles against the baseline's headers, but not the mix's; add it to `pinned`"
-            )
-        return compiled.object
 
-
-def _holds(path: Path, content: str) -> bool:
-    return path.exists() and file_digest(path) == content
+def _holds(built: Path, wanted: Path) -> bool:
+    return built.exists() and file_digest(built) == file_digest(wanted)
 
 
 def _private_copy(baseline: Baseline, scratch: Path) -> Path:
     tree = scratch / "tree"
     copied = process.run(["cp", "-R", "--preserve=timestamps,mode", "--reflink=auto", baseline.tree, tree])
     if not copied.ok:
-        blame_the_machine_first(scratch, copied.output)
+        blame_the_machine_first(copied, scratch, "copying the baseline")
         raise Undecided(f"cannot copy the baseline: {copied.last_line}; run `kbisect cache prune --all`")
     # objtool's build records absolute paths. If it were rebuilt, every object would follow.
     for path in (tree / "tools").rglob(".*"):

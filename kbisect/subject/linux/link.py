@@ -1,23 +1,43 @@
 """What the two builders share."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from kbisect.base import process
-from kbisect.base.errors import Undecided
-from kbisect.base.files import blame_the_machine_first
+from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.arch import Architecture
 from kbisect.model.protocols import BuildFailure
 
+LINK_SECONDS = 900
+OUTPUT_LIMIT = 64 << 20
 
-def list_symbols(arch: Architecture, elf: Path) -> str:
-    return process.output_of([arch.tool("nm"), "-S", "--no-sort", elf])
+
+def list_symbols(arch: Architecture, elf: Path) -> process.Result:
+    return process.run([arch.tool("nm"), "-S", "--no-sort", elf], timeout=LINK_SECONDS, limit=256 << 20)
 
 
-def refusal(result: process.Result, scratch: Path) -> BuildFailure:
-    blame_the_machine_first(scratch, result.output)
-    killed = result.status in (-9, -15) and not result.flooded
-    if killed or any(
-        sign in result.output for sign in ("No such file or directory", "] Killed", "] Terminated")
-    ):
-        raise Undecided(f"the link was disturbed: {result.last_line}; run again")
-    return BuildFailure(result.output.replace(f"{scratch}/mix/", "").replace(f"{scratch}/tree/", ""))
+def refusal(tool: str, result: process.Result, objects: Mapping[str, Path], scratch: Path) -> BuildFailure:
+    """Whichever tool refuses a mix, that is a link error, unless the machine is at fault."""
+    blame_the_machine_first(result, scratch, "linking")
+    output = result.output.replace(f"{scratch}/mix/", "").replace(f"{scratch}/tree/", "")
+    if result.timed_out or result.flooded:
+        output += f"\n{tool} {'timed out' if result.timed_out else 'flooded its output'}\n"
+    elif result.signal or not output.strip():
+        output += f"\n{tool} {'crashed' if result.signal else 'failed without a message'}\n"
+    return BuildFailure(_with_function_names(output, objects))
+
+
+def _with_function_names(output: str, objects: Mapping[str, Path]) -> str:
+    """riscv objects keep their local labels, and ld takes the nearest of those for the function."""
+    from kbisect.toolchain.elf import functions_of_labels
+
+    labels = {
+        unit: functions_of_labels(objects[unit])
+        for unit in set(re.findall(r"(?<!\S)(\S+): in function `\.L", output)).intersection(objects)
+    }
+    return re.sub(
+        r"(?<!\S)(\S+): in function `(\.L[^'\n]*)'",
+        lambda found: f"{found[1]}: in function `{labels.get(found[1], {}).get(found[2], found[2])}'",
+        output,
+    )

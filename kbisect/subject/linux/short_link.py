@@ -10,9 +10,7 @@ from kbisect.base.cache import Cache
 from kbisect.model.protocols import Artifact, BuildFailure
 from kbisect.model.unit import Mix
 from kbisect.subject.linux.baseline import Baseline
-from kbisect.subject.linux.link import list_symbols, refusal
-
-LINK_SECONDS = 900
+from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, list_symbols, refusal
 
 
 @dataclass(frozen=True)
@@ -24,26 +22,30 @@ class ShortLink:
     def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
         tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch
         # Each object keeps its name, for linker scripts that match on it and for the map.
+        objects = {unit: self.cache.object_path(content) for unit, content in mix.items()}
         paths = {unit: str(scratch / "mix" / unit) for unit in mix}
         for unit, path in paths.items():
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            os.symlink(self.cache.object_path(mix[unit]), path)
+            os.symlink(objects[unit], path)
         elf, link_map, listing = scratch / "vmlinux", scratch / "vmlinux.map", scratch / "vmlinux.nm"
         result = self._link(paths, ["-o", str(elf), f"-Map={link_map}"], scratch)
         if not result.ok:
-            return refusal(result, scratch)
+            return refusal("the linker", result, objects, scratch)
         symbols = list_symbols(arch, elf)
+        if not symbols.ok:
+            return refusal("nm", symbols, objects, scratch)
         if recipe.sorttable:
-            listing.write_text(symbols)
+            listing.write_text(symbols.output)
             options = [word if word.startswith("-") else str(listing) for word in recipe.sorttable[1:-1]]
-            result = process.run([tree / recipe.sorttable[0], *options, elf])
-        if result.ok:
-            env = os.environ | {"CROSS": arch.tool("")}
-            result = process.run(["/bin/sh", "-c", arch.pack], cwd=scratch, env=env)
+            result = process.run([tree / recipe.sorttable[0], *options, elf], timeout=LINK_SECONDS)
+            if not result.ok:
+                return refusal("sorttable", result, objects, scratch)
+        env = os.environ | {"CROSS": arch.tool(""), "LC_ALL": "C"}
+        result = process.run(["/bin/sh", "-c", arch.pack], cwd=scratch, env=env, timeout=LINK_SECONDS)
         if not result.ok:
-            return refusal(result, scratch)
+            return refusal("objcopy", result, objects, scratch)
         places = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
-        return Artifact(mix, scratch, scratch / "image", elf, symbols, places)
+        return Artifact(mix, scratch, scratch / "image", elf, symbols.output, places)
 
     def _link(self, paths: Mapping[str, str], outputs: list[str], scratch: Path) -> process.Result:
         tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch
@@ -64,4 +66,6 @@ class ShortLink:
                     return made
         (scratch / "ld.args").write_text("\n".join(words))
         argv = [recipe.ld[0], *outputs, f"@{scratch}/ld.args"]
-        return process.run(argv, cwd=tree, env=os.environ | {"LC_ALL": "C"}, timeout=LINK_SECONDS)
+        return process.run(
+            argv, cwd=tree, env=os.environ | {"LC_ALL": "C"}, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT
+        )

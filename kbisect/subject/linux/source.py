@@ -16,8 +16,9 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import blame_the_machine_first, digest, file_digest, load, store
+from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
+from kbisect.base.trouble import blame_the_machine_first
 
 DEBIAN_SOURCES = Path("/usr/src")
 FALLBACK_VERSION = "6.9"
@@ -116,7 +117,7 @@ def _copy(tree: Path, key: str, scratch: Path, cache: Cache) -> Path:
         skip = shutil.ignore_patterns(*NOT_SOURCE)
         shutil.copytree(tree, copy, symlinks=True, ignore=skip, copy_function=shutil.copy)
     except shutil.Error as error:
-        blame_the_machine_first(scratch, str(error))
+        blame_the_machine_first(process.Result(1, str(error)), scratch, f"copying {tree}")
         raise UsageError(f"cannot copy {tree}: {error.args[0][0][2]}; make it readable") from None
     if _tree_digest(tree, cache) != key:
         raise Undecided(f"{tree} changed while it was being read; run again")
@@ -139,9 +140,9 @@ def _unpack(tarball: Path, scratch: Path) -> Path:
     if re.search(r"Removing leading|contains '\.\.'", result.output):
         raise escapes
     if not result.ok:
-        blame_the_machine_first(scratch, result.output)
         if "Cannot exec" in result.output:
             raise Undecided(f"tar has no unpacker for {tarball.name}; install xz-utils, bzip2 or zstd")
+        blame_the_machine_first(result, scratch, f"unpacking {tarball.name}")
         raise UsageError(f"{tarball} is cut short or is not a tarball; download it again")
     for folder, folders, names in os.walk(scratch):
         for name in (*folders, *names):

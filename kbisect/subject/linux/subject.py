@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
+from kbisect.base.files import write_atomically
 from kbisect.model.protocols import Builder, Compiler
-from kbisect.model.unit import Command, Unit
+from kbisect.model.unit import Command, Mix, Unit
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild_link import KbuildLink
 from kbisect.subject.linux.short_link import ShortLink
@@ -39,6 +40,13 @@ class Linux:
 
     def command(self, unit: str) -> Command:
         return self.baseline.command(unit)
+
+    def oracle_objects(self, units: Collection[str]) -> Mix:
+        mix = {unit: self.units[unit].oracle_digest for unit in units}
+        for unit, content in mix.items():
+            if not self.cache.object_path(content).exists():
+                write_atomically(self.cache.object_path(content), (self.baseline.tree / unit).read_bytes())
+        return mix
 
     def preprocessed(self, unit: str) -> str:
         command = self.command(unit)

@@ -14,10 +14,10 @@ from kbisect.base.files import digest, load, store
 from kbisect.base.text import split_words
 from kbisect.explain.exhibits import Exhibits
 from kbisect.judge.boot.debugger import wait_for_debugger
-from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs
+from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require_known_check
 from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
-from kbisect.judge.command import CommandJudge
+from kbisect.judge.command import CommandJudge, script_digest
 from kbisect.model.arch import Architecture, architecture
 from kbisect.model.finding import Context
 from kbisect.subject.linux.baseline import Baseline, get_baseline
@@ -40,6 +40,8 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     request = read_request(settings.config, arch)
     if settings.initramfs and not Path(arch.expand(settings.initramfs)).is_file():
         raise UsageError(f"no initramfs at {settings.initramfs}; check the path")
+    if not settings.initramfs:
+        require_known_check(settings.append)
     oracle = get_oracle(settings, arch)
     cache = Cache.open(Path(settings.cache))
     candidate = get_candidate(settings, arch, oracle, cache)
@@ -48,12 +50,31 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
 
         ClusterPool.check_reachable(settings.scheduler)
     source = get_source(settings.kernel, settings.kernel_mirror, cache)
-    context = _context(settings, source, request, candidate)
-    prepare = partial(_prepare, settings, source, request, candidate, only)
+    kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
+    oracle_identity = _oracle_identity(oracle, arch, cache)
+    tools_key = digest(source.key, arch.name, oracle_identity, oracle, kbuild.make_args)
+    configured = partial(configure, request, candidate.profile.config_off, kbuild, tools_key, cache)
+
+    def before_building() -> None:
+        if only:
+            check_against_source(only, source.path)
+        cache.prune(parse_size(settings.cache_limit), spare_recent=True)
+
+    def prepare() -> Parts:
+        config = configured()
+        baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
+        return _parts(settings, baseline, candidate, oracle_identity, config.notices)
+
+    # Only what this config would have had on: profiles that give the same kernel give the same context.
+    unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]
+    off = [name for name in sorted(unwanted) if name in configured().turned_off]
+    context = _context(settings, source, request, candidate, off)
     return Plan(settings, cache, context, candidate, candidate.profile, prepare)
 
 
-def _context(settings: Settings, source: Source, request: Request, candidate: Candidate) -> Context:
+def _context(
+    settings: Settings, source: Source, request: Request, candidate: Candidate, off: list[str]
+) -> Context:
     config = request.label
     if settings.make_arg or settings.oracle != Settings().oracle:
         config += f"+options@{digest(settings.make_arg, [Path(word).name for word in candidate.oracle])[:8]}"
@@ -61,29 +82,20 @@ def _context(settings: Settings, source: Source, request: Request, candidate: Ca
         Path(candidate.arch.expand(settings.initramfs))
     )
     custom = (initramfs, settings.success, settings.qemu_args, settings.append, settings.test)
-    return Context(source.label, config, f"custom@{digest(custom)[:8]}" if any(custom) else "built-in")
+    workload = f"custom@{digest(custom)[:8]}" if any(custom) else "built-in"
+    script = script_digest(settings.test or "", Path(settings.folder))
+    return Context(source.label, config, workload, " ".join(off), script)
 
 
-def _prepare(
-    settings: Settings, source: Source, request: Request, candidate: Candidate, only: Sequence[str]
+def _parts(
+    settings: Settings, baseline: Baseline, candidate: Candidate, oracle_identity: str, notices: list[str]
 ) -> Parts:
-    arch, oracle, cache = candidate.arch, candidate.oracle, candidate.cache
-
-    def before_building() -> None:
-        if only:
-            check_against_source(only, source.path)
-        cache.prune(parse_size(settings.cache_limit), spare_recent=True)
-
-    kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
-    oracle_identity = _oracle_identity(oracle, arch, cache)
-    tools_key = digest(source.key, arch.name, oracle_identity, oracle, kbuild.make_args)
-    config = configure(request, candidate.profile.config_off, kbuild, tools_key, cache)
-    baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
+    cache = candidate.cache
     subject, boots = Linux(baseline, cache, candidate), None
     if not settings.test:
         machine = _machine(settings, baseline, cache)
         boots = BootJudge(machine, cache, machine_key(machine, cache))
-    judge = boots or CommandJudge(str(settings.test), Path(settings.folder), arch.name)
+    judge = boots or CommandJudge(str(settings.test), Path(settings.folder), candidate.arch.name)
     return Parts(
         subject=subject,
         judge=judge,
@@ -91,7 +103,7 @@ def _prepare(
         versions=partial(_versions, candidate, digest(baseline.key, judge.key)),
         vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_identity, boots),
         debugger=partial(wait_for_debugger, boots.machine) if boots else None,
-        notices=config.notices,
+        notices=notices,
     )
 
 

@@ -1,5 +1,8 @@
 """A subject and a judge -> the engine's parts for one target."""
 
+import os
+import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +22,7 @@ from kbisect.explain.bundle import Bundler
 from kbisect.explain.exhibits import Exhibits
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
-from kbisect.toolchain.profile import Profile
+from kbisect.toolchain.profile import Profile, shipped_profiles
 from kbisect.workflows.settings import Settings
 
 Debugger = Callable[[Artifact, int, Callable[[str], None]], None]
@@ -48,6 +51,18 @@ class Plan:
     candidate: Compiler
     profile: Profile
     prepare: Callable[[], Parts]
+
+    def spellings(self) -> tuple[str, ...]:
+        """Of the candidate's command and profile: with whole paths, and as a teammate's checkout has them."""
+        settings, (program, *rest) = self.settings, self.candidate.words
+        if settings.cc is None:
+            return ("the demo compiler",)
+        profile = settings.toolchain if os.path.isabs(settings.toolchain or "") else self.profile.name
+        whole = f"{shlex.join([shutil.which(program) or program, *rest])} (profile {profile})"
+        short = whole
+        for folder in filter(None, (settings.repo_folder, settings.checkout, settings.folder)):
+            short = short.replace(f"{folder}/", "./")
+        return tuple(dict.fromkeys((whole, short.replace("'", ""))))
 
 
 @dataclass(frozen=True)
@@ -93,9 +108,16 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
 
     arch = settings.arches[0]
     scope = Scope(subject.units, (*plan.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
+    is_shipped = plan.profile in shipped_profiles().values()  # these pin what only some configs build
+    for pattern in scope.matching_nothing(
+        (*(() if is_shipped else plan.profile.pinned), *tidy_patterns(settings.pinned))
+    ):
+        notices.append(f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list")
+    if plan.candidate.why_unknown:
+        notices.append(plan.candidate.why_unknown)
     objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
     prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
-    describer = Describer(arch, plan.context, subject.units, subject.source)
+    describer = Describer(arch, plan.context, subject.units, subject.source, plan.spellings())
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     return Target(
@@ -110,7 +132,9 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
             scope, objects, prober, describer, pool, passed_file, settings.max_probes, settings.mix_check
         ),
         assessor=Assessor(scope, objects, prober, describer, subject.preprocessed),
-        bundler=Bundler(settings.bundles, objects, prober, parts.exhibits, cache),
+        bundler=Bundler(
+            settings.bundles, objects, prober, parts.exhibits, cache, plan.context, notices.append
+        ),
         pool=pool,
         versions=parts.versions,
         debugger=parts.debugger,

@@ -2,7 +2,9 @@
 
 from kbisect.base.files import digest
 from kbisect.board.branch import Branch
+from kbisect.board.claim import Tokens
 from kbisect.board.git import ensure_repository
+from kbisect.board.outbox import Outbox
 from kbisect.board.team import Team
 from kbisect.workflows.settings import Settings, parse_duration
 
@@ -11,9 +13,16 @@ def open_team(settings: Settings) -> Team:
     state, demo = settings.make_state(), settings.is_demo
     url = None if demo else settings.board
     home = state / "boards" / digest(url, demo, settings.board_branch)[:12]
+    outbox = Outbox(home, adopts=bool(url))
     if not url:
         local = state / ("demo.git" if demo else "board.git")
         ensure_repository(local, "--bare")
         url = str(local)
     branch = Branch(url, settings.board_branch, home / "clone.git", settings.agent or "kbisect")
-    return Team(branch, home, settings.agent, parse_duration(settings.lease, "lease"))
+    return Team(
+        branch,
+        Tokens(home / "tokens", settings.agent),
+        outbox,
+        settings.agent,
+        parse_duration(settings.lease, "lease"),
+    )

@@ -1,0 +1,35 @@
+"""Writing a record over its stored form, without losing what this release does not understand."""
+
+from typing import Any
+
+import msgspec
+
+from kbisect.base.files import pretty_json
+
+BOM = b"\xef\xbb\xbf"
+
+
+def rewritten(stored: bytes | None, record: msgspec.Struct) -> bytes | None:
+    """With the stored fields that the record's type lacks, at any depth. None if `stored` cannot be read."""
+    if stored is None:
+        return pretty_json(record)
+    try:
+        text = stored.removeprefix(BOM)
+        raw, understood = msgspec.json.decode(text), msgspec.json.decode(text, type=type(record))
+        if getattr(understood, "id", None) != getattr(record, "id", None):
+            return None
+        return pretty_json(_grafted(msgspec.to_builtins(record), raw, msgspec.to_builtins(understood)))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _grafted(new: Any, raw: Any, understood: Any) -> Any:
+    if isinstance(new, dict) and isinstance(raw, dict):
+        unknown = {name: value for name, value in raw.items() if name not in understood and name not in new}
+        return {
+            name: _grafted(value, raw.get(name), understood.get(name)) for name, value in new.items()
+        } | unknown
+    if isinstance(new, list) and isinstance(raw, list):
+        # Lists of records, the sightings and the notes, only ever grow at their ends.
+        return [*map(_grafted, new, raw, understood), *new[len(raw) :]]
+    return new
