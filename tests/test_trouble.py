@@ -41,7 +41,6 @@ def compiles(tmp_path, candidate):
     ("script", "saying"),
     [
         ("kill -KILL $$", "something killed"),
-        ("ulimit -v 20000", "memory or processes ran out"),
         ("echo 'memory allocation of 1048576 bytes failed'; kill -ABRT $$", "memory or processes ran out"),
         ("echo 'gcc: fatal error: Killed signal terminated program cc1'; exit 1", "something killed"),
         ("exec cp /bin/sh /dev/full", "is full"),
@@ -88,6 +87,17 @@ def test_a_crash_counts_only_if_it_comes_again_and_the_oracle_has_no_trouble(com
     assert compiles(script="kill -SEGV $$").errors[0].message == CRASHED
     with pytest.raises(Undecided, match=r"the oracle too now fails on a\.o"):
         compiles(script="kill -SEGV $$", oracle="false")
+
+
+def test_real_gcc_under_a_memory_cap_is_no_finding(compiles, tmp_path):
+    big = (
+        "#define TEN(...) " + "__VA_ARGS__ " * 10 + "\nint a[] = { TEN(TEN(TEN(TEN(TEN(TEN(TEN(ONE))))))) };"
+    )
+    with pytest.raises(Undecided, match="memory or processes ran out while compiling"):
+        compiles(script="ulimit -v 100000", source=f"#define ONE 1,\n{big}")
+    # With too little even to start it dies without a word, and so does the oracle.
+    with pytest.raises(Undecided, match=r"a\.o"):
+        compiles(script="ulimit -v 20000", oracle=str(tmp_path / "cc"))
 
 
 def test_a_compiler_that_sleeps_times_out_only_the_second_time(compiles, tmp_path):
