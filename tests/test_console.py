@@ -57,6 +57,7 @@ def test_what_the_baseline_does_is_never_a_finding():
     [
         ("BUG: TASK stack guard page was hit at 00000000c0ffee00 (stack is 0000..0000)", "crash"),
         ("int3: 0000 [#1] PREEMPT SMP", "crash"),
+        ("traps: PANIC: double fault, error_code: 0x0", "crash"),
         ("stack segment: 0000 [#1]", "crash"),
         ("Oops: int3: 0000 [#1]", "crash"),
         ("INFO: trying to register non-static key.", "warning"),

@@ -2,13 +2,16 @@
 
 import json
 import shlex
+from functools import partial
 
 import compiler_repo
 import pytest
+import scripted
 from agents import PROFILE, Agent, team_of
 from harness import edit_by_hand, found, git, only, wait_until
-from scripted import OWN, UNITS, bug
+from scripted import FAST, OWN, UNITS, bug
 
+from kbisect.judge.command import script_digest
 from kbisect.toolchain.messages import CRASHED, TIMED_OUT
 
 CRASH = bug("crash", "a")
@@ -134,6 +137,13 @@ def test_turning_an_option_off_or_editing_the_test_is_no_fix(agent):
     assert agent.json("recheck")["findings"][0]["state"] == "fixed"
 
 
+def test_an_error_that_a_second_try_got_past_is_not_fixed(agent, monkeypatch):
+    agent.plant(oops=bug("compile", "a"))("run", "--all", status=1)
+    agent.rebuild()
+    monkeypatch.setattr(scripted, "Compiled", partial(scripted.Compiled, passing_error="no oops"))
+    assert "in one of several compiles" in agent("recheck", status=1).out
+
+
 @pytest.mark.parametrize("kind", ["crash", "compile"])
 def test_one_lucky_compile_closes_nothing(agent, world, kind):
     agent.plant(oops=bug(kind, "a"))("run", "--all", status=1)
@@ -164,7 +174,7 @@ def test_replay_does_not_take_cannot_tell_for_a_pass(agent):
 
 @pytest.mark.parametrize("entry", ["fs/a.c, fs/b.c", "FS/A.c", "fs\\a.c"])
 def test_a_pinned_entry_that_matches_nothing_is_named(agent, entry):
-    [notice] = agent.plant({"pinned": [entry, "fs/b.c", "arch/x86/boot"]}).json("run", "--all")["notices"]
+    [notice] = agent.plant({"pinned": [entry, "fs/b.c"]}).json("run", "--all")["notices"]
     assert notice.startswith(f"pinned {entry!r} matches no unit")
 
 
@@ -197,3 +207,49 @@ def test_next_gives_way_when_its_bundle_shows_that_another_has_the_same_bug(agen
     assert agent.json("next", "--agent", "alice")["finding"]
     assert agent.json("next", "--agent", "bob", "--no-hunt")["reason"] == "all-claimed"
     assert sorted(agent.states().values()) == ["claimed", "open"]
+
+
+@pytest.mark.parametrize("command", [["gate", "--all"], ["nightly"]], ids=lambda words: words[0])
+def test_a_known_finding_does_not_excuse_cannot_tell(agent, command):
+    agent.plant({"test": "mine"}, oops=CRASH)("nightly", status=1)
+    agent.rebuild(oops=CRASH, odd=bug("skip", "t"), fresh=bug("crash", "k"))
+    assert "decide" in agent(*command, status=3).out
+
+
+def test_a_finding_names_a_builder_that_shows_its_own_symptom(agent):
+    error = bug("link", "a", builder=OWN)
+    agent.plant(oops=bug("crash", "a", builder=FAST), error=error)("run", *only("fs"), status=1)
+    agent.rebuild()
+    agent("recheck")
+    agent.rebuild(error=error)
+    assert found(agent.json("gate", *only("boot"), status=1)) == [("link", "fs/a.o")]
+
+
+@pytest.mark.parametrize(("first", "later"), [("a", "a"), ("ab", "b"), ("ab", "ab")])
+def test_a_later_link_error_is_found_though_only_the_own_build_shows_it(agent, first, later):
+    agent.plant(first=bug("link", *first))("run", "--all", status=1)
+    agent.rebuild(later=bug("link", *later, builder=OWN))
+    agent("recheck")
+    [uncovered] = [finding for finding in agent.json("list")["findings"] if finding["state"] == "open"]
+    assert uncovered["units"] == [f"fs/{letter}.o" for letter in later] and uncovered["follows"]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "sub/t.sh",
+        "sh -c './sub/t.sh $1' x",
+        '"$PWD/sub/t.sh" -v',
+        "cd sub && ./t.sh",
+        "python3 -S 'sub/my t.py'",
+    ],
+)
+def test_a_script_is_known_however_the_test_names_it(tmp_path, test):
+    (tmp_path / "sub").mkdir()
+    digests = set()
+    for text in ("exit 1", "exit 0"):
+        for name, mode in (("t.sh", 0o755), ("my t.py", 0o644)):
+            (tmp_path / "sub" / name).write_text(text)
+            (tmp_path / "sub" / name).chmod(mode)
+        digests.add(script_digest(test, tmp_path))
+    assert len(digests) == 2

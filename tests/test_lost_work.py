@@ -2,6 +2,7 @@
 
 import json
 
+import compiler_repo
 import pytest
 from agents import PROFILE
 from harness import edit_by_hand, git
@@ -200,3 +201,28 @@ def test_a_note_or_a_title_is_no_markup_and_cannot_turn_the_text_around(agent):
         True,
     )
     assert "\u202e" not in agent("list").out + "".join(lines)
+
+
+def test_a_wrong_branch_setting_loses_no_finding(agent):
+    compiler_repo.create(agent.folder)
+    compiler_repo.commit(agent.folder, "Break it", oops=CRASH)
+    compiler_repo.build(agent.folder)
+    agent.configure(**compiler_repo.settings("."), branch="trunk")
+    assert "has no 'trunk'" in agent("run", "--all", status=1).out and agent.states() == {"fs/b.o": "open"}
+
+
+def test_a_board_that_comes_back_is_used_again(agent, remote, world, tmp_path):
+    def hook(step, *_):
+        if step == "compile":
+            remote.rename(tmp_path / "away")
+        elif step == "exhibit":
+            (tmp_path / "away").rename(remote)
+            world.hook = None
+
+    world.hook = hook
+    assert agent.json("next", "--agent", "a", "--only", "fs/a.c")["finding"]["units"] == ["fs/a.o"]
+
+
+def test_finding_it_again_keeps_what_its_bundle_showed():
+    stored = finding("pipe", cures=["without gvn"], curing_pass="without gvn")
+    assert stored.merged_with(finding("pipe", console="Oops")) == stored.but(console="Oops")

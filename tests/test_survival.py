@@ -80,8 +80,10 @@ def test_the_time_limit_ends_a_compile_under_way(project):
     assert not processes_naming(project.folder / "plan.json")
 
 
-def test_assembly_needs_asm(project):
-    project.plant({})
+def test_patterns_that_do_nothing_are_named(project):
+    project.plant({}, settings={"pinned": ["arch/x86/boot", "arch/riscv/boots"]})
+    [notice] = project.json("run", *only("lib/bcd.c"))["notices"]
+    assert "'arch/riscv/boots' matches no unit" in notice
     project.refuses("run", *only("arch/riscv/lib/strlen.S"), saying="add --asm")
 
 

@@ -162,7 +162,7 @@ def test_the_path_taken_shows_the_code_as_the_kernel_patched_it(tmp_path):
         architecture("riscv"), tmp_path / "a.out", [range(0x1000, 0x1008)], [], [0x1000], ebreak
     )
     assert [" ".join(line.split()) for line in lines.splitlines()[-2:]] == [
-        "=> 1000: ebreak (patched in by the kernel)",
+        "=> 1000: ebreak (patched in by the kernel; linked as nop)",
         "1004: ret",
     ]
 

@@ -32,7 +32,10 @@ def compiles(tmp_path, candidate):
         (tmp_path / "cc").chmod(0o755)
         (tmp_path / "a.c").write_text(source)
         assert process.run(["gcc", "-c", "-xc", "/dev/null", "-o", tmp_path / "a.o"]).ok
-        return candidate(cc, **settings).compile(Command("a.o", tmp_path, list(flags), "a.c"))
+        (tmp_path / "oracle").write_text("#!/bin/sh\n")  # it takes whatever the baseline had
+        (tmp_path / "oracle").chmod(0o755)
+        chosen = candidate(cc, **{"oracle": str(tmp_path / "oracle"), **settings})
+        return chosen.compile(Command("a.o", tmp_path, list(flags), "a.c"))
 
     return attempt
 
@@ -72,6 +75,7 @@ def test_source_that_a_compiler_quotes_is_never_the_machine(compiles, cc, source
     [
         "make[2]: *** [scripts/Makefile.vmlinux:34: vmlinux] Error 137",
         "make[2]: *** [scripts/Makefile.build:229: a.o] Killed",
+        'a.c:1:1: warning: odd\n    1 | say("out of memory");\ncc1: out of memory allocating 9 bytes',
         "ld: final link failed: memory exhausted",
         "collect2: fatal error: ld terminated with signal 9 [Killed]",
         "/bin/sh: 1: gzip: not found\nmake[1]: *** [Makefile:3: image] Error 127",
@@ -82,8 +86,15 @@ def test_a_tool_under_make_can_be_in_trouble_too(tmp_path, output):
         blame_the_machine_first(process.Result(2, output), tmp_path, "linking")
 
 
-def test_a_crash_counts_only_if_it_comes_again_and_the_oracle_has_no_trouble(compiles):
+@pytest.mark.parametrize("says", ['unexpected token "No space left on device"', "bad `out of memory'"])
+def test_a_string_in_a_message_is_never_the_machine(compiles, says):
+    assert compiles(script=f"echo {shlex.quote(f'a.c:3:1: error: {says}')}; exit 1").errors[0].text == says
+
+
+def test_a_failure_counts_only_if_it_comes_again_and_the_oracle_has_no_trouble(compiles):
     assert compiles(script="[ -e once ] || { touch once; kill -SEGV $$; }").object
+    passing = compiles(script="[ -e twice ] || { touch twice; echo 'error: Read-only file system'; exit 1; }")
+    assert passing.object and passing.passing_error == "Read-only file system"
     assert compiles(script="kill -SEGV $$").errors[0].message == CRASHED
     with pytest.raises(Undecided, match=r"the oracle too now fails on a\.o"):
         compiles(script="kill -SEGV $$", oracle="false")
@@ -144,7 +155,7 @@ def test_a_refused_flag_is_named_with_its_cure_which_works(compiles, tmp_path):
 def test_a_refusal_of_our_own_doing_is_no_finding(compiles, tmp_path):
     assert compiles("tcc").object
     with pytest.raises(UsageError, match=r"refuses -fno-such-thing .* mend --cc"):
-        compiles("gcc -O2 -fno-such-thing")
+        compiles("gcc -O2 -fno-such-thing", oracle="gcc")
     (tmp_path / "mine.toml").write_text('assemble = "oracle"')
     with pytest.raises(UsageError, match="refuses -S"):
         compiles(script='case " $* " in *" -S "*) exit 1;; esac', toolchain=str(tmp_path / "mine.toml"))
@@ -172,7 +183,9 @@ def test_only_flags_go_behind_the_builds(candidate):
 
 def test_a_script_is_not_known_by_its_content(candidate, compiles):
     compiles()
-    unknown = [bool(candidate(cc).why_unknown) for cc in ("./cc", "sh cc", "env ./cc", "gcc", "env gcc -O2")]
+    unknown = [
+        bool(candidate(cc).why_unknown) for cc in ("./cc", "sh cc", "nice -n 5 ./cc", "gcc", "env gcc -O2")
+    ]
     assert (
         unknown == [True, True, True, False, False]
         and not candidate("./cc", cc_files=["/bin/sh"]).why_unknown

@@ -10,6 +10,7 @@ from agents import Agent, at_once, team_of
 from harness import git, only
 from scripted import UNITS, bug
 
+from kbisect.workflows import next as next_
 from kbisect.workflows import work
 
 CRASH, ERROR = bug("crash", "a"), bug("compile", "b", "c")
@@ -175,3 +176,68 @@ def test_sixteen_agents_call_next_at_once(world, tmp_path, rounds):
             agent("release", finding)
     assert list(agents[0].states().values()) == ["open"] * 16
     print(f"{pushes / (16 * rounds):.2f} pushes for each granted claim on {os.cpu_count()} cores")
+
+
+@pytest.mark.parametrize("related", [False, True])
+def test_a_bug_that_was_fixed_during_the_hunt_is_not_handed_out_again(team, world, tmp_path, related):
+    alice, bob = team(2, spread=bug("crash", "g", "h", needs=1, **({"cure": "-fno-gvn"} if related else {})))
+    alice("run", *only("fs/h.c"), status=1)
+    alice("next")
+
+    def alice_fixes_it():
+        compiler_repo.commit(alice.folder, "Fix it", spread=None)
+        git(alice.folder, "push")
+        alice("recheck")
+
+    world.once("compile", alice_fixes_it)
+    if related:
+        assert "whose fix you lack" in " ".join(bob.json("next", *only("fs/g.c"))["notices"])
+    assert bob.json("work", *only("fs/g.c"), "--", "touch", tmp_path / "called")["reason"] == "clean"
+    assert not (tmp_path / "called").exists() and set(bob.states().values()) == {"fixed"}
+
+
+def test_work_goes_on_after_what_it_saw_last_was_fixed(team):
+    alice, bob = team(2, crash=CRASH)
+    alice("next")
+
+    def fix_after_the_last_hunt(self, arch, fraction, hunt=next_.Assigner._hunt):
+        found_nothing = hunt(self, arch, fraction)
+        if fraction == 1 and (alice.folder / "bugs/crash.json").exists():
+            compiler_repo.commit(alice.folder, "Fix it", crash=None)
+            git(alice.folder, "push")
+            alice("recheck")
+        return found_nothing
+
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(next_.Assigner, "_hunt", fix_after_the_last_hunt)
+        assert bob.json("work", "--", "true")["reason"] == "clean"
+
+
+def test_a_fix_that_was_built_and_then_stashed_closes_nothing(team, world):
+    [agent] = team(1, crash=CRASH)
+    agent("run", "--all", status=1)
+    (agent.folder / "bugs/crash.json").unlink()
+    world.once("compile", lambda: git(agent.folder, "stash"))
+    assert "uncommitted" in agent("recheck").out and agent.states() == {"fs/a.o": "open"}
+
+
+def test_a_wrapper_that_may_hide_an_old_binary_reopens_nothing_until_it_is_built(team):
+    [agent] = team(1, crash=CRASH)
+    agent.configure(**compiler_repo.settings(".") | {"cc_files": []})
+    agent("run", "--all", status=1)
+    for subject, crash in (("Fix it", None), ("Break it", CRASH)):
+        compiler_repo.commit(agent.folder, subject, crash=crash)
+        git(agent.folder, "push")
+        if not crash:
+            agent("recheck")
+    compiler_repo.build(agent.folder)
+    assert "out of date" in agent("run", "--all", status=1).out and agent.states() == {"fs/a.o": "fixed"}
+    assert agent.json("recheck", "riscv-a", status=1)["findings"][0]["state"] == "open"
+
+
+def test_an_agent_that_makes_the_compiler_unusable_is_told_so(team):
+    [agent] = team(1, crash=CRASH)
+    told = agent(
+        "work", "--max-tasks", 1, "--attempts", 2, "--", "sh", "-c", "echo 'rm -f cc' >build.sh", status=1
+    ).err
+    assert told.count("can no longer be used") == 2

@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from kbisect.base.errors import Undecided
@@ -29,6 +30,8 @@ _MISSING_PART = re.compile(
     r"|unable to execute command: (Executable|No such file)|error while loading shared libraries"
     r"|\*\*\* .*\] Error 12[67]$|^(ModuleNotFound|Import)Error: |Input/output error|Stale file handle"
 )
+_STRING = re.compile(r"""\".*?"|(?<!\w)[`'\u2018].*?[`'\u2019]|/\*.*?\*/""")
+_REMARK = re.compile(r"\b(warning|note): ")
 _GUTTER = re.compile(r" *\d* +\|")
 _CARET = re.compile(r"[ \t~]*\^[ ~]*$")
 _SAYS_THE_SOURCE = re.compile(r"#\s*(error|warning|pragma)|static.assert|attribute (error|warning)")
@@ -36,12 +39,17 @@ _SAYS_THE_SOURCE = re.compile(r"#\s*(error|warning|pragma)|static.assert|attribu
 
 def blame_the_machine_first(result: Result, folder: Path, task: str) -> None:
     """Call before holding a tool's failure against the candidate. `task` reads as in "while linking"."""
-    own, quoted = _own_and_quoted(result.output)
+    lines = [line[:1000] for line in result.output.splitlines()]
 
     def says(sign: re.Pattern[str]) -> str:
-        # A tool that repeats the source's words, as for #error, also quotes the line that has them.
-        found = (match for line in own if (match := sign.search(line)))
-        return next((match.string.strip()[:120] for match in found if match[0] not in quoted), "")
+        for index, line in enumerate(lines):
+            found = sign.search(line) and sign.search(_STRING.sub("''", line))
+            if found and not _quotes_source(lines, index) and not _REMARK.search(line):
+                # A tool that repeats the source's words, as for #error, goes on to quote the line with them.
+                below = "".join(lines[index + 1 : index + 2])
+                if not (found[0] in below and _quotes_source(lines, index + 1)):
+                    return line.strip()[:120]
+        return ""
 
     if says(_DISK_FULL) or shutil.disk_usage(folder).free < LOW_DISK_BYTES:
         raise Undecided(
@@ -58,13 +66,6 @@ def blame_the_machine_first(result: Result, folder: Path, task: str) -> None:
         raise Undecided(f"a program could not start while {task} ({line or result.last_line}); install it")
 
 
-def _own_and_quoted(output: str) -> tuple[list[str], str]:
-    """The lines in which a tool speaks for itself, and the source that it quotes."""
-    lines = [line[:1000] for line in output.splitlines()]
-    own, quoted = [], []
-    for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        if _GUTTER.match(line) or _CARET.match(following) or _SAYS_THE_SOURCE.search(line):
-            quoted.append(line)
-        else:
-            own.append(line)
-    return own, "\n".join(quoted)
+def _quotes_source(lines: Sequence[str], index: int) -> bool:
+    below = "".join(lines[index + 1 : index + 2])
+    return bool(_GUTTER.match(lines[index]) or _CARET.match(below) or _SAYS_THE_SOURCE.search(lines[index]))

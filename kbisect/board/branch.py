@@ -52,8 +52,8 @@ class Branch:
             refusals, refused_at = refusals + 1 if tip == refused_at else 1, tip
             if refusals == MAX_REFUSALS:
                 break
-            # Rivals are copies of us, so they collide for as long as one round takes.
-            window = max(time.monotonic() - start, 0.05) * 4 * 2 ** min(round_, 4)
+            # Rivals are copies of us, so they collide for as long as one round takes. Sixteen need 16 rounds.
+            window = max(time.monotonic() - start, 0.05) * 4 * 2 ** min(round_, 2)
             time.sleep(random.SystemRandom().uniform(0, min(window, MAX_BACKOFF_SECONDS)))
         assert pushed
         raise self._refusal(pushed)

@@ -25,7 +25,7 @@ class Witness:
     commit: str = ""  # "" if it is unknown, or would mean nothing to the others
     outsider: str = ""  # why it is not the team's compiler
     lacks: frozenset[str] = frozenset()  # of the commits that the finding names
-    is_outdated: bool = False  # its binary was older than its checkout
+    is_outdated: bool = False  # its binary may have been older than its checkout
     # Its command and profile, in each spelling, where no kbisect.toml says which compiler is the team's.
     command: tuple[str, ...] = ()
 
@@ -84,7 +84,9 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
             "regressed", refusal="was fixed, and it fails with this compiler, which the team does not have"
         )
     if witness.is_outdated:
-        return Step("stale", refusal="is fixed, and your compiler's binary was out of date; run again")
+        return Step(
+            "stale", refusal="is fixed, and your compiler's binary may have been out of date; recheck it"
+        )
     reopened = stored.but(
         fixed=False,
         relapses=stored.relapses + 1,

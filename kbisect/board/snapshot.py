@@ -147,11 +147,9 @@ class Board:
     def unfixed(self) -> list[Finding]:
         return [finding for finding in self.findings.values() if not finding.fixed]
 
-    def relatives(self, finding: Finding) -> list[Finding]:
-        ours = ties(finding)
-        return [
-            other for other in self.unfixed() if other.id != finding.id and not ours.isdisjoint(ties(other))
-        ]
+    def relatives(self, finding: Finding, *, fixed_too: bool = False) -> list[Finding]:
+        ours, others = ties(finding), self.findings.values() if fixed_too else self.unfixed()
+        return [other for other in others if other.id != finding.id and not ours.isdisjoint(ties(other))]
 
     def free(self, *, related: bool) -> list[Finding]:
         """Open findings, best first: build errors, which hide the rest; then those tried least."""

@@ -1,6 +1,7 @@
 """One agent's dealings with the board. Each change is decided afresh from the newest tip."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -55,6 +56,7 @@ class Team:
 
     def _look(self, files: dict[str, bytes]) -> Board:
         self.outbox.board_answered()
+        self._is_out_of_reach = False
         self.board = Board.parse(files)
         if damaged := self.board.damaged:
             self.tell(f"skipped {len(damaged)} damaged on the board: {one_line(', '.join(damaged), 160)}")
@@ -166,7 +168,7 @@ class Team:
         done = threading.Event()
 
         def keep() -> None:
-            while not done.wait(self._shortest_lease() / 4):
+            while not done.wait(self._until_renewal()):
                 with suppress(KbisectError, OSError):  # the next round tries again
                     self.renew()
 
@@ -178,11 +180,12 @@ class Team:
             done.set()
             thread.join()
 
-    def _shortest_lease(self) -> float:
-        """A claim keeps the length that it was given, which may not be this command's."""
+    def _until_renewal(self) -> float:
+        """By what is left of the claims that we hold: they may be old, or shorter than this command's."""
         board = self.board
-        claims = (board.claims[finding.id] for finding in self.held(board))
-        return max(min([self.lease, *(claim.expires - claim.renewed for claim in claims)]), 0.2)
+        claims = [board.claims[finding.id] for finding in self.held(board)]
+        waits = (max(claim.expires - time.time(), (claim.expires - claim.renewed) / 5, 1) for claim in claims)
+        return min([self.lease, *waits]) / 4
 
     def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Edit:
         """With no `lease`, each claim keeps the length that it was given."""

@@ -47,10 +47,9 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         log(line)
         out.item(line)
 
-    target = targets.open(arch)
-    result = workflow.run(team, checkout, target, sampling, max_findings, announce)
+    result = workflow.run(team, checkout, lambda: targets.open(arch), sampling, max_findings, announce)
     common.remember_run(settings)
-    outcome, costs = result.outcome, target.costs()
+    target, outcome, costs = result.target, result.outcome, result.target.costs()
     is_tested = accept_identical or not outcome.tested_nothing
     document = {
         "arch": arch,

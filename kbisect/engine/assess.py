@@ -12,7 +12,7 @@ from kbisect.engine.probe import FASTEST, OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
 from kbisect.model.finding import Finding, Sighting
-from kbisect.model.unit import Compiled, Mix
+from kbisect.model.unit import COMPILER_STAGES, Compiled, Mix
 from kbisect.toolchain.messages import VAGUE
 
 Result = Literal["fixed", "failing", "not-tested"]
@@ -66,6 +66,10 @@ class Assessor:
         if assessment.result == "fixed" and rules.thorough:
             # A compiler whose code differs from one compile to the next can pass by luck.
             again = self.objects.compile(units, fresh=True)
+            if finding.kind == "compile" and any(
+                result.passing_error == finding.signature for result in (*compiled.values(), *again.values())
+            ):
+                return Assessment("failing", f"{finding.signature} (in one of several compiles)")
             if mix_of(again) != mix_of(compiled) or len(mix_of(again)) < len(units):
                 second = self._assess(finding, sighting, rules, again, excuses)
                 if second.result != "fixed":
@@ -132,7 +136,9 @@ class Assessor:
         if through_own_build:
             probes.append(Probe(mix, OWN_BUILD, judged=False))
         uncovered: dict[str, Finding] = {}
-        for probe in probes:
+        jointly: list[Finding] = []
+        while probes:
+            probe = probes.pop(0)
             verdict = self.prober.verdict(probe, extra=probe.builder == OWN_BUILD)
             if not verdict.failed:
                 continue
@@ -145,10 +151,13 @@ class Assessor:
             was_in_the_link = re.search("undefined|multiple definition|duplicate symbol", finding.signature)
             if not was_in_the_link or not all("undefined" in message for message in verdict.errors):
                 return Assessment("failing", f"hidden by another link error: {verdict.title}")
-            if len(probe.mix) == 1 and probe.builder != OWN_BUILD:
-                later = now.but(follows=finding.id)
+            later = now.but(follows=finding.id)
+            if len(probe.mix) == 1:
                 uncovered[later.id] = uncovered.get(later.id, later).merged_with(later)
-        return Assessment("fixed", uncovered=list(uncovered.values()))
+            elif probe.builder == OWN_BUILD and later.id not in uncovered:
+                probes += [replace(probe, mix=part) for part in mixes[1:]]
+                jointly = [later] if finding.together else []  # unless one of them shows it alone
+        return Assessment("fixed", uncovered=list(uncovered.values()) or jointly)
 
     def _compiles(self, finding: Finding, sighting: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
         now, relative = self.describer.compile_findings(compiled), self.describer.relative
@@ -166,7 +175,9 @@ class Assessor:
         error = now.errors[0]
         if error.message in VAGUE:
             return False
-        if now.stage == "objtool" and "objtool" not in finding.console:
+        if (
+            now.stage not in COMPILER_STAGES and now.stage not in finding.console
+        ):  # a tool that reads the object
             return True
         if not before or not error.line:
             return False

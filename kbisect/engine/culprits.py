@@ -28,7 +28,7 @@ class Culprit:
     units: Units
     verdict: Verdict  # through the subject's own build, at full effort
     cumulative: bool
-    builder: str  # the one through which the search saw it
+    builder: str  # one that shows it
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Question:
 @dataclass(frozen=True)
 class Answer:
     complete: bool
+    could_tell: bool  # for every mix on which the answer rests
     # Each unit that was in a passing mix, with its coverage where that is known.
     passed: dict[str, tuple[int, int] | None]
     notices: list[str]
@@ -65,7 +66,9 @@ def find_culprits(
                 attempt = _Attempt(question, prober, level, confirmed, progress, pool.size, confirming)
                 needed = attempt.run(report)
             if not needed:
-                return Answer(attempt.complete, attempt.passed(), notices + attempt.doubts)
+                return Answer(
+                    attempt.complete, attempt.could_tell, attempt.passed(), notices + attempt.doubts
+                )
             if needed.builder > attempt.level.builder:
                 trusted, then = prober.builders[attempt.level.builder], prober.builders[needed.builder]
                 notices.append(
@@ -95,6 +98,7 @@ class _Attempt:
         self._cumulative = {unit for culprit in confirmed if culprit.cumulative for unit in culprit.units}
         self._needed: Level | None = None
         self.complete = not self._cumulative
+        self.could_tell = True
         self.doubts: list[str] = []
 
     def run(self, report: Callable[[Culprit], None]) -> Level | None:
@@ -106,6 +110,7 @@ class _Attempt:
             else:
                 self._set_aside.append(found.items)
             if found.unsure:
+                self.could_tell = False
                 units = some(sorted(found.items), 4)
                 self.doubts.append(f"{units} fail, but are no finding: --test could not tell for a part")
                 continue
@@ -170,6 +175,7 @@ class _Attempt:
             self._verdicts[mix] = verdict
             if verdict.kind == "skip":
                 self.complete = False
+                self.could_tell &= not is_whole
                 continue
             needed = second_look(self._prober, self._objects(mix), verdict, self.level, is_whole=is_whole)
             if needed != self.level:
@@ -196,7 +202,10 @@ class _Attempt:
             return result
         if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, level)):
             return needed
-        culprit = Culprit(found.items, result, found.cumulative, self._prober.builder_for(level.probe(mix)))
+        # The search may have followed another symptom, which says nothing of where this one shows.
+        is_same = result.symptom == seen.symptom
+        builder = self._prober.builder_for(level.probe(mix)) if is_same else self._prober.builders[-1]
+        culprit = Culprit(found.items, result, found.cumulative, builder)
         self._confirmed.append(culprit)
         report(culprit)
         return None

@@ -26,6 +26,7 @@ class Outcome:
     sample: list[str]
     findings: list[Finding] = field(default_factory=list)
     complete: bool = True
+    could_tell: bool = True
     identical: list[str] = field(default_factory=list)
     # Units that were in a passing mix, with how many of their functions ran and how many they have.
     # None where the trace cannot see them.
@@ -36,6 +37,11 @@ class Outcome:
     @property
     def ran(self) -> list[str]:
         return [unit for unit, coverage in self.passed.items() if coverage and coverage[0]]
+
+    @property
+    def is_decided(self) -> bool:
+        """A finding can explain why a search stopped. It cannot stand in for a judge that could not tell."""
+        return self.could_tell and (self.complete or bool(self.findings))
 
     @property
     def tested_nothing(self) -> bool:
@@ -116,6 +122,7 @@ class Hunter:
             lambda culprit: found.add(self._finding(culprit, all_candidate_passes)),
         )
         outcome.findings, outcome.complete, outcome.notices = found.close(), answer.complete, answer.notices
+        outcome.could_tell = answer.could_tell
         guilty = {unit for finding in outcome.findings for unit in finding.units}
         innocent = {unit: coverage for unit, coverage in answer.passed.items() if unit not in guilty}
         outcome.passed = {unit: seen for unit, seen in innocent.items() if self.scope.units[unit].can_run}

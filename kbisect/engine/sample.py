@@ -69,15 +69,10 @@ class Scope:
         ]
 
     def matching_nothing(self, patterns: Iterable[str]) -> list[str]:
-        """A pattern for another arch's folder is no mistake: one list serves every arch."""
-        ours = {name.split("/")[1] for name in self.units if name.startswith("arch/")}
         return [
             pattern
             for pattern in patterns
             if not any(unit.matches([pattern]) for unit in self.units.values())
-            and not (
-                (other := re.fullmatch(r"arch/([a-z0-9]+)(/[^\s,]*)?", pattern)) and other[1] not in ours
-            )
         ]
 
     def draw(self, sampling: Sampling) -> list[str]:

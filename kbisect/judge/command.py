@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,14 +21,25 @@ _INTERPRETER = re.compile(r"(ba|da|z)?sh|(python|perl|ruby|lua|node)[\d.]*|expec
 
 def script_digest(command: str, folder: Path) -> str:
     """Of the programs and scripts that a command names by path. Its data and its logs may change freely."""
-    found, is_script_next = [], False
-    for word in re.findall(r"""[<>]+|[;&|()]|"[^"]*"|'[^']*'|[^\s<>;&|()]+""", command):
-        path = folder / os.path.expanduser(word.strip("\"'"))
-        if os.path.isfile(path) and (is_script_next or _is_own_program(path, folder)):
-            found.append(file_digest(path))
-        is_option = word.startswith("-")
-        is_script_next = is_script_next if is_option else bool(_INTERPRETER.fullmatch(os.path.basename(word)))
-    return digest(found)[:8] if found else ""
+    found, bases, before = [], [folder], ""
+    for word in _words(re.sub(r"\$PWD\b|\$\{PWD\}|\$\(pwd\)", ".", command)):
+        paths = [base / os.path.expanduser(os.path.expandvars(word)) for base in bases]
+        if before == "cd":
+            bases.append(paths[-1])
+        is_script = _INTERPRETER.fullmatch(os.path.basename(before))
+        found += [
+            path for path in paths if os.path.isfile(path) and (is_script or _is_own_program(path, folder))
+        ]
+        before = before if word.startswith("-") else word
+    return digest([*map(file_digest, dict.fromkeys(found))])[:8] if found else ""
+
+
+def _words(command: str) -> Iterator[str]:
+    """What is quoted may be one path, or a command of its own."""
+    for quote, inner, word in re.findall(r"""(["'])(.*?)\1|([<>;&|()]|[^\s<>;&|()"']+)""", command, re.S):
+        yield inner or word
+        if quote and re.search(r"""[\s"']""", inner):
+            yield from _words(inner)
 
 
 def _is_own_program(path: Path, folder: Path) -> bool:

@@ -128,13 +128,16 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
             nature=fresh.nature if self.nature == "plain" else self.nature,
             failure_rate=min(self.failure_rate, fresh.failure_rate),
         )
-        # The description is kept while the symptom holds, so that finding it again changes nothing.
-        # It is published before its bundle is made, so what the bundle showed may come later.
-        names: tuple[str, ...] = () if self.cures else ("cures", "curing_pass")
-        names += () if self.disassembly else ("disassembly",)
-        if self.signature != fresh.signature or not self.console:
-            names = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
-        return merged.but(**{name: getattr(fresh, name) for name in names})
+        described = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
+        if self.signature != fresh.signature:
+            return merged.but(**{name: getattr(fresh, name) for name in described})
+        # While the symptom holds, finding it again changes nothing. What its bundle shows may come later.
+        missing = [
+            name
+            for name in described
+            if not getattr(self, name) and (name != "curing_pass" or not self.cures)
+        ]
+        return merged.but(**{name: getattr(fresh, name) for name in missing})
 
 
 def _id(arch: str, name: str, text: str) -> str:

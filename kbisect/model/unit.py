@@ -11,6 +11,8 @@ import msgspec
 Mix = Mapping[str, str]  # each unit taken from the candidate, with its object's digest
 Who = Literal["candidate", "oracle"]
 
+COMPILER_STAGES = ("preprocess", "compile", "assemble")
+
 
 class Unit(msgspec.Struct, frozen=True, array_like=True):
     name: str  # the object's path in the build folder
@@ -71,3 +73,4 @@ class Compiled(msgspec.Struct, frozen=True):
     errors: list[Diagnostic] = []
     stage: str = ""  # the step that failed
     output: str = ""
+    passing_error: str = ""  # the message of a first try, which the second did not repeat

@@ -89,7 +89,10 @@ class Candidate:
     def compile(self, command: Command) -> Compiled:
         with self.cache.scratch() as scratch:
             output = scratch / Path(command.unit).name
-            return compile_unit(self, command, output) or Compiled(self.cache.keep_object(output))
+            compiled = compile_unit(self, command, output)
+            if compiled.errors:
+                return compiled
+            return Compiled(self.cache.keep_object(output), passing_error=compiled.passing_error)
 
     def argv(self, flags: Sequence[str]) -> list[str]:
         """With the build's flags, as the profile has them."""

@@ -25,6 +25,9 @@ class Recipe(Protocol):
     """How one compiler compiles a unit."""
 
     @property
+    def key(self) -> str: ...
+
+    @property
     def oracle(self) -> Sequence[str]: ...
 
     @property
@@ -38,24 +41,37 @@ class Recipe(Protocol):
     def check_flags(self, command: Command) -> None: ...
 
 
-def compile_unit(recipe: Recipe, command: Command, output: Path) -> Compiled | None:
-    """Gives the failure, or None once the object is at `output`."""
-    failure, is_certain = _attempt(recipe, command, output)
-    if failure and not is_certain:
+# Each candidate's errors that came twice while the oracle had none. On other units they are believed at once.
+_repeatable: set[tuple[str, str]] = set()
+
+
+def compile_unit(recipe: Recipe, command: Command, output: Path) -> Compiled:
+    """If it has no errors, the object is at `output`."""
+    compiled, is_certain = _attempt(recipe, command, output)
+    if compiled.errors and not is_certain:
+        message = compiled.errors[0].message
         _require_oracle_compiles(recipe, command, output)
-        failure, _ = _attempt(recipe, command, output)
-    if not failure or failure.errors[0].message in (messages.CRASHED, messages.TIMED_OUT, messages.FLOODED):
-        return failure
-    if "-Werror" in failure.output or "-Werror" in command.flags:
+        compiled, _ = _attempt(recipe, command, output)
+        if not compiled.errors:
+            return Compiled(passing_error=message)
+        if compiled.errors[0].message == message and message not in messages.VAGUE:
+            _repeatable.add((recipe.key, message))
+    if not compiled.errors or compiled.errors[0].message in (
+        messages.CRASHED,
+        messages.TIMED_OUT,
+        messages.FLOODED,
+    ):
+        return compiled
+    if "-Werror" in compiled.output or "-Werror" in command.flags:
         command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
-        failure, _ = _attempt(recipe, command, output)
-    if failure and failure.stage == "compile":
+        compiled, _ = _attempt(recipe, command, output)
+    if compiled.stage == "compile":
         recipe.check_flags(command)
-    return failure
+    return compiled
 
 
-def _attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled | None, bool]:
-    """A failure is certain if it names an error, or worked its time away. Others may be the machine's."""
+def _attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled, bool]:
+    """Also says whether a failure is certain to be the candidate's."""
     output.unlink(missing_ok=True)
     for step in recipe.steps(command, output):
         if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
@@ -63,9 +79,12 @@ def _attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled |
         result = _run(step.argv, recipe, command, output)
         if not result.ok:
             errors = _diagnose(result)
-            is_certain = not result.slept if result.timed_out else errors[0].message not in messages.VAGUE
+            is_certain = (
+                not result.slept if result.timed_out else (recipe.key, errors[0].message) in _repeatable
+            )
             return Compiled("", errors, step.stage, result.output[:KEPT_OUTPUT]), is_certain
-    return None if command.tail else _check_object(output, command.oracle_object), False
+    failure = None if command.tail else _check_object(output, command.oracle_object)
+    return failure or Compiled(), False
 
 
 def _require_oracle_compiles(recipe: Recipe, command: Command, output: Path) -> None:

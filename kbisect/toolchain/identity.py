@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from kbisect.base import process
@@ -75,7 +74,7 @@ def identify(
 
 def hidden_program(words: Sequence[str]) -> str:
     """The name of a script or an interpreter in the command; "" if there is none."""
-    for word in takewhile(lambda word: not word.startswith("-"), words):
+    for word in words:
         if path := shutil.which(word):
             with open(path, "rb") as file:
                 if file.read(4) != b"\x7fELF" or _LAUNCHERS.fullmatch(os.path.basename(path)):

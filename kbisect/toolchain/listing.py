@@ -77,7 +77,7 @@ def path_taken(
         spans = ((f"--start-address={span.start}", f"--stop-address={span.stop}") for span in functions)
         return [line for span in spans for line in _objdump(arch, *span, elf).splitlines()]
 
-    as_linked = set(listing())
+    as_linked = dict(line.lstrip().partition(":\t")[::2] for line in listing())
     overwrite(elf, live_code)
     order = {address: number for number, address in enumerate(blocks, 1)}
     lines = [
@@ -86,7 +86,10 @@ def path_taken(
     for line in listing():
         if instruction := re.match(r"\s*([0-9a-f]+):\t", line):
             address = int(instruction[1], 16)
-            patched = "" if line in as_linked else "  (patched in by the kernel)"
+            linked = as_linked.get(instruction[1], "the middle of another instruction")
+            patched = (
+                "" if line.endswith(f":\t{linked}") else f"  (patched in by the kernel; linked as {linked})"
+            )
             lines.append(
                 f"{'=>' if address in frames else '':2} {order.get(address, ''):>5}  {line.strip()}{patched}"
             )

@@ -54,7 +54,7 @@ def gate(
         outcome = hunt(target, sample, board.findings.values(), lambda finding: None, thorough=True)
         result.tested &= not outcome.tested_nothing
         failing += outcome.findings
-        result.complete &= outcome.complete or bool(outcome.findings)
+        result.complete &= outcome.is_decided
     for finding in failing:
         stored = board.findings.get(finding.id)
         news = advance(stored, Failure(finding, stored, Witness(lacks=checkout.lacks(stored)))).news

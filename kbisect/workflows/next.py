@@ -34,6 +34,7 @@ class Assigner:
     related: bool = False
     only: tuple[str, ...] = ()
     passed_over: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)  # by this call's hunts
 
     def next(self, hunt_on: Sequence[str]) -> Assignment:
         """If the board has nothing to give, it hunts on these arches."""
@@ -54,6 +55,9 @@ class Assigner:
                 if not found_nothing and (finding := self._take()):
                     return Assignment(finding)
         board = self.team.read()
+        self.checkout.is_behind |= any(
+            self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
+        )
         unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
         if any(finding.id not in self.passed_over or board.owner(finding) for finding in unfixed):
             return Assignment(None, "all-claimed")
@@ -70,6 +74,7 @@ class Assigner:
 
     def _take(self) -> Finding | None:
         """Claim first and check after: the other way round, every agent would check the same finding."""
+        self.team.publish()
         was_held = {finding.id for finding in self.team.held(self.team.read())}
         while finding := self.team.claim(self._choose):
             keep = finding.id in was_held
@@ -91,9 +96,15 @@ class Assigner:
         board = self.team.read()
         if not self.team.holds(board, finding.id):
             return False
-        return (
-            was_held or self.related or not any(map(board.owner, board.relatives(board.lookup(finding.id))))
-        )
+        if was_held or self.related:
+            return True
+        relatives = board.relatives(board.lookup(finding.id), fixed_too=True)
+        if fixed := next(filter(self.checkout.lacks_fix, relatives), None):
+            self.checkout.is_behind = True
+            self.passed_over.add(finding.id)
+            self.team.tell(f"{finding.id} is related to {fixed.id}, whose fix you lack; update and rebuild")
+            return False
+        return not any(map(board.owner, relatives))
 
     def _check(self, finding: Finding) -> Literal["failing", "closed", "unsure"]:
         assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
@@ -124,4 +135,5 @@ class Assigner:
         if fraction == 1 and outcome.tested_nothing:
             self.team.tell("every object is identical to the oracle's, so the candidate was not tested")
             return False
+        self.seen.update(finding.id for finding in outcome.findings)
         return outcome.complete and not outcome.findings

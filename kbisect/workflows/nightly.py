@@ -240,7 +240,7 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
     trouble, costs = "", target.costs()
     if outcome.tested_nothing:
         trouble = "every object is identical to the oracle's, so nothing was tested"
-    elif not outcome.complete and not outcome.findings:
+    elif not outcome.is_decided:
         trouble = "the search could not finish; see the log"
     return TargetResult(
         arch=target.arch,

@@ -54,9 +54,12 @@ class CompilerRepo:
     def head(self) -> str:
         return git(working_folder(self._settings), "rev-parse", "HEAD").text
 
-    def why_unshared(self) -> str:
+    def has_changes(self) -> bool:
+        return bool(git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text)
+
+    def why_unshared(self, had_changes: bool) -> str:
         """Why the working folder's compiler is not one that the whole team can have; "" if it is."""
-        if git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text:
+        if had_changes or self.has_changes():
             return "the compiler has uncommitted changes; commit and push them, then recheck"
         if not self.is_shared(self.head()):
             return f"{self.head()[:12]} is not on {self._settings.branch} upstream; push it, then recheck"

@@ -16,6 +16,7 @@ from kbisect.workflows.wiring.target import Target
 
 @dataclass(frozen=True)
 class Run:
+    target: Target
     outcome: Outcome
     before: Board  # when the run began
 
@@ -23,7 +24,7 @@ class Run:
 def run(
     team: Team,
     checkout: Checkout,
-    target: Target,
+    open_target: Callable[[], Target],
     sampling: Sampling,
     max_findings: int | None,
     announce: Callable[[Finding, Board], None],
@@ -35,9 +36,7 @@ def run(
         team.read()
     except BoardUnreachable as error:
         team.tell(str(error))
-    before, sample = team.board, target.scope.draw(sampling)
-    if not sample:
-        raise UsageError("the sample is empty; raise --fraction or use fewer shards")
+    before = team.board
     announced: set[str] = set()
 
     def publish(finding: Finding) -> None:
@@ -47,6 +46,10 @@ def run(
             announce(finding, before)
 
     with team.lease_kept():
+        target = open_target()
+        sample = target.scope.draw(sampling)
+        if not sample:
+            raise UsageError("the sample is empty; raise --fraction or use fewer shards")
         outcome = hunt(target, sample, before.findings.values(), publish, max_findings=max_findings)
     team.catch_up()
-    return Run(outcome, before)
+    return Run(target, outcome, before)

@@ -4,7 +4,6 @@ A board only names a kernel, a config and a workload. Commands and paths come fr
 """
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,14 +16,9 @@ from kbisect.base.errors import UsageError
 from kbisect.base.files import digest, load, store
 from kbisect.board.lifecycle import Witness
 from kbisect.model.finding import Context
-from kbisect.subject.linux.config import config_names
-from kbisect.subject.linux.source import DEBIAN_SOURCES
 from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.linux import plan_linux
+from kbisect.workflows.wiring.linux import CONTEXT_SETTINGS, plan_linux, settings_for
 from kbisect.workflows.wiring.target import Plan, Target, open_target
-
-_WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
-_SETUP = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 
 class _Saved(msgspec.Struct):
@@ -75,7 +69,10 @@ class Targets:
         if key not in self._plans:
             plan = self._plans[key] = plan_linux(settings, only)
             settings.make_state()
-            store(self._home(arch, plan.context), _Saved({name: getattr(settings, name) for name in _SETUP}))
+            store(
+                self._home(arch, plan.context),
+                _Saved({name: getattr(settings, name) for name in CONTEXT_SETTINGS}),
+            )
         return self._plans[key]
 
     def open(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> Target:
@@ -98,14 +95,8 @@ class Targets:
 
     def _guesses(self, arch: str, context: Context) -> Iterator[dict[str, Any]]:
         if saved := load(self._home(arch, context), _Saved):
-            yield {name: saved.settings[name] for name in _SETUP if name in saved.settings}
-        guess: dict[str, Any] = {"config": [context.config]} if context.config in config_names() else {}
-        if context.workload == "built-in":
-            guess |= {name: getattr(Settings(), name) for name in _WORKLOAD}
-        yield guess
-        if release := re.match(r"\d+\.\d+", context.kernel):
-            for path in DEBIAN_SOURCES.glob(f"linux-source-{release[0]}.tar.*"):
-                yield guess | {"kernel": str(path)}
+            yield {name: saved.settings[name] for name in CONTEXT_SETTINGS if name in saved.settings}
+        yield from settings_for(context)
 
     def _home(self, arch: str, context: Context) -> Path:
         return self._settings.state / "setups" / f"{digest(arch, context.basics)}.json"

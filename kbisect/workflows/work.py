@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from kbisect.base import process
-from kbisect.base.errors import BoardUnreachable, BuildFailed
+from kbisect.base.errors import BoardUnreachable, BuildFailed, UsageError
 from kbisect.base.text import one_line
 from kbisect.board.team import Team
 from kbisect.engine.assess import PassRules
@@ -41,7 +41,7 @@ class Worker:
 
     def run(self, max_tasks: int | None) -> str:
         """Says why it stopped: "clean", "max-tasks", "stale" or "stuck"."""
-        settings, wait = self.settings, FIRST_WAIT_SECONDS
+        settings, wait, checked_again = self.settings, FIRST_WAIT_SECONDS, ""
         try:
             while max_tasks is None or len(self.fixed) + len(self.given_up) < max_tasks:
                 run_setting(settings, "update", working_folder(settings), self.log)
@@ -53,6 +53,10 @@ class Worker:
                 self.team.notices.extend(targets.notices())
                 self._pass_on_notices()
                 if assignment.finding:
+                    # A hunt takes minutes, and the fix may have landed meanwhile. The claim stays ours.
+                    if assignment.finding.id != checked_again and self._update_moves(checkout):
+                        checked_again = assignment.finding.id
+                        continue
                     with self.team.lease_kept():
                         self._work_on(assignment.finding, rechecker)
                     wait = FIRST_WAIT_SECONDS
@@ -72,6 +76,10 @@ class Worker:
             with suppress(BoardUnreachable):
                 for finding in self.team.held(self.team.read()):
                     self.team.release(finding.id)
+
+    def _update_moves(self, checkout: Checkout) -> bool:
+        run_setting(self.settings, "update", working_folder(self.settings), self.log)
+        return checkout.has_moved()
 
     def _rebuilt(self) -> tuple[Targets, Checkout, Rechecker]:
         targets = Targets(self.settings, self.log)
@@ -144,9 +152,14 @@ class Worker:
     def _judge(self, finding: Finding, broken_before: set[str]) -> str:
         """What is still wrong; "" once the finding is closed."""
         try:
-            targets, _, rechecker = self._rebuilt()
+            return self._recheck(finding, broken_before)
         except BuildFailed as error:
             return f"the compiler does not build: {error}"
+        except UsageError as error:  # the same settings worked before the agent's change
+            return f"the compiler can no longer be used: {error}"
+
+    def _recheck(self, finding: Finding, broken_before: set[str]) -> str:
+        targets, _, rechecker = self._rebuilt()
         finding = self.team.read().findings.get(finding.id, finding)
         assessment = assess_everywhere(targets, finding, PassRules(), bundle=True)
         problems = [

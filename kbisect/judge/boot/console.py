@@ -30,7 +30,7 @@ _WARNING = re.compile(
     r"|possible .* detected|inconsistent lock state|suspicious RCU|\w+-safe -> )"
     r"|^VFS: (?:Busy inodes after unmount|Close: file count is 0)|^unregister_netdevice: waiting"
 )
-_USER_TRAP = re.compile(r"^traps: |\S\[\d+\]:? (?:segfault|trap|general protection|unhandled)")
+_USER_TRAP = re.compile(r"\S\[\d+\]:? (?:segfault|trap|general protection|unhandled)")
 _REPORT_END = re.compile(r"---\[ end |Rebooting in ")
 _CHECK = re.compile(r"kbisect: (?P<result>ok|FAIL) (?P<name>[a-z0-9-]+)(?:: (?P<detail>.*))?$")
 _SUITE = re.compile(r"^    # Subtest: (\S+)")

@@ -33,7 +33,11 @@ class Kbuild:
     make_args: tuple[str, ...]
 
     def make(
-        self, tree: Path, *arguments: str, stream: Callable[[bytes], object] | None = None
+        self,
+        tree: Path,
+        *arguments: str,
+        stream: Callable[[bytes], object] | None = None,
+        timeout: float | None = None,
     ) -> process.Result:
         """With a `stream`, only the end of the output is kept."""
         argv = [
@@ -48,5 +52,10 @@ class Kbuild:
             env["MAKEFLAGS"], descriptors = jobserver.makeflags, jobserver.descriptors
         limit = process.OUTPUT_LIMIT if stream else OUTPUT_LIMIT
         return process.run(
-            [*argv, *arguments], env=env | _PINNED, limit=limit, stream=stream, pass_fds=descriptors
+            [*argv, *arguments],
+            env=env | _PINNED,
+            timeout=timeout,
+            limit=limit,
+            stream=stream,
+            pass_fds=descriptors,
         )

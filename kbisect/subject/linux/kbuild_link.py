@@ -16,6 +16,7 @@ from kbisect.subject.linux.link import list_symbols, refusal
 from kbisect.toolchain.identity import require_unchanged
 
 ROUNDS = 4
+MAKE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class KbuildLink:
                 return Artifact(mix, scratch, image, elf, symbols.output)
             for unit in stale:  # with a fresh mtime, or make would rebuild it
                 (tree / unit).write_bytes(objects[unit].read_bytes())
-            result = kbuild.make(tree, "-s", image.name)
+            result = kbuild.make(tree, "-s", image.name, timeout=MAKE_SECONDS)
             if not result.ok:
                 return refusal("make", result, objects, scratch)
             # Make gives a unit back to the oracle when the mix moves something that it includes, as

@@ -1,8 +1,9 @@
 """Settings -> Linux as the subject, and a boot or --test as its judge."""
 
+import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,9 @@ from kbisect.judge.command import CommandJudge, script_digest
 from kbisect.model.arch import Architecture, architecture
 from kbisect.model.finding import Context
 from kbisect.subject.linux.baseline import Baseline, get_baseline
-from kbisect.subject.linux.config import Request, configure, read_request
+from kbisect.subject.linux.config import Request, config_names, configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
-from kbisect.subject.linux.source import Source, check_against_source, get_source
+from kbisect.subject.linux.source import DEBIAN_SOURCES, Source, check_against_source, get_source
 from kbisect.subject.linux.subject import Linux
 from kbisect.toolchain import packages
 from kbisect.toolchain.candidate import Candidate
@@ -32,6 +33,9 @@ from kbisect.toolchain.profile import choose_profile
 from kbisect.workflows.settings import Settings, parse_size
 from kbisect.workflows.wiring.compilers import get_candidate, get_oracle
 from kbisect.workflows.wiring.target import Parts, Plan
+
+_WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
+CONTEXT_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 
 def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
@@ -72,6 +76,17 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     return Plan(settings, cache, context, candidate, candidate.profile, prepare)
 
 
+def settings_for(context: Context) -> Iterator[dict[str, object]]:
+    """Changes to the settings that may give this context: from the shipped configs and Debian's tarballs."""
+    guess: dict[str, object] = {"config": [context.config]} if context.config in config_names() else {}
+    if context.workload == "built-in":
+        guess |= {name: getattr(Settings(), name) for name in _WORKLOAD}
+    yield guess
+    if release := re.match(r"\d+\.\d+", context.kernel):
+        for path in DEBIAN_SOURCES.glob(f"linux-source-{release[0]}.tar.*"):
+            yield guess | {"kernel": str(path)}
+
+
 def _context(
     settings: Settings, source: Source, request: Request, candidate: Candidate, off: list[str]
 ) -> Context:
@@ -104,6 +119,14 @@ def _parts(
         vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_identity, boots),
         debugger=partial(wait_for_debugger, boots.machine) if boots else None,
         notices=notices,
+        is_for_another_target=partial(_is_another_arch, baseline.kbuild),
+    )
+
+
+def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
+    found = re.fullmatch(r"arch/(\w+)(/[^\s,]*)?", pattern)
+    return bool(
+        found and found[1] != kbuild.arch.kbuild_arch and (kbuild.source / "arch" / found[1]).is_dir()
     )
 
 

@@ -39,6 +39,7 @@ class Parts:
     vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
     debugger: Debugger | None = None
     notices: Sequence[str] = ()
+    is_for_another_target: Callable[[str], bool] = lambda pattern: False  # one `pinned` list serves them all
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,10 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     for pattern in scope.matching_nothing(
         (*(() if is_shipped else plan.profile.pinned), *tidy_patterns(settings.pinned))
     ):
-        notices.append(f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list")
+        if not parts.is_for_another_target(pattern):
+            notices.append(
+                f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list"
+            )
     if plan.candidate.why_unknown:
         notices.append(plan.candidate.why_unknown)
     objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
