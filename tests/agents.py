@@ -41,6 +41,27 @@ class Agent(Project):
         return {" ".join(finding["units"]): finding["state"] for finding in self.json("list")["findings"]}
 
 
+class MemoryBranch:
+    """A board without git, for tests of policy. With `trouble`, a push may land and its answer be lost."""
+
+    pushes = 0
+
+    def __init__(self, trouble=lambda step: None):
+        self.files, self._trouble = {}, trouble
+
+    def read(self, folders):
+        self._trouble("board")
+        return {path: content for path, content in self.files.items() if path.startswith(tuple(folders))}
+
+    def update(self, folders, decide):
+        if change := decide(self.read(folders)):
+            self._trouble("board")
+            self.files = {
+                path: data for path, data in (self.files | change.files).items() if data is not None
+            }
+            self._trouble("board")
+
+
 def team_of(size, folder, cache, **bugs):
     """Each has a clone of one compiler, whose repository holds the board too."""
     compiler_repo.create(folder / "first")

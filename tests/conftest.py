@@ -1,13 +1,15 @@
 import os
+from collections import defaultdict
 
 import pytest
-from agents import Agent
-from harness import Project, cache_with_shared_baselines
+from agents import Agent, MemoryBranch
+from harness import Project, cache_with_shared_baselines, git
 from hypothesis import settings
 from scripted import World
 
 from kbisect.base import slots
 from kbisect.workflows import targets
+from kbisect.workflows.wiring import team
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,17 +37,38 @@ def no_job_limit(monkeypatch):
 
 
 @pytest.fixture
-def world(monkeypatch, tmp_path):
-    """Puts the scripted subject in the place of Linux."""
-    scripted = World()
-    monkeypatch.setattr(targets, "plan_linux", scripted.plan)
+def clean_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("KBISECT_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("KBISECT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("KBISECT_DEBUG", "1")
+
+
+@pytest.fixture
+def world(monkeypatch, clean_environment):
+    """Puts the scripted subject in the place of Linux. A board that the settings name is real git."""
+    scripted, local, real = World(), defaultdict(MemoryBranch), team.Branch
+    monkeypatch.setattr(targets, "plan_linux", scripted.plan)
+    monkeypatch.setattr(
+        team, "Branch", lambda url, *more: local[url] if "/.kbisect/" in url else real(url, *more)
+    )
     return scripted
 
 
 @pytest.fixture
 def agent(world, tmp_path):
     return Agent(tmp_path / "my project", tmp_path / "cache")
+
+
+@pytest.fixture
+def user(clean_environment, tmp_path):
+    """Runs commands in this process, with nothing scripted."""
+    return Agent(tmp_path / "my project", tmp_path / "cache")
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch, agent):
+    """Gives every agent a real board."""
+    git(tmp_path, "init", "--bare", "board.git")
+    monkeypatch.setenv("KBISECT_BOARD", str(tmp_path / "board.git"))
+    return tmp_path / "board.git"

@@ -47,10 +47,10 @@ def test_a_teammates_own_copy_is_the_same_command(world, tmp_path):
     assert bob.json("recheck", *flags)["findings"][0]["state"] == "fixed"
 
 
-def test_what_an_earlier_release_stored_closes_as_before(agent):
+def test_what_an_earlier_release_stored_closes_as_before(agent, board):
     agent.rebuild(oops=CRASH)
     [finding] = agent.json("run", "--all", "--cc", "./cc", status=1)["findings"]
-    board, path = agent.folder / ".kbisect/board.git", f"kbisect/findings/{finding['id']}.json"
+    path = f"kbisect/findings/{finding['id']}.json"
     record = json.loads(git(board, "show", f"kbisect:{path}"))
     [sighting] = record["sightings"]
     del (
@@ -107,12 +107,12 @@ def test_a_link_error_behind_a_long_output_is_not_fixed(agent):
     assert "`zz'" in agent("recheck", status=1).out
 
 
-def test_a_close_that_was_decided_before_a_reopening_does_not_land(agent, world):
+def test_a_close_that_was_decided_before_a_reopening_does_not_land(agent, world, board):
     agent.plant(oops=CRASH)("run", "--all", status=1)
     rival = Agent(agent.folder.parent / "rival", None)
 
     def close_and_reopen():
-        rival.plant({"board": str(agent.folder / ".kbisect/board.git")})("recheck")
+        rival.plant()("recheck")
         rival.rebuild(oops=CRASH)
         rival("run", "--all", status=1)
 
@@ -178,16 +178,15 @@ def test_a_pinned_entry_that_matches_nothing_is_named(agent, entry):
     assert notice.startswith(f"pinned {entry!r} matches no unit")
 
 
-def test_next_keeps_its_lease_during_a_long_check(agent, world):
+def test_next_keeps_its_lease_during_a_long_check(agent, world, board):
     agent.plant({"lease": "1s", "cc_files": []}, oops=CRASH)("run", "--all", status=1)
-    board = agent.folder / ".kbisect/board.git"
     world.once("compile", lambda: wait_until(lambda: git(board, "log", "kbisect").count("renew") >= 2, 60))
     assert agent.json("next", "--agent", "alice")["finding"]["owner"] == "alice"
 
 
-def test_next_does_not_hand_out_what_was_taken_during_its_check(agent, world):
+def test_next_does_not_hand_out_what_was_taken_during_its_check(agent, world, board):
     [finding] = agent.plant({"cc_files": []}, oops=CRASH).json("run", "--all", status=1)["findings"]
-    board, path = agent.folder / ".kbisect/board.git", f"current_tasks/{finding['id']}.txt"
+    path = f"current_tasks/{finding['id']}.txt"
 
     def taken():
         claim = git(board, "show", f"kbisect:{path}")

@@ -75,8 +75,8 @@ def make_tree(folder):
         ("cache prune --limit lots", "bad size"),
     ],
 )
-def test_wrong_usage(project, arguments, saying):
-    project.refuses(*arguments.split(), saying=saying)
+def test_wrong_usage(user, arguments, saying):
+    user.refuses(*arguments.split(), saying=saying)
 
 
 @pytest.mark.parametrize(
@@ -91,9 +91,9 @@ def test_wrong_usage(project, arguments, saying):
         pytest.param("cc = " + "[" * 5000 + "]" * 5000, "nests its values too deeply", id="deep"),
     ],
 )
-def test_wrong_settings(project, text, saying):
-    (project.folder / "kbisect.toml").write_text(text)
-    project.refuses("run", saying=saying)
+def test_wrong_settings(user, text, saying):
+    (user.folder / "kbisect.toml").write_text(text)
+    user.refuses("run", saying=saying)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -104,7 +104,7 @@ def test_a_private_compiler_closes_nothing_and_a_relapse_within_a_day_is_blamed(
     assert agent.json("nightly", status=1)["regressed"][0]["blamed_commit"] == relapse
 
 
-def test_a_night_closes_a_claimed_finding_and_lists_what_that_uncovers(agent):
+def test_a_night_closes_a_claimed_finding_and_lists_what_that_uncovers(agent, board):
     [first] = agent.plant(first=bug("compile", "a", line=5)).json("nightly", status=1)["new"]
     agent("claim", first["id"], "--agent", "bob")
     agent.rebuild(other=bug("compile", "a", line=2))
@@ -112,7 +112,7 @@ def test_a_night_closes_a_claimed_finding_and_lists_what_that_uncovers(agent):
     agent.rebuild(later=bug("compile", "a", line=9))
     night = agent.json("nightly", status=1)
     assert first["id"] in [finding["id"] for finding in night["fixed"]] and night["new"][0]["follows"]
-    assert "current_tasks" not in git(agent.folder / ".kbisect/board.git", "ls-tree", "kbisect")
+    assert "current_tasks" not in git(board, "ls-tree", "kbisect")
 
 
 def test_a_night_finds_what_only_the_own_build_shows(agent):
@@ -173,7 +173,7 @@ def test_an_unproven_blame_says_so_in_every_output(agent, tmp_path):
 
 def test_the_totals_agree_between_the_terminal_and_the_report(agent):
     agent.plant(one=CRASH, two=bug("crash", "x"))("run", "--all", status=1)
-    totals = "1 new, 0 regressed, 0 fixed, 0 open, 1 left as they were"
+    totals = "0 regressed, 1 new, 0 fixed, 0 open, 1 left as they were"
     assert totals in agent("nightly", *only("fs"), status=1).out
     page = (agent.folder / ".kbisect/report/index.html").read_text()
     assert ", ".join(map(" ".join, re.findall(r"<b>(\d+)</b>([a-z ]+)<", page))) == totals

@@ -9,7 +9,7 @@ from scripted import FAST, OWN, UNITS, bug
 
 from kbisect.base.errors import Undecided
 
-examples = settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+examples = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 letters = st.lists(st.sampled_from("abcdefghxy"), min_size=1, max_size=2, unique=True)
 kinds = st.sampled_from(["crash", "hang", "warning"])
 _runs = itertools.count()

@@ -100,6 +100,7 @@ def test_a_cumulative_failure_with_many_faces_is_found_once():
 
 
 @pytest.mark.parametrize(("singles", "pairs", "target"), [(1, 0, 13), (5, 0, 52), (0, 1, 23), (5, 1, 72)])
+@pytest.mark.slow
 def test_mean_probes_among_512(singles, pairs, target):
     chance, counts = random.Random(1), []
     for _ in range(600):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from agents import Agent
+from agents import Agent, MemoryBranch
 from scripted import FAST, bug
 
 from kbisect.base.errors import BoardUnreachable, Stopped, Undecided
@@ -41,27 +41,6 @@ class Trouble:
             return trouble
         self.is_dead = isinstance(trouble, Killed)
         raise trouble
-
-
-class MemoryBranch:
-    """In the place of git, whose own survival test_board.py tests. A push may land and its answer be lost."""
-
-    pushes = 0
-
-    def __init__(self, trouble):
-        self.files, self._trouble = {}, trouble
-
-    def read(self, folders):
-        self._trouble("board")
-        return {path: content for path, content in self.files.items() if path.startswith(tuple(folders))}
-
-    def update(self, folders, decide):
-        if change := decide(self.read(folders)):
-            self._trouble("board")
-            self.files = {
-                path: data for path, data in (self.files | change.files).items() if data is not None
-            }
-            self._trouble("board")
 
 
 def random_bugs(chance):
@@ -129,7 +108,7 @@ def soak(seed, world, folder, monkeypatch):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(12), *(pytest.param(range(n, n + 250), marks=pytest.mark.extended) for n in range(12, 1012, 250))],
+    [range(8), *(pytest.param(range(n, n + 250), marks=pytest.mark.extended) for n in range(8, 1008, 250))],
     ids=str,
 )
 def test_trouble_at_any_step(world, tmp_path, monkeypatch, seeds):

@@ -16,11 +16,17 @@ from kbisect.workflows.settings import Settings
 from kbisect.workflows.wiring.compilers import get_candidate
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """Shared, so that each compiler's files are read once."""
+    return Cache.open(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
-def candidate(tmp_path):
+def candidate(tmp_path, store):
     def make(cc, oracle="gcc", arch="x86", **settings):
         chosen = Settings(cc=cc, cc_folder=str(tmp_path), folder=str(tmp_path), **settings)
-        return get_candidate(chosen, architecture(arch), (oracle,), Cache.open(tmp_path / "cache"))
+        return get_candidate(chosen, architecture(arch), (oracle,), store)
 
     return make
 
@@ -28,7 +34,7 @@ def candidate(tmp_path):
 @pytest.fixture
 def compiles(tmp_path, candidate):
     def attempt(cc="./cc", script="", source="int a;", flags=(), **settings):
-        (tmp_path / "cc").write_text(f'#!/bin/sh\n{script}\nexec gcc "$@"\n')
+        (tmp_path / "cc").write_text(f'#!/bin/sh\n# {tmp_path}\n{script}\nexec gcc "$@"\n')
         (tmp_path / "cc").chmod(0o755)
         (tmp_path / "a.c").write_text(source)
         assert process.run(["gcc", "-c", "-xc", "/dev/null", "-o", tmp_path / "a.o"]).ok
@@ -168,6 +174,7 @@ def test_a_refusal_of_our_own_doing_is_no_finding(compiles, tmp_path):
         ("i386", "-Wa,-mtune=generic32"),
         ("arm32", "-Wa,-mno-warn-deprecated"),
         ("arm64", "-femit-struct-debug-baseonly"),
+        ("riscv", "-march=rv64imafdc_zicsr_zifencei"),
         ("riscv", "-ftrivial-auto-var-init=zero"),
     ],
 )

@@ -124,13 +124,13 @@ def test_a_compiler_older_than_the_bug_or_that_moves_closes_nothing(team, world)
     assert alice.states() == {"fs/a.o": "open"}
 
 
-def test_work_keeps_its_lease_alive_and_releases_it_at_the_end(agent):
+def test_work_keeps_its_lease_alive_and_releases_it_at_the_end(agent, board):
     agent.plant({"lease": "1s", "agent": "a"}, error=ERROR)
-    renewed = 'until [ "$(git -C .kbisect/board.git log kbisect | grep -c renew)" -ge 2 ]; do sleep 0.1; done'
+    renewed = 'until [ "$(git -C ../board.git log kbisect | grep -c renew)" -ge 2 ]; do sleep 0.1; done'
     result = agent.json(
         "work", "--max-tasks", 1, "--attempts", 1, "--", "timeout", 60, "sh", "-c", renewed, status=1
     )
-    assert git(agent.folder / ".kbisect/board.git", "log", "kbisect").count("renew") >= 2
+    assert git(board, "log", "kbisect").count("renew") >= 2
     assert len(result["given_up"]) == 1 and set(agent.states().values()) == {"open"}
 
 
@@ -155,7 +155,9 @@ def test_next_is_not_clean_when_nothing_was_tested(agent):
     assert result["reason"] == "none-known" and "not tested" in result["notices"][0]
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(20, marks=pytest.mark.extended)])
+@pytest.mark.parametrize(
+    "rounds", [pytest.param(1, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.extended)]
+)
 def test_sixteen_agents_call_next_at_once(world, tmp_path, rounds):
     git(tmp_path, "init", "--bare", "board.git")
     bugs = {name[3]: bug("compile", name[3]) for name in UNITS[:16]}

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 
 from kbisect.base.text import printable
 from kbisect.board.history import History, Night, SourceMap, TargetResult
@@ -32,11 +33,15 @@ class Panel:
     states: Counter[str]
 
 
-def render_html(board: Board, history: History) -> str:
+@cache
+def _template() -> Template:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+
+
+def render_html(board: Board, history: History) -> str:
     night = history.nights[-1] if history.nights else None
     news = {name: group for group in ("new", "regressed") for name in (night.groups[group] if night else ())}
     fixed = sorted(
@@ -45,7 +50,7 @@ def render_html(board: Board, history: History) -> str:
     unfixed = sorted(board.unfixed(), key=lambda finding: (finding.id not in news, finding.id))
     culprits = {(finding.arch, unit): finding.id for finding in unfixed for unit in finding.units}
     totals = night.totals([finding.id for finding in unfixed]) if night else {}
-    page = template.render(
+    page = _template().render(
         board=board, night=night, news=news, totals=totals, panels=_panels(history), culprits=culprits,
         unfixed=unfixed, fixed=fixed[::-1][:SHOWN_FIXED], fixed_count=len(fixed),
     )  # fmt: skip

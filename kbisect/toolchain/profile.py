@@ -1,5 +1,6 @@
 """Profiles: how to hand Kbuild's arguments to one family of compilers. They live in toolchains/candidate/."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -18,7 +19,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Patterns for the file name of a word in the command, which choose this profile.
     match: list[str] = []
     # Used only when the oracle is of another family: flags to put first, and what to put in place of
-    # each flag that matches a pattern. {value} is what follows that flag's "=".
+    # each flag that matches a pattern. {value} is what follows that flag's "=", and {1} what the
+    # pattern's first * matched.
     add: list[str] = []
     translate: dict[str, list[str]] = {}
     # The same, for one arch only.
@@ -63,8 +65,14 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _replaced(flag: str, rules: Iterable[tuple[str, list[str]]]) -> list[str]:
-    rule = next((to for pattern, to in rules if fnmatchcase(flag, pattern)), [flag])
-    return [to.replace("{value}", flag.partition("=")[2]) for to in rule]
+    for pattern, words in rules:
+        if fnmatchcase(flag, pattern):
+            stars = re.fullmatch("(.*?)".join(map(re.escape, pattern.split("*"))), flag)
+            values = {str(number): text for number, text in enumerate(stars.groups() if stars else (), 1)}
+            for name, text in (values | {"value": flag.partition("=")[2]}).items():
+                words = [word.replace(f"{{{name}}}", text) for word in words]
+            return words
+    return [flag]
 
 
 def _read(path: Path) -> Profile:
