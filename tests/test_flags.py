@@ -26,6 +26,7 @@ def flag_sets(kbuild, tree):
     commands = re.findall(
         rf"[;\s]{kbuild.oracle[0]} (-Wp,-MMD[^;\n]*-D__KERNEL__[^;\n]*?) -c -o \S+ \S+\.c\b", output
     )
+    commands = [command for command in commands if "'\\''" not in command]  # each is echoed too, in quotes
     words = (without_includes(shlex.split(command)[1:]) for command in commands if "$(" not in command)
     return len(commands), {
         tuple(word for word in flags if word[0] == "-" and word[1] not in "DI") for flags in words
