@@ -60,6 +60,12 @@ def test_what_closes_nothing(stored, witness, saying):
     assert step.finding is None and saying in step.refusal
 
 
+def test_a_finding_gets_the_first_shared_commit_at_which_it_fails():
+    private = OPEN.but(found_commit="")
+    assert advance(private, Failure(FRESH, private, TEAM)).finding.found_commit == NOW
+    assert advance(OPEN, Failure(FRESH, OPEN, TEAM)).finding.found_commit == FOUND
+
+
 def test_only_a_night_closes_what_another_has_claimed():
     assert "only bob" in advance(OPEN, Pass(OPEN, "day 2", TEAM), "bob").refusal
     assert advance(OPEN, Pass(OPEN, "day 2", TEAM, overrides_claim=True), "bob").finding.fixed

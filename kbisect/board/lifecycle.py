@@ -69,11 +69,9 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
     if not stored:
         return Step("new", fresh.but(found_commit=witness.commit or fresh.found_commit))
     if not stored.fixed:
-        # It is news to the next night, if it has spread.
-        return Step(
-            "known",
-            stored.merged_with(fresh).but(last_night="" if unlisted(stored, fresh) else stored.last_night),
-        )
+        known = stored.merged_with(fresh).but(found_commit=stored.found_commit or witness.commit)
+        # If it has spread, it is news to the next night.
+        return Step("known", known.but(last_night="") if unlisted(stored, fresh) else known)
     if not failure.before or _life(failure.before) != _life(stored):
         return Step("stale")
     if stored.fixed_commit in witness.lacks:
