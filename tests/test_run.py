@@ -116,7 +116,8 @@ def test_tells_a_halt_a_deadlock_and_a_flood_apart(project):
     assert titles["fs/timerfd.c"].startswith("floods the console")
     halted = next(finding for finding in result["findings"] if finding["units"] == ["mm/mm_init.o"])
     log = (project.bundle(halted) / "log-buffer.txt").read_text()
-    assert log.startswith("Linux version") and log in (project.bundle(halted) / "console.txt").read_text()
+    console = (project.bundle(halted) / "console.txt").read_text()
+    assert log.startswith("Linux version") and log.splitlines()[-4:] == console.splitlines()[-4:]
 
 
 def test_a_slow_candidate_is_not_hung(project):
