@@ -64,6 +64,9 @@ class Checkout:
 
         Any thread may call it.
         """
+        known = self._team.board.findings.get(finding.id)
+        if known and advance(known, Failure(finding, known, Witness(self.commit))) == Step("known", known):
+            return  # the board has all of this, and asking it again would take longer than a finished run
         self._team.outbox.add(Failure(finding))  # what follows may fetch and build, and be killed at it
         with self._lock:
             for name, step in self._team.publish([self._failure(finding, before.get(finding.id))]).items():
