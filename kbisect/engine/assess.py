@@ -175,9 +175,8 @@ class Assessor:
         error = now.errors[0]
         if error.message in VAGUE:
             return False
-        if (
-            now.stage not in COMPILER_STAGES and now.stage not in finding.console
-        ):  # a tool that reads the object
+        # A tool that reads the object runs only once the compiler is through.
+        if now.stage not in COMPILER_STAGES and now.stage not in finding.console:
             return True
         if not before or not error.line:
             return False

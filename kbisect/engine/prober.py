@@ -26,13 +26,8 @@ class Prober:
         log: Callable[[str], None],
     ) -> None:
         """`repeats` is how often a judge that can be flaky is asked where it matters."""
-        self._runner, self._cache, self._pool, self._use_cache, self._log = (
-            runner,
-            cache,
-            pool,
-            use_cache,
-            log,
-        )
+        self._runner, self._cache, self._pool = runner, cache, pool
+        self._use_cache, self._log = use_cache, log
         self.key = runner.key
         self.builders = list(runner.references)
         self.efforts = runner.judge.efforts

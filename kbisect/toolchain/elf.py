@@ -85,9 +85,15 @@ def outline(path: Path) -> Outline:
     )
 
 
+def _readelf(option: str, path: Path) -> str:
+    return process.run(
+        ["readelf", "-W", option, path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20
+    ).output
+
+
 def _relocations(path: Path) -> dict[str, str]:
     """The kinds in each section. pyelftools has no names for riscv's, and any readelf has every arch's."""
-    listing = process.run(["readelf", "-rW", path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20).output
+    listing = _readelf("-r", path)
     _, *parts = re.split(r"^Relocation section '\.rela?(.*?)' at .*", listing, flags=re.M)
     kinds = (sorted(set(re.findall(r"^\w+ +\w+ (\w+)", table, re.M))) for table in parts[1::2])
     return dict(zip(parts[::2], map(" ".join, kinds), strict=True))
@@ -95,7 +101,7 @@ def _relocations(path: Path) -> dict[str, str]:
 
 def functions_of_labels(path: Path) -> dict[str, str]:
     """For each local label, the function that it lies in. Nothing, if the object is too malformed to say."""
-    listing = process.run(["readelf", "-sW", path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20).output
+    listing = _readelf("-s", path)
     rows = re.findall(r"^ *\d+: (\w+) +\w+ (\w+) +\w+ +\w+ +(\d+) (.+)$", listing, re.M)
     found, inside = {}, ("", "")
     for _, kind, section, name in sorted(rows, key=lambda row: (row[2], row[0], row[1] != "FUNC")):
