@@ -14,13 +14,14 @@ from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.kbuild_link import KbuildLink
 
 # As x86's decompressor does, b.o includes a header that is made from other objects.
+# File times advance in clock ticks, so the header waits out the tick in which b.o was put in.
 MAKEFILE = """
 bzImage:
 	@$(MAKE) -C $(O) -f $(CURDIR)/Makefile vmlinux
 vmlinux: a.o b.o
 	ld -r -o $@ a.o b.o
 made.h: a.o $(ALWAYS)
-	touch $@
+	sleep 0.05; touch $@
 b.o: made.h
 a.o b.o:
 	echo 'int oracle_$(basename $@);' | gcc -xc -c -o $@ -
