@@ -8,6 +8,17 @@ from kbisect.base.errors import UsageError
 from kbisect.base.files import data_folder, read_toml
 
 
+class Call(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A direct call or jump to a function, whose target is in its last four bytes."""
+
+    pattern: str  # of the instruction, as objdump prints it
+    relocations: list[int]  # the kinds that a call can have; the first is the one to give it
+    addend: int = 0
+    # Where addends are kept in the code: the bits that hold it, and what they hold for the function's start.
+    field: int = 0
+    in_place: int = 0
+
+
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     # Other names that --arch accepts.
@@ -35,6 +46,13 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     packages: dict[str, str]
     # For each kind of planted fault, pairs of a pattern for a line of assembly and its replacement.
     faults: dict[str, list[tuple[str, str]]]
+    call: Call
+    # The instructions that end a block.
+    branch: str
+    # How a prologue takes stack. Each pattern has two groups: pages of 4096 bytes, and bytes.
+    frame: list[str]
+    # Bits of a function's address that choose an instruction set.
+    mode_bits: int = 0
 
     def tool(self, name: str) -> str:
         return f"{self.triple}-{name}"

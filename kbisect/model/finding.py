@@ -15,6 +15,7 @@ Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
 Kind = Literal["compile", "link", "crash", "hang", "warning", "wrong-result"]
 Nature = Literal["plain", "cumulative", "mix-only", "flaky"]
+Narrowed = Literal["", "function", "data", "unit"]  # "" until it is tried
 
 
 class Context(msgspec.Struct, frozen=True, omit_defaults=True):

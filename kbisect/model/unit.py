@@ -49,16 +49,18 @@ class Command:
         return self.folder / self.unit
 
 
-class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A change to the candidate that might cure a finding, and so says where the bug is."""
 
     name: str
     add: list[str] = []
+    drop: list[str] = []  # one of the flags in the candidate's own command, with its argument
     env: dict[str, str] = {}
     preprocess: Who | None = None
     assemble: Who | None = None
     # Turns off one pass. Findings that the same pass alone cures are related.
     is_pass: bool = False
+    is_loud: bool = False  # it makes the compiler print far more than errors
 
 
 class Diagnostic(msgspec.Struct, frozen=True):

@@ -35,16 +35,18 @@ class Search(Generic[Item]):
         *,
         known: Iterable[frozenset[Item]] = (),
         weigh: Callable[[frozenset[Item]], Mapping[Item, float]] | None = None,
+        arrange: Callable[[list[Item]], list[Item]] = list,
         width: Callable[[], int] = lambda: 1,
         budget: int | None = None,
     ) -> None:
         """
         `known` sets are already known to fail. `width` says how many probes can run at once now.
+        `arrange` has the last word on the order that `weigh` gives.
         `budget` limits the probes for one failure, and those that look for overlapping sets.
         """
         self._items = list(dict.fromkeys(items))
         self._ledger, self._weigh, self._width, self._budget = ledger, weigh, width, budget
-        self._found = list(known)
+        self._found, self._arrange = list(known), arrange
         self.complete = True
 
     def __iter__(self) -> Iterator[Found[Item]]:
@@ -137,7 +139,7 @@ class Search(Generic[Item]):
                 item: (evidence.get(item, 0) + floor) * (CLEARED_WEIGHT if item in cleared else 1)
                 for item in items
             }
-            items.sort(key=weight.__getitem__, reverse=True)
+            items = self._arrange(sorted(items, key=weight.__getitem__, reverse=True))
             return items, [weight[item] for item in items]
         # Blind, the cleared items go first at no weight: every prefix holds them, so a pair with
         # one foot among them costs no more to find.

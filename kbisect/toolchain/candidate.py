@@ -4,11 +4,12 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest
@@ -18,6 +19,8 @@ from kbisect.toolchain.compile import Step, compile_unit
 from kbisect.toolchain.flags import grouped, refused, takes_an_empty_file, without_includes
 from kbisect.toolchain.identity import hidden_program, identify
 from kbisect.toolchain.profile import Profile
+
+LOUD_OUTPUT_LIMIT = 256 << 20
 
 _AS_IT_IS = Switch("")
 
@@ -36,7 +39,7 @@ class Candidate:
 
     @property
     def key(self) -> str:
-        return digest(self.identity, self.profile, self.switch, self.timeout)
+        return digest(self.identity, self.profile.for_compiling, self.switch, self.timeout)
 
     @property
     def why_unknown(self) -> str:
@@ -77,7 +80,11 @@ class Candidate:
 
     @property
     def switches(self) -> Sequence[Switch]:
-        return self.profile.switches
+        own = grouped(self._program_and_flags()[1])
+        return [
+            *(Switch(f"without {shlex.join(flag)}", drop=[*flag]) for flag in own),
+            *self.profile.switches,
+        ]
 
     def switched(self, switch: Switch) -> "Candidate":
         return replace(self, switch=switch)
@@ -85,6 +92,21 @@ class Candidate:
     @property
     def variables(self) -> Mapping[str, str]:
         return self.switch.env
+
+    @property
+    def output_limit(self) -> int:
+        return LOUD_OUTPUT_LIMIT if self.switch.is_loud else process.OUTPUT_LIMIT
+
+    def preprocessings(self, command: Command, folder: Path) -> Iterator[bytes]:
+        """The unit by this compiler's preprocessor, if that works, and then by the oracle's."""
+        expanded = folder / "preprocessed"
+        for compiler in (self.argv(command.flags), [*self.oracle, *command.flags]):
+            argv = [*compiler, "-E", "-o", str(expanded), command.source]
+            result = process.run(argv, cwd=command.folder, timeout=self.timeout)
+            text = expanded.read_bytes() if expanded.exists() else b""
+            expanded.unlink(missing_ok=True)
+            if result.ok and text[:4] not in (b"", b"\x7fELF"):
+                yield text
 
     def compile(self, command: Command) -> Compiled:
         with self.cache.scratch() as scratch:
@@ -97,6 +119,7 @@ class Candidate:
     def argv(self, flags: Sequence[str]) -> list[str]:
         """With the build's flags, as the profile has them."""
         program, own = self._program_and_flags()
+        own = [word for flag in grouped(own) if [*flag] != self.switch.drop for word in flag]
         ours = self._translated(flags)
         return [*program, *((*ours, *own) if self.profile.flags_last else (*own, *ours)), *self.switch.add]
 

@@ -36,6 +36,9 @@ class Recipe(Protocol):
     @property
     def variables(self) -> Mapping[str, str]: ...
 
+    @property
+    def output_limit(self) -> int: ...
+
     def steps(self, command: Command, output: Path) -> list[Step]: ...
 
     def check_flags(self, command: Command) -> None: ...
@@ -47,11 +50,11 @@ _repeatable: set[tuple[str, str]] = set()
 
 def compile_unit(recipe: Recipe, command: Command, output: Path) -> Compiled:
     """If it has no errors, the object is at `output`."""
-    compiled, is_certain = _attempt(recipe, command, output)
+    compiled, is_certain = attempt(recipe, command, output)
     if compiled.errors and not is_certain:
         message = compiled.errors[0].message
         _require_oracle_compiles(recipe, command, output)
-        compiled, _ = _attempt(recipe, command, output)
+        compiled, _ = attempt(recipe, command, output)
         if not compiled.errors:
             return Compiled(passing_error=message)
         if compiled.errors[0].message == message and message not in messages.VAGUE:
@@ -64,13 +67,13 @@ def compile_unit(recipe: Recipe, command: Command, output: Path) -> Compiled:
         return compiled
     if "-Werror" in compiled.output or "-Werror" in command.flags:
         command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
-        compiled, _ = _attempt(recipe, command, output)
+        compiled, _ = attempt(recipe, command, output)
     if compiled.stage == "compile":
         recipe.check_flags(command)
     return compiled
 
 
-def _attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled, bool]:
+def attempt(recipe: Recipe, command: Command, output: Path) -> tuple[Compiled, bool]:
     """Also says whether a failure is certain to be the candidate's."""
     output.unlink(missing_ok=True)
     for step in recipe.steps(command, output):
@@ -101,7 +104,7 @@ def _require_oracle_compiles(recipe: Recipe, command: Command, output: Path) -> 
 
 def _run(argv: list[str], recipe: Recipe, command: Command, output: Path) -> process.Result:
     env = os.environ | {"LC_ALL": "C", "TMPDIR": str(output.parent), **recipe.variables}
-    result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout)
+    result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout, limit=recipe.output_limit)
     if not result.ok:
         blame_the_machine_first(result, output.parent, f"compiling {command.unit}")
     return result

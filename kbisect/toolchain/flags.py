@@ -19,6 +19,12 @@ def without_includes(flags: Sequence[str]) -> list[str]:
     return [word for flag in grouped(flags) if flag[0] != "-include" for word in flag]
 
 
+def without_preprocessing(flags: Sequence[str]) -> list[str]:
+    """For a file that includes nothing, away from the build folder."""
+    unused = ("-I", "-D", "-include", "-isystem", "-iquote", "-idirafter", "-fmacro-prefix-map", "-Werror")
+    return [word for flag in grouped(flags) if not flag[0].startswith(unused) for word in flag]
+
+
 def grouped(words: Sequence[str]) -> list[Flag]:
     flags: list[Flag] = []
     for word in words:

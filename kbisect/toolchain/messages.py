@@ -16,7 +16,9 @@ VAGUE = (CRASHED, TIMED_OUT, FLOODED, BAD_OBJECT, SILENT)
 
 MAX_LINE = 2000
 
-_CRASH = re.compile(r"internal compiler error|panicked at|PLEASE submit a bug report|^Traceback \(most", re.M)
+CRASH_WORDS = r"internal compiler error|panicked at|PLEASE submit a bug report|^Traceback \(most"
+
+_CRASH = re.compile(CRASH_WORDS, re.M)
 _ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.+)", re.I | re.M)
 # What comes before "error:" in a warning, or in a line of source that one quotes.
 _NOT_AN_ERROR = re.compile(r'[|"]|\b(warning|note):')

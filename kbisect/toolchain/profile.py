@@ -14,7 +14,14 @@ from kbisect.base.files import data_folder, read_toml
 from kbisect.model.unit import Switch, Who
 
 
-class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class PassLimit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """For a compiler that can stop optimizing after so many passes."""
+
+    add: list[str]  # {n} is the limit; at -1 it runs them all
+    pattern: str  # finds each pass in its output, as the groups `n`, `name` and `on`
+
+
+class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: str
     # Patterns for the file name of a word in the command, which choose this profile.
     match: list[str] = []
@@ -39,6 +46,18 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     helpers: list[str] = []
     variables: list[str] = []
     switches: list[Switch] = []
+    pass_limit: PassLimit | None = None
+    # It gives static functions conventions of its own, and keeps their names.
+    changes_static_calls: bool = False
+    # As the oracle: flags under which no function counts on what another does, or on where data lies.
+    stand_alone: list[str] = []
+
+    @property
+    def for_compiling(self) -> "Profile":
+        """Without what only explains a finding."""
+        return msgspec.structs.replace(
+            self, switches=[], pass_limit=None, changes_static_calls=False, stand_alone=[]
+        )
 
     def position_in(self, words: Sequence[str]) -> int | None:
         """Which word names the compiler; others can come first, as in `ccache gcc`."""

@@ -94,6 +94,6 @@ def machine_key(machine: Machine, cache: Cache) -> str:
     named = [Path(part) for word in machine.qemu_args for part in word.replace("=", ",").split(",")]
     files = [qemu, machine.initramfs, *(path for path in named if path.is_absolute() and path.is_file())]
     argv = replace(machine, initramfs=Path("initramfs")).argv(Path("image"))
-    return digest(
-        RULES_VERSION, machine.arch, argv, machine.success, [cache.file_digest(path) for path in files]
-    )
+    arch = machine.arch
+    facts = (arch.pack, arch.load_address, arch.loads_elf, arch.pc_pattern)
+    return digest(RULES_VERSION, facts, argv, machine.success, [cache.file_digest(path) for path in files])

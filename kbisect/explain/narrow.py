@@ -1,0 +1,224 @@
+"""A failing mix -> the smallest set of the candidate's functions that still fails. Found by experiment."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from kbisect.base.text import some
+from kbisect.engine.probe import FULL, Probe
+from kbisect.engine.prober import Prober
+from kbisect.model.finding import Narrowed
+from kbisect.model.verdict import Verdict
+from kbisect.search import Ledger, Search
+from kbisect.search.ledger import Symptom
+from kbisect.search.search import LARGEST_EXACT_SET
+from kbisect.toolchain.code import stem
+from kbisect.toolchain.twin import CannotSplit
+
+Place = tuple[str, str]  # a unit, and a function in it
+Places = frozenset[Place]
+
+
+class Split(Protocol):
+    """One unit, ready to take each function from either compiler. The candidate keeps the data."""
+
+    @property
+    def calls(self) -> Mapping[str, Collection[str]]:
+        """Every function, with those that it calls directly."""
+
+    @property
+    def function_of(self) -> Mapping[str, str]:
+        """For each symbol, as a trace names it."""
+
+    @property
+    def without_twin(self) -> Collection[str]:
+        """These cannot be switched, and go with their callers."""
+
+    @property
+    def from_twin(self) -> Collection[str]:
+        """The symbols whose code is the oracle's when no function is kept."""
+
+    def object(self, kept: Collection[str]) -> str:
+        """The digest of one in which only these functions are the candidate's."""
+
+    def over_the_oracle(self) -> str:
+        """The same with none kept, made from the oracle's own object."""
+
+
+Way = Callable[[str, str], Split]  # from a unit and its object's digest; raises CannotSplit
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    narrowed: Narrowed
+    remark: str = ""  # for `unit`, the reason
+    functions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by unit, as in the source
+    probes: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({name for names in self.functions.values() for name in names})
+
+    @property
+    def is_exact(self) -> bool:
+        return self.narrowed == "function" and not self.remark
+
+
+def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, budget: int) -> Narrowing:
+    """`ways` after the first compile the unit anew, which may disturb the bug."""
+    if len(failing.mix) > LARGEST_EXACT_SET:
+        return Narrowing("unit", f"it takes more than {LARGEST_EXACT_SET} units")
+    reasons: list[str] = []
+    tried: list[Probe] = []
+    for way in ways:
+        try:
+            splits = {unit: way(unit, content) for unit, content in failing.mix.items()}
+            experiment = _Experiment(failing, seen, splits, prober, budget, tried)
+            return replace(experiment.run(may_be_data=not reasons), probes=len(tried))
+        except CannotSplit as error:
+            reasons.append(str(error))
+    return Narrowing("unit", "; with the source split, ".join(dict.fromkeys(reasons)), probes=len(tried))
+
+
+@dataclass
+class _Experiment:
+    failing: Probe
+    seen: Verdict
+    splits: Mapping[str, Split]
+    prober: Prober
+    budget: int
+    tried: list[Probe]
+    _shown: dict[Places, tuple[Probe, Verdict]] = field(default_factory=dict)
+
+    def run(self, may_be_data: bool) -> Narrowing:
+        places = [
+            (unit, function)
+            for unit, split in self.splits.items()
+            for function in split.calls
+            if function not in split.without_twin
+        ]
+        ledger = Ledger[Place](lambda sets: [self._symptom(kept) for kept in sets])
+        if ledger.probe(frozenset(places)) != self.seen.symptom:
+            raise CannotSplit(f"with every function kept, {_outcome(self._shown[frozenset(places)][1])}")
+        if ledger.probe(frozenset()):
+            return self._data(self._shown[frozenset()][1], may_be_data)
+        found = next(iter(Search(places, ledger, weigh=self._weigh, arrange=self._callees_first)))
+        return self._confirmed(found.items)
+
+    def _data(self, switched: Verdict, may_be_data: bool) -> Narrowing:
+        problem = f"with every function switched to the oracle, {_outcome(switched)}"
+        if not may_be_data or switched.symptom != self.seen.symptom:
+            raise CannotSplit(problem)
+        if not switched.coverage:
+            raise CannotSplit(f"{problem}, and there is no trace to show whose code ran")
+        oracles = {name for split in self.splits.values() for name in split.from_twin}
+        if stayed := [name for name in switched.functions if name not in oracles]:
+            raise CannotSplit(f"{problem}, but {some(stayed, 3)} could not be switched")
+        control = {unit: split.over_the_oracle() for unit, split in self.splits.items()}
+        if self._verdict(replace(self.failing, mix=control)).kind != "pass":
+            raise CannotSplit("switching its functions breaks the oracle's own object too")
+        self._require_no_mere_delay(frozenset())
+        return Narrowing("data")
+
+    def _confirmed(self, found: Places) -> Narrowing:
+        self._require_no_mere_delay(found)
+        verdict = self._shown[found][1]
+        ran = self._ran(verdict)
+        inseparable = {
+            place
+            for place in self._with_callees(found, only_twinless=True) - found
+            if place in ran or not ran
+        }
+        functions: dict[str, list[str]] = {}
+        for unit, name in sorted({(unit, stem(name)) for unit, name in found | inseparable}):
+            functions.setdefault(unit, []).append(name)
+        remarks = []
+        if others := sorted({stem(name) for _, name in inseparable} - {stem(name) for _, name in found}):
+            remarks.append(
+                f"{some(others, 4)} could be switched only with the caller, so not all may be at fault"
+            )
+        if verdict.symptom != self.seen.symptom:
+            remarks.append(f"alone {_outcome(verdict)}, so the unit may have more faults")
+        return Narrowing("function", "; ".join(remarks), functions)
+
+    def _require_no_mere_delay(self, kept: Places) -> None:
+        probe, verdict = self._shown[kept]
+        if verdict.kind == "hang" and not self._verdict(replace(probe, effort=FULL)).failed:
+            raise CannotSplit("its parts are only slow, and do not hang")
+
+    def _symptom(self, kept: Places) -> Symptom:
+        """A compiler may count on how it compiled a callee, so a new symptom without those proves nothing."""
+        verdict = self._try(kept, self._with_callees(kept, only_twinless=True))
+        closed = self._with_callees(kept)
+        if verdict.failed and verdict.symptom != self.seen.symptom and closed != kept:
+            verdict = self._try(kept, closed)
+        if verdict.kind in ("link", "skip"):
+            raise CannotSplit(f"with functions from both compilers, {_outcome(verdict)}")
+        return verdict.symptom
+
+    def _try(self, asked: Places, kept: Places) -> Verdict:
+        mix = {
+            unit: split.object({name for owner, name in kept if owner == unit})
+            for unit, split in self.splits.items()
+        }
+        probe = replace(self.failing, mix=mix)
+        self._shown[asked] = probe, self._verdict(probe)
+        return self._shown[asked][1]
+
+    def _verdict(self, probe: Probe) -> Verdict:
+        if probe not in self.tried:
+            if len(self.tried) >= self.budget:
+                raise CannotSplit(f"it took more than {self.budget} probes (see --max-probes)")
+            self.tried.append(probe)
+        return self.prober.verdict(probe, extra=True)
+
+    def _callees(self, place: Place) -> list[Place]:
+        unit, function = place
+        return [(unit, callee) for callee in sorted(self.splits[unit].calls[function])]
+
+    def _with_callees(self, places: Iterable[Place], *, only_twinless: bool = False) -> Places:
+        pending, found = list(places), set()
+        while pending:
+            if (place := pending.pop()) not in found:
+                found.add(place)
+                twinless = self.splits[place[0]].without_twin
+                pending += [one for one in self._callees(place) if not only_twinless or one[1] in twinless]
+        return frozenset(found)
+
+    def _callees_first(self, places: list[Place]) -> list[Place]:
+        """Then the sets that the bisection tries hold all that they call."""
+        ordered: list[Place] = []
+        entered: set[Place] = set()
+        pending = [(place, False) for place in reversed(places)]
+        while pending:
+            place, has_its_callees = pending.pop()
+            if has_its_callees:
+                ordered.append(place)
+            elif place not in entered:
+                entered.add(place)
+                pending += [(place, True), *((callee, False) for callee in self._callees(place))]
+        return list(filter(set(places).__contains__, ordered))
+
+    def _ran(self, verdict: Verdict) -> list[Place]:
+        """Likeliest first."""
+        return [
+            (unit, split.function_of[name])
+            for name in verdict.functions
+            for unit, split in self.splits.items()
+            if name in split.function_of
+        ]
+
+    def _weigh(self, kept: Places) -> dict[Place, float]:
+        ranks = {place: rank for rank, place in enumerate(dict.fromkeys(self._ran(self.seen)), 1)}
+        return {
+            place: sum(
+                1 / ranks[one] for one in self._with_callees([place], only_twinless=True) if one in ranks
+            )
+            for place in kept
+        }
+
+
+def _outcome(verdict: Verdict) -> str:
+    if verdict.kind == "pass":
+        return "it passes"
+    return verdict.title if verdict.kind == "skip" else f"it gives {verdict.kind}: {verdict.title}"

@@ -1,0 +1,120 @@
+"""A unit's twin: the oracle's code for it, made so that each function can stand in for the candidate's."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.trouble import blame_the_machine_first
+from kbisect.model.unit import Command
+from kbisect.toolchain.messages import compile_errors
+from kbisect.toolchain.objfile import Object
+from kbisect.toolchain.profile import choose_profile
+
+RETRIES = 6
+OTHER_LEVELS = ("-O2", "-Os", "-O3", "-O1")
+_DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object)", re.M)
+
+
+class CannotSplit(Exception):
+    """Says why a unit's functions cannot be switched one by one."""
+
+
+@dataclass(frozen=True)
+class Twin:
+    path: Path  # every function and variable is weak in it, so that each use of one has a relocation
+    aliases: frozenset[str]
+    added_later: frozenset[str]  # the sections that the build's own tool put in
+
+
+def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Command:
+    """The unit with a trailer: these functions and variables are there by name, and in their plain form."""
+    source = command.folder / command.source
+    trailer = [
+        *(f"extern __typeof__({name}) {name} __attribute__((used, noipa));" for name in names),
+        "static const volatile void *const kbisect_kept[] __attribute__((used)) = {0,",
+        *(f"(const volatile void *)&{name}," for name in names),
+        "};",
+    ]
+    copy = folder / command.unit.removesuffix(Path(command.unit).name) / source.name
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    first = b'#line 1 "%s"\n' % os.fsencode(command.source)
+    last = "\n".join(['\n#line 1 "kbisect-trailer"', *trailer, ""]).encode()
+    copy.write_bytes(first + source.read_bytes().removeprefix(b"\xef\xbb\xbf") + last)
+    flags = [flag for flag in command.flags if not flag.startswith("-Werror")]
+    return replace(command, flags=[*flags, "-w", "-iquote", str(source.parent)], source=str(copy))
+
+
+@dataclass(frozen=True)
+class TwinMaker:
+    oracle: Sequence[str]
+    command: Command
+    folder: Path
+    timeout: int
+
+    def alone(self, names: Collection[str], *flags: str) -> tuple[Twin, list[str]]:
+        """With each of `names` that the source has and that compiles on its own; gives those too."""
+        wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
+        for _ in range(RETRIES):
+            result = self._to_assembly(standing_alone(self.command, wanted, self.folder), *flags)
+            if result.ok:
+                return self._assemble(), wanted
+            # Only assembly defines it, or it needs a constant from its caller.
+            lines = {int(number) for number in re.findall(r"kbisect-trailer:(\d+):\d+: error", result.output)}
+            named = set(re.findall(r"(?:In function|inlined from) '(\w+)", result.output))
+            fewer = [
+                name
+                for place, name in enumerate(wanted, 1)
+                if name not in named and lines.isdisjoint((place, len(wanted) + 1 + place))
+            ]
+            if fewer == wanted:
+                break
+            wanted = fewer
+        raise CannotSplit(f"the oracle cannot compile its functions apart ({_first(result)})")
+
+    def alike(self, functions: Collection[str]) -> Twin | None:
+        """One with just these functions. A GCC that made the same clones gave them the same arguments."""
+        for level in ((), *((other,) for other in OTHER_LEVELS if other not in self.command.flags)):
+            if self._to_assembly(self.command, *level).ok:
+                defined = _DEFINED.findall(self._assembly.read_text(errors="replace"))
+                if {name for name, kind in defined if kind == "function"} == set(functions):
+                    return self._assemble()
+        return None
+
+    @property
+    def _assembly(self) -> Path:
+        return self.folder / "twin.s"
+
+    def _to_assembly(self, command: Command, *flags: str) -> process.Result:
+        apart = choose_profile(None, self.oracle).stand_alone
+        return self._run(
+            [*self.oracle, *command.flags, *apart, *flags, "-w", "-S", "-o", self._assembly, command.source]
+        )
+
+    def _assemble(self) -> Twin:
+        text, path = self._assembly.read_text(errors="surrogateescape"), self.folder / "twin.o"
+        names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
+        weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names))
+        self._assembly.write_text(text + weak, errors="surrogateescape")
+        result = self._run([*self.oracle, *self.command.flags, "-w", "-c", "-o", path, self._assembly])
+        added: set[str] = set()
+        if result.ok and self.command.tail:
+            before = {section.name for section in Object.read(path).sections}
+            result = self._run(["/bin/sh", "-c", self.command.tail, "sh", path])
+            added = {section.name for section in Object.read(path).sections} - before
+        if not result.ok:
+            raise CannotSplit(f"the oracle cannot assemble its functions apart ({_first(result)})")
+        return Twin(path, frozenset(re.findall(r"^\s*\.set\s+([\w.$]+),", text, re.M)), frozenset(added))
+
+    def _run(self, argv: Sequence[str | Path]) -> process.Result:
+        env = os.environ | {"LC_ALL": "C", "TMPDIR": str(self.folder)}
+        result = process.run(argv, cwd=self.command.folder, env=env, timeout=self.timeout, limit=64 << 20)
+        if not result.ok:
+            blame_the_machine_first(result, self.folder, f"compiling {self.command.unit}")
+        return result
+
+
+def _first(result: process.Result) -> str:
+    return compile_errors(result.output)[0].text
