@@ -10,6 +10,7 @@ from harness import Project, git
 
 from kbisect import localize
 from kbisect.base.files import digest
+from kbisect.board.choice import free
 from kbisect.board.lifecycle import Failure
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding, id_for_units
@@ -84,7 +85,7 @@ def board(folder: Path) -> Iterator[str]:
 def _claim(settings: Settings) -> None:
     team = open_team(settings)
     team.read()
-    assert team.claim(lambda board: board.free(related=False)[0])
+    assert team.claim(lambda board: free(board, related=False)[0])
 
 
 ALL = {"blind": blind, "scale": scale, "board": board}

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from scripted_instruments import scripted_instruments
+
 from kbisect.base.cache import Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
@@ -42,6 +44,9 @@ def bug(kind, *letters, **more):
     builder, config    it shows only there
     unless   it does not show beside this unit
     cure     it is gone with this flag
+    functions   it shows when all of these are the candidate's; with none it is in the data
+    inline   those have the same code in each unit
+    mark     what its objects and its trace show of its cause
     """
     return {"kind": kind, "units": [unit(letter) for letter in letters], **more}
 
@@ -58,6 +63,7 @@ class World:
     calls: list = field(default_factory=list, repr=False)
     chance: random.Random = field(default_factory=lambda: random.Random(0))
     baseline_bugs: list = field(default_factory=list)
+    passes: list = field(default_factory=list)  # of a candidate that can stop after any of them
     hook: object = (
         None  # called before each step; it may raise, play another agent, or give what the linker says
     )
@@ -88,7 +94,7 @@ class World:
         workload = f"custom@{settings.test}" if settings.test else "built-in"
         script = script_digest(settings.test or "", Path(settings.folder))
         context = Context("scripted", config, workload, " ".join(real.profile.config_off), script)
-        parts = Parts(subject, judge, NoExhibits(self), dict, lambda: None)
+        parts = Parts(subject, judge, scripted_instruments(self, cache), dict, lambda: None)
         return Plan(settings, cache, context, candidate, real.profile, lambda: parts)
 
 
@@ -204,6 +210,7 @@ class ScriptedJudge:
     def compare(self, seen, reference):
         bugs, effort, units = seen
         work = sum(one["work"] for one in bugs if one["kind"] == "slow")
+        coverage = {name: (1, 2) for name in units if _UNITS[name].fast}
         if work > effort:
             return Verdict(kind="hang", signature="hang", title="spins")
         if any(one["kind"] == "skip" for one in bugs):
@@ -211,18 +218,6 @@ class ScriptedJudge:
         for one in bugs:
             if one["kind"] != "slow":
                 says = one.get("says", f"trouble with {one['name']}")
-                return Verdict(kind=one["kind"], signature=says, title=says, output=f"booting\n{says}")
-        coverage = {name: (1, 2) for name in units if _UNITS[name].fast}
+                output = f"booting\n{says}"
+                return Verdict(kind=one["kind"], signature=says, title=says, output=output, coverage=coverage)
         return Verdict(kind="pass", slow=work > self.efforts[0] * 0.7, coverage=coverage)
-
-
-@dataclass(frozen=True)
-class NoExhibits:
-    world: World
-
-    def add_unit(self, name, compiled, folder, clues):
-        self.world.step("exhibit", name)
-        (folder / "source.i").write_text(name)
-
-    def instruction_diff(self, failing, cured, first):
-        return [f"-{failing}", f"+{cured}"]

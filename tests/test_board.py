@@ -14,6 +14,7 @@ from harness import edit_by_hand, git
 from records import finding
 
 from kbisect.board import git as runner
+from kbisect.board.choice import free
 from kbisect.board.history import read_history
 from kbisect.board.lifecycle import Failure, Pass
 from kbisect.board.snapshot import Board
@@ -46,7 +47,7 @@ def close(team, tested):
 
 
 def take(team):
-    return team.claim(lambda board: next(iter(team.held(board) or board.free(related=False)), None))
+    return team.claim(lambda board: next(iter(team.held(board) or free(board, related=False)), None))
 
 
 def race(remote, number, barrier, results):
@@ -138,7 +139,7 @@ def test_a_claimant_killed_at_any_step_leaves_a_valid_board(remote):
         git(remote, "fsck", "--strict")
         board = member(remote, "reader").read()
         board.now += victim.lease + 121
-        assert not board.damaged and len(board.free(related=False)) == 1
+        assert not board.damaged and len(free(board, related=False)) == 1
         assert victim.release(take(victim).id)  # even a claim whose answer it never saw is its own
         if child.exitcode == 0:
             break
@@ -170,7 +171,7 @@ def test_relatives_are_held_back():
         finding("a", cures=["-O1"], signature="hang"), finding("b", cures=["-O1"], signature="hang")
     )
     board = Board({f.id: f for f in (finding("a"), finding("a", "arm64"))}, locks={finding("a").id: "lock"})
-    assert (len(board.free(related=False)), len(board.free(related=True))) == (0, 1)
+    assert (len(free(board, related=False)), len(free(board, related=True))) == (0, 1)
 
 
 def test_out_of_reach_nothing_is_claimed_and_nothing_is_lost(remote, project):

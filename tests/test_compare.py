@@ -116,7 +116,9 @@ def test_a_unit_that_the_trace_cannot_see_stays_suspect():
         Unit(name, "", "", fast, can_run)
         for name, fast, can_run in (("named", 1, 1), ("idle", 1, 1), ("unseen", 0, 1), ("dead", 0, 0))
     ]
-    weights = weigh(units, Verdict(kind="crash", suspects={"named": 1.0}), {"named": 4})
+    weights = weigh(
+        units, Verdict(kind="crash", suspects={"named": 1.0}), lambda unit: 4 if unit == "named" else 1
+    )
     assert weights == pytest.approx({"named": 4, "idle": 0, "unseen": 0.1, "dead": 0.01})
 
 

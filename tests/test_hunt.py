@@ -202,7 +202,8 @@ def test_a_curing_switch_is_reported(agent):
     agent.plant({"toolchain": "mine.toml"}, crash=bug("crash", "a", cure="-fno-gvn"))
     [finding] = run(agent)["findings"]
     assert (finding["cures"], finding["curing_pass"]) == (["without gvn"], "without gvn")
-    assert (agent.bundle(finding) / "switches.txt").read_text() == "without gvn: cures it\nidle: no change\n"
+    results = (agent.bundle(finding) / "switches.txt").read_text().splitlines()
+    assert results == ["idle: not tried: it leaves the code as it was", "without gvn: cures it"]
     assert "+++ with without gvn" in (agent.bundle(finding) / "cure.diff").read_text()
 
 

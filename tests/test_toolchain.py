@@ -12,9 +12,10 @@ from kbisect.model.finding import id_for_message, id_for_units
 from kbisect.subject.linux.link import refusal
 from kbisect.subject.linux.units import read_command
 from kbisect.toolchain.identity import identify
-from kbisect.toolchain.listing import elf_differences, instruction_diff, path_taken
+from kbisect.toolchain.listing import elf_differences, instruction_diff
 from kbisect.toolchain.messages import compile_errors, link_errors
 from kbisect.toolchain.profile import choose_profile
+from kbisect.toolchain.trail import follow, render
 from kbisect.workflows.settings import Settings
 from kbisect.workflows.wiring.compilers import get_candidate
 
@@ -158,9 +159,8 @@ def test_the_path_taken_shows_the_code_as_the_kernel_patched_it(tmp_path):
     riscv(tmp_path, "a.o", ".option norvc\nf: nop\nret\n")
     subprocess.run(["riscv64-linux-gnu-ld", "-e0", "-Ttext=0x1000", "a.o"], cwd=tmp_path, check=True)
     ebreak = {0x1000: bytes.fromhex("73001000")}
-    lines = path_taken(
-        architecture("riscv"), tmp_path / "a.out", [range(0x1000, 0x1008)], [], [0x1000], ebreak
-    )
+    trail = follow(architecture("riscv"), tmp_path / "a.out", {"f": range(0x1000, 0x1008)}, [], ebreak)
+    lines = render(trail, [0x1000])
     assert [" ".join(line.split()) for line in lines.splitlines()[-2:]] == [
         "=> 1000: ebreak (patched in by the kernel; linked as nop)",
         "1004: ret",

@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbisect.base.files import write_atomically
@@ -15,7 +15,7 @@ from kbisect.model.finding import Finding, parse_timestamp, timestamp
 HEADER = "kbisect-claim"
 MAX_SKEW_SECONDS = 120
 
-_FIELDS = (HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof")
+_FIELDS = (HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof", "through", "related")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,12 @@ class Claim:
     renewed: float
     expires: float
     unknown: tuple[tuple[str, str], ...] = ()  # fields of a later release
+    through: str = ""  # in a cover: the finding that has the claim on the cause
+    is_related: bool = False  # its agent does not mind sharing the cause
+
+    def cover(self, finding_id: str) -> "Claim":
+        """Shows this claim on another finding of the cause, to a release that knows no causes."""
+        return replace(self, proof=_proof(self.proof), through=finding_id, is_related=False)
 
     def is_live(self, now: float) -> bool:
         """Clocks differ, so others wait a tenth of the lease longer, two minutes at most."""
@@ -41,6 +47,8 @@ class Claim:
             "renewed": timestamp(self.renewed),
             "expires": timestamp(math.ceil(self.expires)),
             "proof": self.proof,
+            **({"through": self.through} if self.through else {}),
+            **({"related": "yes"} if self.is_related else {}),
             **dict(self.unknown),
         }
         return "".join(f"{name}: {value}\n" for name, value in fields.items()).encode()
@@ -54,7 +62,10 @@ class Claim:
         if since is None or renewed is None or expires is None or not {"agent", "proof"} <= fields.keys():
             return None
         unknown = tuple((name, value) for name, value in fields.items() if name not in _FIELDS)
-        return Claim(one_line(fields["agent"], 64), fields["proof"], since, renewed, expires, unknown)
+        return Claim(
+            one_line(fields["agent"], 64), fields["proof"], since, renewed, expires, unknown,
+            fields.get("through", ""), "related" in fields,
+        )  # fmt: skip
 
 
 class Tokens:

@@ -23,7 +23,8 @@ class Outbox:
         self._home, self._adopts = home, adopts
 
     def add(self, failure: Failure) -> Path:
-        path = self._home / "outbox" / f"{digest(failure.finding.but(found_at=''))}.json"
+        finding = failure.finding
+        path = self._home / "outbox" / f"{finding.id}.{digest(finding.but(found_at=''))}.json"
         write_atomically(path, pretty_json(_Waiting(failure)))
         return path
 

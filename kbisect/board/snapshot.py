@@ -1,24 +1,30 @@
 """The board's files, and what they say at one moment. docs/formats.md describes them."""
 
+import math
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import msgspec
 
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.text import one_line
+from kbisect.board.causes import Cause, group
 from kbisect.board.claim import HEADER, Claim
 from kbisect.board.rewrite import BOM
-from kbisect.model.finding import SCHEMA, Finding
+from kbisect.model.finding import SCHEMA, Finding, Kinship
 from kbisect.toolchain.messages import VAGUE
 
 FORMAT_FILE = "kbisect/format"
 FINDINGS = "kbisect/findings"
+CAUSES = "kbisect/causes"
 TASKS = "current_tasks"
-FOLDERS = (FORMAT_FILE, FINDINGS, TASKS)
+FOLDERS = (FORMAT_FILE, FINDINGS, CAUSES, TASKS)
+
+Record = TypeVar("Record", Finding, Kinship)
 
 
 Files = dict[str, msgspec.Struct | bytes | None]  # a record is written as JSON, and None deletes
@@ -38,8 +44,17 @@ def finding_path(finding_id: str) -> str:
     return f"{FINDINGS}/{finding_id}.json"
 
 
+def cause_path(finding_id: str) -> str:
+    return f"{CAUSES}/{finding_id}.json"
+
+
 def finding_files(findings: Iterable[Finding]) -> Files:
-    return {finding_path(finding.id): finding for finding in findings}
+    files: Files = {}
+    for finding in findings:
+        files[finding_path(finding.id)] = finding.but(kin=msgspec.UNSET)
+        if finding.kin != Kinship():
+            files[cause_path(finding.id)] = finding.kin
+    return files
 
 
 def closing_files(finding: Finding) -> Files:
@@ -57,32 +72,34 @@ class Versioned(msgspec.Struct):
     schema: int
 
 
+def _record(path: str, content: bytes, shape: type[Record]) -> Record | None:
+    found = _decode(content, shape) or _decode(content, Versioned)
+    assert found is None or isinstance(found, Finding | Kinship | Versioned)
+    refuse_newer(found.schema if found else SCHEMA, path)
+    return found if isinstance(found, shape) and found.schema == SCHEMA else None
+
+
 @lru_cache(maxsize=1 << 16)
-def _decode(content: bytes) -> Finding | int | None:
-    """A finding, or failing that its format's version."""
-    for shape in (Finding, Versioned):
-        try:
-            found = msgspec.json.decode(content.removeprefix(BOM), type=shape)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            continue
-        assert isinstance(found, Finding | Versioned)
-        return found if isinstance(found, Finding) and found.schema == SCHEMA else found.schema
-    return None
+def _decode(content: bytes, shape: type) -> object:
+    try:
+        return msgspec.json.decode(content.removeprefix(BOM), type=shape)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
 
 
 @dataclass
 class Board:
     findings: dict[str, Finding] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)  # expired ones too
-    locks: dict[str, str] = field(
-        default_factory=dict
-    )  # each word of a hand-written lock, and the lock's name
+    covers: dict[str, Claim] = field(default_factory=dict)  # they follow from `claims`, and decide nothing
+    # Each word of a hand-written lock, and the lock's name.
+    locks: dict[str, str] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
     now: float = field(default_factory=time.time)
 
     @staticmethod
     def parse(files: Mapping[str, bytes]) -> "Board":
-        board = Board()
+        board, kin = Board(), {}
         for path, content in files.items():
             folder, _, name = path.rpartition("/")
             if path == FORMAT_FILE:
@@ -90,14 +107,18 @@ class Board:
                 refuse_newer(int(version[0]) if version else SCHEMA, path)
                 board.damaged += [] if version else [path]
             elif folder == FINDINGS:
-                found = _decode(content)
-                refuse_newer(found if isinstance(found, int) else SCHEMA, path)
-                if isinstance(found, Finding) and name == f"{found.id}.json":
+                if (found := _record(path, content, Finding)) and name == f"{found.id}.json":
                     board.findings[found.id] = found
                 else:
                     board.damaged.append(path)
+            elif folder == CAUSES:
+                kin[path] = _record(path, content, Kinship)
+                board.damaged += [] if kin[path] else [path]
             elif folder.startswith(TASKS):
                 board._add_task(path, name.removesuffix(".txt"), content)
+        for name, finding in board.findings.items():
+            if kinship := kin.get(cause_path(name)):
+                board.findings[name] = finding.but(kin=kinship)
         return board
 
     def _add_task(self, path: str, name: str, content: bytes) -> None:
@@ -105,7 +126,7 @@ class Board:
         if header := re.match(rf"{HEADER}: *(\d{{0,9}})", text):
             refuse_newer(int(header[1] or SCHEMA), path)
             if claim := Claim.parse(text):
-                self.claims[name] = claim
+                (self.covers if claim.through else self.claims)[name] = claim
             else:
                 self.damaged.append(path)
                 self.locks[name] = f"the damaged {one_line(path, 120)}"  # somebody may well be at work on it
@@ -133,13 +154,56 @@ class Board:
             raise UsageError(f"{problem} {prefix!r}; `kbisect list` shows the ids")
         return matches[0]
 
-    def owner(self, finding: Finding) -> str | None:
+    @cached_property
+    def _causes(self) -> dict[str, Cause]:
+        return group(self.findings.values())
+
+    def cause(self, finding: Finding) -> Cause:
+        return self._causes.get(finding.id) or Cause([finding])
+
+    def causes(self, findings: Iterable[Finding]) -> list[Cause]:
+        return list({cause.id: cause for cause in map(self.cause, findings)}.values())
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Board":
+        """As it would be with these too."""
+        known = self.findings
+        added = {
+            one.id: known[one.id].merged_with(one) if one.id in known else one.numbered(len(known) + place)
+            for place, one in enumerate(findings, 1)
+        }
+        return replace(self, findings=known | added)
+
+    def worker_on(self, finding: Finding) -> str | None:
+        """Who has claimed or locked this very finding."""
+        if claim := self._live_claim(finding):
+            return claim.agent
+        names = () if finding.fixed else (finding.id, *finding.sources)
+        return next((self.locks[name] for name in names if name in self.locks), None)
+
+    def _live_claim(self, finding: Finding) -> Claim | None:
+        claim = self.claims.get(finding.id)
+        return claim if claim and claim.is_live(self.now) and not finding.fixed else None
+
+    @cached_property
+    def leads(self) -> dict[str, Finding]:
+        """For each cause that is taken, the finding through which it is: the oldest claim's."""
+
+        def since(finding: Finding) -> tuple[float, int, str]:
+            claim = self._live_claim(finding)
+            return claim.since if claim else math.inf, finding.kin.order, finding.id
+
+        taken = sorted(filter(self.worker_on, self.findings.values()), key=since, reverse=True)
+        return {self.cause(finding).id: finding for finding in taken}
+
+    def taken_through(self, finding: Finding) -> Finding | None:
+        """The finding whose claim or lock holds this one."""
         if finding.fixed:
             return None
-        claim = self.claims.get(finding.id)
-        if claim and claim.is_live(self.now):
-            return claim.agent
-        return next((self.locks[name] for name in (finding.id, *finding.sources) if name in self.locks), None)
+        return finding if self.worker_on(finding) else self.leads.get(self.cause(finding).id)
+
+    def owner(self, finding: Finding) -> str | None:
+        lead = self.taken_through(finding)
+        return self.worker_on(lead) if lead else None
 
     def state(self, finding: Finding) -> str:
         return "fixed" if finding.fixed else "claimed" if self.owner(finding) else "open"
@@ -148,25 +212,19 @@ class Board:
         return [finding for finding in self.findings.values() if not finding.fixed]
 
     def relatives(self, finding: Finding, *, fixed_too: bool = False) -> list[Finding]:
-        ours, others = ties(finding), self.findings.values() if fixed_too else self.unfixed()
-        return [other for other in others if other.id != finding.id and not ours.isdisjoint(ties(other))]
-
-    def free(self, *, related: bool) -> list[Finding]:
-        """Open findings, best first: build errors, which hide the rest; then those tried least."""
-        owned = {finding.id: finding for finding in self.unfixed() if self.owner(finding)}
-        busy = set() if related else {tie for finding in owned.values() for tie in ties(finding)}
-        free = [
-            finding
-            for finding in self.unfixed()
-            if finding.id not in owned and busy.isdisjoint(ties(finding))
+        """Those of its cause, and those that may well be."""
+        ours, cause = ties(finding), self.cause(finding)
+        return [
+            other
+            for other in (self.findings.values() if fixed_too else self.unfixed())
+            if other.id != finding.id and (self.cause(other) is cause or ours & ties(other))
         ]
-        return sorted(
-            free, key=lambda f: (len(f.notes), not f.is_build_error, f.nature != "plain", f.found_at, f.id)
-        )
 
 
 def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
+    if finding.kin.is_split:
+        return set()
     found = {("unit", unit) for unit in finding.units}
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
 from kbisect.base.text import count, one_line, printable
 from kbisect.board.branch import Branch, Change
 from kbisect.board.claim import Claim, Tokens
+from kbisect.board.covers import settled
 from kbisect.board.lifecycle import Failure, Pass, Step, advance
 from kbisect.board.outbox import Outbox
 from kbisect.board.rewrite import rewritten
@@ -69,12 +70,15 @@ class Team:
         def as_change(files: dict[str, bytes]) -> Change | None:
             edit = decide(self._look(files))
             wanted = self._contents(edit.files, files) if edit else {}
+            message = edit.message if edit and wanted else "let claims cover their causes"
+            edited = _applied(files, wanted)
+            wanted |= self._contents(settled(Board.parse(edited) if wanted else self.board), edited)
             after.clear()
-            after.update({path: content for path, content in (files | wanted).items() if content is not None})
-            if not edit or not wanted:
+            after.update(_applied(files, wanted))
+            if after == files:
                 return None
             version = {} if FORMAT_FILE in files else {FORMAT_FILE: b"%d\n" % SCHEMA}
-            return Change(f"kbisect: {edit.message}", wanted | version)
+            return Change(f"kbisect: {message}", wanted | version)
 
         with self._lock:
             # Listed first: a token that another process is granted from here on is not in what we fetch.
@@ -84,7 +88,9 @@ class Team:
             self._drop_ended(board, tokens)
         return board
 
-    def _contents(self, edited: Files, stored: dict[str, bytes]) -> dict[str, bytes | None]:
+    def _contents(
+        self, edited: Mapping[str, msgspec.Struct | bytes | None], stored: dict[str, bytes]
+    ) -> dict[str, bytes | None]:
         """Those that change. What cannot be read is never overwritten."""
         changed: dict[str, bytes | None] = {}
         for path, value in edited.items():
@@ -119,22 +125,27 @@ class Team:
         """Publishes what waited, and says what cannot be."""
         self.publish()
         if stuck := self.outbox.stuck():
-            where = stuck[0].parent
-            self.tell(
-                f"{count(len(stuck), 'finding')} in {where} cannot be published: damaged, or for another URL"
-            )
+            findings = count(len({path.name.partition(".")[0] for path in stuck}), "finding")
+            self.tell(f"{findings} in {stuck[0].parent} cannot be published: damaged, or for another URL")
 
     def holds(self, board: Board, finding_id: str) -> bool:
-        """An expired claim is still ours until somebody takes it."""
-        claim = board.claims.get(finding_id)
-        return bool(claim and claim.proof in self._tokens.held())
+        return bool(self._claim_over(board, finding_id))
+
+    def _claim_over(self, board: Board, finding_id: str) -> Finding | None:
+        """The finding of that cause on which we have a claim. An expired one is ours until it is taken."""
+        finding, ours = board.findings.get(finding_id), self.held(board)
+        if not finding or finding in ours:
+            return finding
+        if finding.fixed or board.worker_on(finding):
+            return None
+        return next((other for other in ours if board.cause(other) is board.cause(finding)), None)
 
     def held(self, board: Board) -> list[Finding]:
         proofs = self._tokens.held()
         ours = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
         return [finding for finding in ours if finding and not finding.fixed]
 
-    def claim(self, choose: Callable[[Board], Finding | None]) -> Finding | None:
+    def claim(self, choose: Callable[[Board], Finding | None], *, related: bool = False) -> Finding | None:
         """Claims, or renews, what `choose` picks from the newest board."""
         if not self.agent:
             raise UsageError("a claim needs a name; give --agent NAME")
@@ -146,17 +157,19 @@ class Team:
             chosen = choose(board)
             if not chosen:
                 return None
-            if self.holds(board, chosen.id):
-                return self._renewal(board, [chosen], self.lease)
-            claim = Claim(str(self.agent), proof, board.now, board.now, board.now + self.lease)
+            if ours := self._claim_over(board, chosen.id):
+                return self._renewal(board, [ours], self.lease)
+            now = board.now
+            claim = Claim(str(self.agent), proof, now, now, now + self.lease, is_related=related)
             return Edit(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
 
         board = self.update(decide)
-        if chosen:
-            self._tokens.granted(board.claims[chosen.id].proof, chosen.id)
-        if not chosen or board.claims[chosen.id].proof != proof:
+        lead = chosen and self._claim_over(board, chosen.id)
+        if lead:
+            self._tokens.granted(board.claims[lead.id].proof, lead.id)
+        if not lead or board.claims[lead.id].proof != proof:
             self._tokens.drop(proof)
-        return chosen
+        return chosen if lead else None
 
     def renew(self) -> None:
         if self._tokens.held():
@@ -203,22 +216,30 @@ class Team:
         for proof, name in tokens.items():
             claim, finding = board.claims.get(name), board.findings.get(name)
             if name and (not claim or claim.proof != proof):
-                self._tokens.drop(proof)
-                if finding and not finding.fixed and proof not in self._released:
-                    taken = f" to {claim.agent}" if claim else ""
-                    self.tell(f"you lost your lease on {name}{taken}; stop work on it and run `kbisect next`")
+                is_lost = finding and not finding.fixed and proof not in self._released
+                if self.agent or not is_lost:  # somebody with no name may not be the one who has to know
+                    self._tokens.drop(proof)
+                if finding and is_lost:
+                    self._tell_of_loss(board, finding)
+
+    def _tell_of_loss(self, board: Board, finding: Finding) -> None:
+        lead, owner = board.taken_through(finding), board.owner(finding)
+        loss = f"you lost your lease on {finding.id}{f' to {owner}' if owner else ''}"
+        if lead and lead.id != finding.id:
+            loss += f", who holds {lead.id} of the same cause"
+        if not self.holds(board, finding.id):
+            self.tell(f"{loss}; stop work on it and run `kbisect next`")
 
     def release(self, finding_id: str) -> bool:
         """False if the claim was not ours."""
         before = len(self._released)
 
         def decide(board: Board) -> Edit | None:
-            if not self.holds(board, finding_id):
+            lead = self._claim_over(board, finding_id)
+            if not lead:
                 return None
-            self._released.add(board.claims[finding_id].proof)
-            return Edit(
-                f"{board.claims[finding_id].agent} releases {finding_id}", {claim_path(finding_id): None}
-            )
+            self._released.add(board.claims[lead.id].proof)
+            return Edit(f"{board.claims[lead.id].agent} releases {lead.id}", {claim_path(lead.id): None})
 
         self.update(decide)
         return len(self._released) > before
@@ -260,6 +281,10 @@ class Team:
         return step
 
 
+def _applied(files: dict[str, bytes], changes: dict[str, bytes | None]) -> dict[str, bytes]:
+    return {path: content for path, content in (files | changes).items() if content is not None}
+
+
 def _published(failures: Sequence[Failure], steps: dict[str, Step], board: Board) -> Edit:
     """Leaves the last step of each finding in `steps`."""
     merged = dict(board.findings)
@@ -267,7 +292,7 @@ def _published(failures: Sequence[Failure], steps: dict[str, Step], board: Board
         name = failure.finding.id
         steps[name] = advance(merged.get(name), failure)
         if finding := steps[name].finding:
-            merged[name] = finding
+            merged[name] = finding if name in merged else finding.numbered(len(merged) + 1)
     changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
     return Edit(
         one_line(f"publish {' '.join(finding.id for finding in changed)}", 100), finding_files(changed)

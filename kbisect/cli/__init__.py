@@ -13,19 +13,19 @@ import click
 from kbisect.base import process
 from kbisect.base.errors import KbisectError, Stopped
 from kbisect.base.text import one_line
-from kbisect.cli import board, findings, nightly, run, setup
+from kbisect.cli import board, causes, findings, nightly, run, setup
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="kbisect")
 def kbisect() -> None:
-    """Find the files of a Linux kernel that a C compiler breaks.
+    """Find the functions of a Linux kernel that a C compiler breaks.
 
     Exit status: 0 clean or done, 1 findings, 2 wrong usage or settings, 3 could not decide.
     """
 
 
-for _module in (run, findings, board, nightly, setup):
+for _module in (run, findings, causes, board, nightly, setup):
     for _command in _module.COMMANDS:
         kbisect.add_command(_command)
 

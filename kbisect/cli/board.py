@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _REASONS = {
     "clean": "clean: every unit in scope passes",
-    "all-claimed": "all-claimed: each finding is claimed, or related to one that is; wait, or use --related",
+    "all-claimed": "all-claimed: each cause is claimed, or related to one that is; wait, or use --related",
     "none-known": "none-known: no open finding fails with this compiler",
     "max-tasks": "reached --max-tasks",
     "stale": "what still fails here is fixed upstream; update the compiler, or set `update` in kbisect.toml",
@@ -42,10 +42,12 @@ def _report(team: "Team", as_json: bool, finding: "Finding", total: str) -> None
 @click.option("--no-hunt", is_flag=True, help="Only take what the board already lists.")
 @options.related
 @options.only
+@options.no_explain
 @options.build
 @options.board
 def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **flags: Any) -> int:
-    """Claim a finding that nobody else is working on, hunting for one if need be."""
+    """Claim a cause that nobody else is working on, hunting for one if need be."""
+    from kbisect.base.text import some
     from kbisect.cli.common import open_parts
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output, as_document, describe, shortest
@@ -65,6 +67,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
         "finding": None,
         "reason": assignment.reason,
         "pushes": team.branch.pushes,
+        **targets.costs(),
     }
     if not finding:
         out.finish(_REASONS[str(assignment.reason)], document, notices, log.path)
@@ -76,6 +79,10 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
         "bundle": str(bundle),
     }
     out.item(f"ERROR {describe(finding, f'yours for {settings.lease}')}")
+    if finding.functions:
+        out.item(f"narrowed to {some(finding.functions, 4)}")
+    if others := len(board.cause(finding).unfixed) - 1:
+        out.item(f"{others} more of this cause: {board.cause(finding).evidence(finding)}")
     for line in (
         *(f"tried before: {note.text}" for note in finding.notes[-3:]),
         *others_at_work(board, finding),
@@ -88,9 +95,10 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 
 @click.command()
 @click.argument("finding_id", metavar="ID")
+@options.related
 @options.board
-def claim(as_json: bool, finding_id: str, **flags: Any) -> int:
-    """Claim one finding, or renew your claim. Exits 1 if it is taken or fixed."""
+def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
+    """Claim a finding and its cause, or renew your claim. Exits 1 if it is taken or fixed."""
     from kbisect.board.snapshot import Board
     from kbisect.workflows.wiring.team import open_team
 
@@ -99,11 +107,14 @@ def claim(as_json: bool, finding_id: str, **flags: Any) -> int:
 
     def choose(board: Board) -> "Finding | None":
         finding = board.lookup(finding_id)
-        return finding if board.state(finding) == "open" or finding in team.held(board) else None
+        is_free = not finding.fixed and not (board.worker_on if related else board.owner)(finding)
+        return finding if is_free or team.holds(board, finding.id) else None
 
-    granted = team.claim(choose)
+    granted = team.claim(choose, related=related)
     finding = team.board.lookup(finding_id)
     refusal = "is fixed already" if finding.fixed else f"is claimed by {team.board.owner(finding)}"
+    if (lead := team.board.taken_through(finding)) and lead.id != finding.id:
+        refusal += f", who holds {lead.id} of the same cause"
     _report(
         team,
         as_json,
@@ -160,6 +171,7 @@ def note(as_json: bool, finding_id: str, text: str, **flags: Any) -> int:
 @click.option("--max-tasks", type=click.IntRange(1), metavar="N", help="Stop after this many findings.")
 @options.related
 @options.only
+@options.no_explain
 @options.build
 @options.board
 def work(

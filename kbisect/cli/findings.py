@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from kbisect.base.errors import KbisectError
 from kbisect.base.text import count
 from kbisect.cli import options
 
@@ -16,40 +15,41 @@ LISTED = 10
 @options.arch
 @options.board
 def list_(as_json: bool, everything: bool, **flags: Any) -> int:
-    """Show the findings on the board, with their states, owners and ages."""
+    """Show the causes on the board and their findings, with states, owners and ages."""
     from collections import Counter
 
     from kbisect.base.progress import duration
     from kbisect.cli.common import settings_after_run
     from kbisect.model.finding import parse_timestamp
-    from kbisect.report.terminal import Output, as_document, describe
+    from kbisect.report.terminal import Output, as_document, describe, folded
     from kbisect.workflows.wiring.team import open_team
 
     settings = settings_after_run(flags)
-    team = open_team(settings)
+    team, room = open_team(settings), float("inf") if everything else LISTED
     team.catch_up()
-    board, out = team.read(), Output(as_json, max_items=float("inf") if everything else LISTED)
+    board, out = team.read(), Output(as_json, max_items=room)
     arches = settings.arch if flags["arch"] else None
     findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
     states = {finding.id: board.state(finding) for finding in findings}
     findings.sort(key=lambda finding: (finding.fixed, states[finding.id], finding.id))
-    for finding in () if as_json else findings:
-        if everything or not finding.fixed:
-            claim, owner = board.claims.get(finding.id), board.owner(finding)
-            since = (
-                claim.since
-                if claim and owner
-                else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
-            )
-            age = duration(max(board.now - since, 0)) if since else "long"
-            state = f"claimed by {owner}" if owner else states[finding.id]
-            out.item(f"{'fixed' if finding.fixed else 'ERROR'} {describe(finding, f'{state} for {age}')}")
+    shown = [finding for finding in findings if (everything or not finding.fixed) and not as_json]
+    for finding, remark in folded(shown, board, room):
+        lead, owner = board.taken_through(finding), board.owner(finding)
+        claim = board.claims.get(lead.id) if lead else None
+        since = (
+            claim.since if claim else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
+        )
+        age = duration(max(board.now - since, 0)) if since else "long"
+        state = f"claimed by {owner}" if owner else states[finding.id]
+        deferred = "deferred" if board.cause(finding).is_deferred else ""
+        line = describe(finding, f"{state} for {age}", deferred, remark)
+        out.item(f"{'fixed' if finding.fixed else 'ERROR'} {line}")
     totals = Counter(states.values())
     by_state = ", ".join(f"{totals[state]} {state}" for state in ("open", "claimed", "fixed"))
-    total = f"{count(len(findings), 'finding')}: {by_state}"
-    out.finish(
-        total, {"findings": [as_document(finding, board) for finding in findings if as_json]}, team.notices
-    )
+    causes = len(board.causes(finding for finding in findings if not finding.fixed))
+    total = f"{count(len(findings), 'finding')}: {by_state}; {count(causes, 'cause')} left"
+    documents = [as_document(finding, board) for finding in findings if as_json]
+    out.finish(total, {"findings": documents, "causes": causes}, team.notices)
     return 0
 
 
@@ -58,26 +58,14 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
 @options.board
 def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Print a finding's brief."""
-    from kbisect.base.files import load
     from kbisect.cli.common import settings_after_run
-    from kbisect.model.finding import Finding
     from kbisect.report.terminal import as_document, print_json
-    from kbisect.workflows.briefing import briefing
+    from kbisect.workflows.briefing import briefing, find
     from kbisect.workflows.wiring.team import open_team
 
     settings = settings_after_run(flags)
     team = open_team(settings)
-    try:
-        team.publish()
-        finding = team.read().lookup(finding_id)
-    except KbisectError:  # `gate` publishes nothing, and the board may not have it yet
-        waiting = {failure.finding.id: failure.finding for failure in team.outbox.waiting().values()}
-        local = waiting.get(finding_id) or load(
-            settings.bundles / finding_id.replace("/", "") / "finding.json", Finding
-        )
-        if not local:
-            raise
-        finding = local
+    finding = find(team, settings.bundles, finding_id)
     brief = briefing(settings.bundles, team.board, finding)
     if as_json:
         print_json({"finding": as_document(finding, team.board), "brief": brief})
@@ -92,6 +80,7 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Its loopback port [a free one]."
 )
+@options.no_explain
 @options.build
 @options.board
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:

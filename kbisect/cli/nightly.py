@@ -22,6 +22,7 @@ _output = click.option(
 @click.option("--time-limit", metavar="TIME", help="Stop cleanly after this long; the next call resumes.")
 @_output
 @options.only
+@options.no_explain
 @options.build
 @options.board
 def nightly(
@@ -36,7 +37,7 @@ def nightly(
     from kbisect.cli.common import require_candidate
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.files import write_report
-    from kbisect.report.terminal import Output, as_document, describe, shortest, since
+    from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded, shortest, since
     from kbisect.workflows.nightly import Nightly
     from kbisect.workflows.runlog import RunLog
     from kbisect.workflows.settings import load_settings, parse_duration
@@ -63,9 +64,11 @@ def nightly(
         for target in night.targets
         if target.trouble
     ]
-    for name in ("regressed", "new"):
-        for finding in groups[name]:
-            out.item(f"ERROR {describe(finding, name, since(finding) and f'since {since(finding)}')}")
+    news = {finding.id: name for name in ("regressed", "new") for finding in groups[name]}
+    for finding, remark in folded([board.findings[name] for name in news], board, MAX_ITEMS):
+        blamed = since(finding) and f"since {since(finding)}"
+        out.item(f"ERROR {describe(finding, news[finding.id], blamed, remark)}")
+    causes = len(board.causes(board.unfixed()))
     document = {
         "night": night.number,
         "commit": night.commit,
@@ -77,13 +80,14 @@ def nightly(
             for name in ("compiles", "probes", "extra_probes")
         },
         **{name: [as_document(finding, board) for finding in findings] for name, findings in groups.items()},
+        "causes": causes,
         "report": str(page),
     }
     log.save({"schema": 1, **document})
     counts = night.totals([finding.id for finding in board.unfixed()])
     totals = ", ".join(f"{number} {name}" for name, number in counts.items())
     out.finish(
-        f"night {night.number}: {totals}; see {shortest(page)}",
+        f"night {night.number}: {totals}; {count(causes, 'cause')} left; see {shortest(page)}",
         document,
         [*troubles, *team.notices],
         log.path,
@@ -93,6 +97,7 @@ def nightly(
 
 @click.command()
 @options.sample
+@options.no_explain
 @options.accept_identical
 @options.build
 @options.board
@@ -100,7 +105,7 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     from kbisect.cli import common
     from kbisect.engine.sample import seed_for
-    from kbisect.report.terminal import Output, as_document, describe
+    from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded
     from kbisect.workflows.gate import GATE_FRACTION
     from kbisect.workflows.gate import gate as check
     from kbisect.workflows.recheck import Rechecker
@@ -118,15 +123,16 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     with team.lease_kept():
         result = check(board, targets, checkout, rechecker, settings.arches, sampling)
     is_tested = result.tested or (accept_identical and result.sampled > 0)
-    for finding in result.blocking.values():
+    tested = board.with_findings(result.blocking.values())
+    for finding, remark in folded([*result.blocking.values()], tested, MAX_ITEMS):
         stored = board.findings.get(finding.id)
         news = "new" if not stored else "regressed" if stored.fixed else "known, but not in these units"
-        out.item(f"ERROR {describe(finding, news)}")
+        out.item(f"ERROR {describe(finding, news, remark)}")
     for untested in result.untested:
         out.item(f"not tested {untested.finding.id}: {untested.assessment.reason}")
     document = {
         "seed": sampling.seed,
-        "findings": [as_document(finding, board) for finding in result.blocking.values()],
+        "findings": [as_document(finding, tested) for finding in result.blocking.values()],
         "tested": is_tested,
         "known": list(result.known),
         "not_tested": [untested.finding.id for untested in result.untested],

@@ -20,7 +20,10 @@ def _switch(name: str, help: str) -> Callable[[Any], Any]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 arch = click.option("--arch", multiple=True, metavar="A", help="x86_64, arm64, riscv, i386 or arm32.")
 only = click.option("--only", multiple=True, metavar="GLOB", help="Only these objects, sources or folders.")
-related = click.option("--related", is_flag=True, help="Also take findings related to a claimed one.")
+related = click.option(
+    "--related", is_flag=True, help="Also take what is related to a claim, or of its cause."
+)
+no_explain = _switch("--no-explain", "Findings and plain bundles only: no functions, switches or slices.")
 accept_identical = click.option(
     "--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested."
 )

@@ -13,6 +13,7 @@ from kbisect.cli import options
 @click.command()
 @options.sample
 @click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop after this many.")
+@options.no_explain
 @options.accept_identical
 @options.build
 @options.board
@@ -41,16 +42,17 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     if settings.is_demo:
         out.say(common.DEMO_NOTICE)
 
-    def announce(finding: Finding, before: Board) -> None:
+    def announce(finding: Finding, before: Board, now: Board) -> None:
         common.remember_run(settings)  # `show` must find it, even if this run never ends
-        line = announcement(finding, before)
+        line = announcement(finding, before, now)
         log(line)
-        out.item(line)
+        out.item(line, is_minor=now.cause(finding).id != finding.id)
 
     result = workflow.run(team, checkout, lambda: targets.open(arch), sampling, max_findings, announce)
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()
     is_tested = accept_identical or not outcome.tested_nothing
+    causes = len(result.after.causes(outcome.findings))
     document = {
         "arch": arch,
         "seed": sampling.seed,
@@ -59,8 +61,9 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         "tested": is_tested,
         **costs,
         "seconds": round(log.seconds, 1),
+        "causes": causes,
         "findings": [
-            as_document(f, team.board) | {"known": f.id in result.before.findings} for f in outcome.findings
+            as_document(f, result.after) | {"known": f.id in result.before.findings} for f in outcome.findings
         ],
         "demo": settings.is_demo,
         **worth(outcome),
@@ -70,7 +73,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     with suppress(OSError):
         plan.cache.prune_daily(parse_size(settings.cache_limit))
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
-    total = f"{summary(outcome, accept_identical)}; {arch}, seed {sampling.seed}, {effort}"
+    total = f"{summary(outcome, causes, accept_identical)}; {arch}, seed {sampling.seed}, {effort}"
     out.finish(total, document, [*target.notices, *team.notices], log.path)
     return 1 if outcome.findings else 0 if outcome.complete and is_tested else 3
 
@@ -78,10 +81,11 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
 @click.command()
 @click.option("--faults", type=click.IntRange(1, 10000), default=20, show_default=True, metavar="N")
 @click.option("--seed", type=int, default=0, metavar="N")
+@click.option("--only-running", is_flag=True, help="Plant only in functions that the workload runs.")
 @options.build
 @options.as_json
-def selftest(as_json: bool, faults: int, seed: int, **flags: Any) -> int:
-    """Plant random faults in the oracle's code, and count how many are detected and localized."""
+def selftest(as_json: bool, faults: int, seed: int, only_running: bool, **flags: Any) -> int:
+    """Plant random faults in the oracle's code, and count how many are detected and narrowed."""
     from dataclasses import asdict
 
     from kbisect.report.run import selftest_lines
@@ -91,14 +95,22 @@ def selftest(as_json: bool, faults: int, seed: int, **flags: Any) -> int:
     from kbisect.workflows.settings import load_settings
     from kbisect.workflows.targets import Targets
 
-    settings, out = load_settings(flags).but(cc=None), Output(as_json)
+    settings, out = load_settings(flags).but(cc=None), Output(as_json, max_items=3)
     log = RunLog(settings, "selftest")
     target = Targets(settings, log).open(settings.arches[0])
-    trials = workflow.selftest(settings, target, faults, seed, log)
-    figures = workflow.figures(trials, target.runner.functions)
-    wrong = [trial for trial in trials if trial.found and not trial.exact]
-    for trial in wrong:
-        out.item(f"ERROR {trial.fault} in {trial.function} of {trial.unit} was put down to {trial.found}")
+    test = workflow.SelfTest(settings, target, seed, log)
+    trials = test.trials(faults, only_running=only_running)
+    mixes = test.mixes(trials)
+    figures = workflow.figures(trials, mixes, target.runner.functions)
+    wrong = [
+        f"{trial.fault} in {trial.function} of {trial.unit} was put down to "
+        f"{(trial.functions or trial.narrowed) if trial.exact else trial.found}"
+        for trial in trials
+        if (trial.found and not trial.exact) or trial.is_narrowed_wrongly
+    ]
+    wrong += [f"{', '.join(ids)} were given one cause" for mixed in mixes for ids in mixed.joined]
+    for line in wrong:
+        out.item(f"ERROR {line}")
     *lines, total = selftest_lines(figures)
     for line in lines:
         out.say(line)

@@ -1,7 +1,7 @@
 """Running the search on real probes, and confirming what it finds while it goes on."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kbisect.base.errors import Undecided
@@ -39,7 +39,7 @@ class Question:
     units: Mapping[str, Unit]
     max_probes: int  # for one failure
     suspected: Collection[Units] = ()  # tried first, each on its own
-    priors: Mapping[str, float] = field(default_factory=dict)  # they multiply the weights of the evidence
+    prior: Callable[[str], float] = lambda unit: 1  # it multiplies the weight of the evidence
     max_findings: float = float("inf")
     thorough: bool = False  # what passes must pass through the subject's own build too
 
@@ -160,7 +160,7 @@ class _Attempt:
 
     def _weigh(self, mix: Units) -> dict[str, float]:
         units = map(self._question.units.__getitem__, mix)
-        return weigh(units, self._verdicts[mix], self._question.priors)
+        return weigh(units, self._verdicts[mix], self._question.prior)
 
     def _objects(self, mix: Units) -> Mix:
         return {unit: self._question.objects[unit] for unit in sorted(mix)}

@@ -6,9 +6,20 @@ from pathlib import Path
 from typing import cast
 
 from kbisect.base.text import printable
-from kbisect.model.finding import Context, Finding, Kind, Sighting, id_for_message, id_for_units, timestamp
+from kbisect.model.finding import (
+    Context,
+    Finding,
+    Kind,
+    Kinship,
+    Mark,
+    Sighting,
+    id_for_message,
+    id_for_units,
+    timestamp,
+)
 from kbisect.model.unit import Compiled, Unit
 from kbisect.model.verdict import Verdict
+from kbisect.toolchain.messages import VAGUE
 
 EXCERPT_LINES = 12
 LAST_LINES = 3
@@ -66,7 +77,13 @@ class Describer:
             console="\n".join(self.relative(line)[:160] for line in lines),
             found_with=list(self.found_with),
             found_at=timestamp(),
+            kin=Kinship(examined=signature, early=_message_mark(signature)) if by_message else Kinship(),
         )
+
+
+def _message_mark(message: str) -> Mark | None:
+    """On one arch that is one finding, so this joins only those of several."""
+    return None if message in VAGUE else Mark(f"message {message}", f"the message: {message}")
 
 
 def _excerpt(output: str, clue: str) -> list[str]:

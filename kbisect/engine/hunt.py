@@ -92,10 +92,11 @@ class Hunter:
         known: Collection[Finding] = (),
         max_findings: int | None = None,
         thorough: bool = False,
+        object_prior: Callable[[str], float] = lambda content: 1,
         on_found: Listener = lambda finding: None,
         on_final: Listener = lambda finding: None,
     ) -> Outcome:
-        """`known` findings are tried first.
+        """`known` findings are tried first. `object_prior` may change its mind as findings come in.
 
         `on_found` hears of each finding as soon as it is confirmed, and again if it gains units.
         `on_final` hears of it once it has them all.
@@ -116,7 +117,7 @@ class Hunter:
 
         all_candidate_passes = cache(partial(self._all_candidate_passes, sample))
         answer = find_culprits(
-            self._question(mix, known, room, thorough),
+            self._question(mix, known, object_prior, room, thorough),
             self.prober,
             self.pool,
             lambda culprit: found.add(self._finding(culprit, all_candidate_passes)),
@@ -135,14 +136,25 @@ class Hunter:
         compiled = {unit: self.objects.cached(unit) for unit in units}
         return [unit for unit, result in compiled.items() if not result or passed.get(unit) != result.object]
 
-    def _question(self, mix: Mix, known: Collection[Finding], room: float, thorough: bool) -> Question:
+    def _question(
+        self,
+        mix: Mix,
+        known: Collection[Finding],
+        object_prior: Callable[[str], float],
+        room: float,
+        thorough: bool,
+    ) -> Question:
         known = [finding for finding in known if finding.arch == self.describer.arch]
         passed = self._passed_before()
         priors = {unit: CULPRIT_PRIOR for finding in known for unit in finding.units}
         priors |= {unit: PASSED_PRIOR for unit, content in mix.items() if passed.get(unit) == content}
         suspected = [units for finding in known for units in _failing_sets(finding) if units <= mix.keys()]
+
+        def prior(unit: str) -> float:
+            return priors.get(unit) or object_prior(mix[unit])
+
         return Question(
-            mix, self.scope.units, self.max_probes, list(dict.fromkeys(suspected)), priors, room, thorough
+            mix, self.scope.units, self.max_probes, list(dict.fromkeys(suspected)), prior, room, thorough
         )
 
     def _passed_before(self) -> dict[str, str]:

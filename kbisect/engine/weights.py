@@ -1,7 +1,7 @@
 """How suspect each unit of a failed mix is. It orders the search and never decides it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from kbisect.model.unit import Unit
 from kbisect.model.verdict import Function, Verdict
@@ -12,7 +12,7 @@ PASSED_PRIOR = 0.05
 CANNOT_RUN_PRIOR = 0.1
 
 
-def weigh(mix: Iterable[Unit], verdict: Verdict, priors: Mapping[str, float]) -> dict[str, float]:
+def weigh(mix: Iterable[Unit], verdict: Verdict, prior: Callable[[str], float]) -> dict[str, float]:
     def evidence(unit: Unit) -> float:
         if unit.name in verdict.suspects:
             return verdict.suspects[unit.name]
@@ -25,7 +25,8 @@ def weigh(mix: Iterable[Unit], verdict: Verdict, priors: Mapping[str, float]) ->
         return 0 if unit.fast or verdict.kind == "link" else strongest / 10
 
     strongest = max(verdict.suspects.values(), default=0)
-    return {unit.name: priors.get(unit.name, 1) * evidence(unit) for unit in mix}
+    weights = {unit.name: evidence(unit) for unit in mix}
+    return {name: weight and weight * prior(name) for name, weight in weights.items()}
 
 
 def link_suspects(output: str, mix: Iterable[str], functions: Iterable[Function]) -> dict[str, float]:

@@ -1,10 +1,10 @@
 """The one page that says what a finding is and where to start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from kbisect.base.text import code_block, code_span, one_line, some
+from kbisect.base.text import code_block, code_span, count, one_line, some
 from kbisect.model.finding import Finding
 
 _NATURES = {
@@ -12,6 +12,15 @@ _NATURES = {
     "mix-only": "The all-candidate kernel passes, so look for an ABI mismatch with the oracle's objects.",
     "flaky": "It fails in about {rate:.0%} of runs.",
 }
+SOURCE_LINES = 40
+CODE_LINES = 36
+
+
+@dataclass(frozen=True)
+class SliceNote:
+    path: str
+    lines: int
+    is_verified: bool
 
 
 @dataclass
@@ -20,11 +29,18 @@ class Clues:
     printed: str = ""
     log: list[str] = field(default_factory=list)  # from the guest's memory
     backtrace: list[str] = field(default_factory=list)
-    functions: list[str] = field(default_factory=list)
+    functions: list[str] = field(default_factory=list)  # those at fault, then the others that ran
     differences: list[str] = field(default_factory=list)
-    switches: list[tuple[str, str]] = field(default_factory=list)
     disassembly: str = ""
     instruction: str = ""
+    frames: list[str] = field(default_factory=list)  # those far larger than the oracle's
+    # The rest comes with an explanation.
+    remark: str = ""
+    source: list[str] = field(default_factory=list)
+    lines_that_ran: list[str] = field(default_factory=list)
+    slices: list[SliceNote] = field(default_factory=list)
+    why_no_slice: str = ""
+    switches: list[tuple[str, str]] = field(default_factory=list)
     cure_diff: list[str] = field(default_factory=list)
 
 
@@ -32,6 +48,8 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
     jointly = " Only together do these fail." if finding.together else ""
     lines = [
         f"# {finding.id}: {finding.kind}: {code_span(finding.title)}",
+        "",
+        *(f"- {line}" for line in _answer(finding, clues)),
         "",
         f"Fails when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
         *([_NATURES[finding.nature].format(rate=finding.failure_rate)] if finding.nature in _NATURES else []),
@@ -43,25 +61,77 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
         "The cause may be in the compiler, or in kernel code that only the oracle forgives.",
         f"After a change, run `kbisect recheck {finding.id}`.",
     ]
-    tried = (
-        f"{some(finding.cures, 8) or 'none'} (of {len(clues.switches)} tried)"
-        if clues.switches
-        else some(finding.cures, 8)
-    )
     # What the console never showed, as when its driver is the culprit.
     unprinted = list(takewhile(lambda line: line not in clues.printed, reversed(clues.log)))[::-1]
+    guesses = [] if finding.narrowed in ("function", "data") else clues.functions
     for heading, body in (
+        ("Its source", _first(clues.source, SOURCE_LINES)),
+        ("The lines that ran: the oracle's code | the candidate's", _near_the_stop(clues.lines_that_ran)),
+        ("What the first cure changes (cure.diff)", clues.cure_diff[:6]),
+        ("How the objects differ", [one_line(line, 160) for line in clues.differences[:5]]),
         ("What failed", [clues.detail] if finding.kind == "wrong-result" else []),
         ("What it printed", [finding.console]),
         ("The kernel's log goes on", unprinted[-4:]),
         ("Where the CPU was" if finding.kind == "hang" else "Backtrace", clues.backtrace[:6]),
         ("At the instruction", [one_line(clues.instruction)]),
-        ("Its functions that ran, likeliest first", [some(clues.functions, 8)]),
-        ("How the objects differ", [one_line(line, 160) for line in clues.differences[:5]]),
-        ("Switches that cure it", [tried]),
-        ("What the first cure changes (cure.diff)", clues.cure_diff[:6]),
+        ("A guess: its functions that ran, likeliest first", [some(guesses, 8)]),
         ("In the bundle", [some(files, 30)]),
     ):
         if any(body):
             lines += ["", f"## {heading}", *code_block("\n".join(body))]
     return "\n".join(lines) + "\n"
+
+
+def _answer(finding: Finding, clues: Clues) -> Iterator[str]:
+    yield _place(finding, code_span(clues.remark, 400) if clues.remark else "")
+    if finding.curing_pass:
+        yield f"Pass: of the single passes, only {code_span(finding.curing_pass)} cures it."
+    if others := [name for name in finding.cures if name != finding.curing_pass]:
+        yield f"{'Also cured' if finding.curing_pass else 'Cured'} by: {code_span(some(others, 8), 400)}."
+    elif clues.switches and not finding.cures:
+        yield "Pass: no switch cures it; see switches.txt."
+    if finding.kin.early in finding.marks and not finding.is_build_error:
+        yield f"Evidence: {code_span(finding.marks[0].evidence, 300)}."
+    if clues.frames:
+        yield f"Frames: {code_span(some(clues.frames, 3), 300)}."
+    same = "gives the same error on it" if finding.is_build_error else "emits the same code for it"
+    for made in clues.slices:
+        proof = f"Verified: the candidate {same}" if made.is_verified else "Not verified: its code differs"
+        size = count(made.lines, "line")
+        yield f"Slice: {code_span(made.path)}, {size}. {proof}. `check.sh` beside it compiles it again."
+    if clues.slices and finding.is_build_error:
+        yield f"`kbisect reduce {finding.id}` makes the slice smaller."
+    if clues.why_no_slice and clues.why_no_slice != clues.remark:
+        yield f"No slice: {code_span(clues.why_no_slice)}."
+
+
+def _place(finding: Finding, remark: str) -> str:
+    if finding.narrowed == "data":
+        return (
+            "Data: it fails with the oracle's code for every function that ran. Suspect a variable or table."
+        )
+    if finding.narrowed == "unit":
+        return f"Not narrowed to a function{f': {remark}' if remark else ''}."
+    if not finding.narrowed:
+        return f"Not narrowed to a function yet; `kbisect explain {finding.id}` does that."
+    label, these = ("Function", "it") if len(finding.functions) == 1 else ("Functions", "these")
+    proof = (
+        "The unit gives the error with it, and not up to it"
+        if finding.is_build_error
+        else f"It fails with only {these} from the candidate, and passes without"
+    )
+    doubt = f"; but {remark}" if remark else ""
+    return f"{label}: {code_span(some(finding.functions, 8), 400)}. {proof}{doubt}."
+
+
+def _first(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[:most], *([f"... {count(len(lines) - most, 'more line')}"] if lines[most:] else [])]
+
+
+def _near_the_stop(rows: Sequence[str]) -> list[str]:
+    if len(rows) <= CODE_LINES:
+        return list(rows)
+    end = next((index + 3 for index, row in enumerate(rows) if "|=>" in row), len(rows))
+    start = max(end - CODE_LINES, 0)
+    headings = [row for row in rows[:start] if not row.startswith(" ")][-1:]
+    return [f"... all {len(rows)} are in lines-that-ran.txt", *headings, *rows[start : start + CODE_LINES]]

@@ -1,6 +1,6 @@
 """The folder that holds all that it takes to start on a finding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +8,25 @@ from pathlib import Path
 from kbisect.base.cache import Cache
 from kbisect.base.files import digest, load, pretty_json, store
 from kbisect.engine.objects import Objects, mix_of
-from kbisect.engine.probe import LEAST, OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
-from kbisect.explain.brief import Clues, render_brief
-from kbisect.explain.cures import CURES, try_switches
-from kbisect.explain.exhibits import Exhibits, write_text
+from kbisect.explain.brief import Clues, SliceNote, render_brief
+from kbisect.explain.case import Case, units_to_study
+from kbisect.explain.diagnosis import Diagnoser, Diagnosis
+from kbisect.explain.exhibits import write_text
 from kbisect.explain.install import install
-from kbisect.model.finding import Context, Finding
-from kbisect.model.unit import Compiled, Mix, Switch
+from kbisect.explain.instruments import Instruments
+from kbisect.explain.marks import Marker
+from kbisect.explain.slicing import SLICE
+from kbisect.model.finding import Finding
 from kbisect.search.search import LARGEST_EXACT_SET
+from kbisect.toolchain import trail
 
 EXCERPT_LINES = 24
+_LEARNT = ("functions", "narrowed", "cures", "curing_pass", "disassembly", "kin")
+
+
+def folder_of(unit: str) -> str:
+    return unit.removesuffix(".o").replace("/", "-")
 
 
 @dataclass(frozen=True)
@@ -26,15 +34,17 @@ class Bundler:
     folder: Path  # each bundle lies below, under its finding's id
     objects: Objects
     prober: Prober
-    exhibits: Exhibits
+    marker: Marker
+    diagnoser: Diagnoser
+    instruments: Instruments
     cache: Cache
-    context: Context
     tell: Callable[[str], None]
 
-    def write(self, finding: Finding) -> Finding:
+    def write(self, finding: Finding, *, explain: bool) -> Finding:
         """Gives the finding back with what the experiments showed. A failure costs only this bundle."""
+        finding = self.marker.marked(finding)
         try:
-            return self._write(finding)
+            return self.write_or_fail(finding, explain=explain)
         except Exception as error:  # whatever it is, the finding and all the others still stand
             self.tell(f"{finding.id} has no full bundle: {error}")
             if not (self.folder / finding.id / "brief.md").exists():
@@ -43,21 +53,19 @@ class Bundler:
                     self._install(finding, draft, stamp="")
             return finding
 
-    def _write(self, finding: Finding) -> Finding:
+    def write_or_fail(self, finding: Finding, *, explain: bool) -> Finding:
         home = self.folder / finding.id
-        # Of many units with one error, one is enough.
-        compiled = self.objects.compile(finding.units if finding.together else finding.units[:1])
-        outcomes = [result.object or result.errors for result in compiled.values()]
-        stamp = digest(
+        case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
+        outcomes = [result.object or result.errors for result in case.compiled.values()]
+        plain = digest(
             self.objects.key, outcomes, self.prober.key, finding.units, finding.signature, finding.nature
         )
-        earlier = load(home / "finding.json", Finding)
-        if earlier and load(home / ".stamp", str) == stamp:
-            return finding.but(
-                cures=earlier.cures, curing_pass=earlier.curing_pass, disassembly=earlier.disassembly
-            )
+        explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
+        stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
+        if earlier and load(home / ".stamp", str) in (stamp, explained):
+            return finding.but(**{name: getattr(earlier, name) for name in _LEARNT})
         with self.cache.scratch() as draft:
-            finding = self._fill(finding, compiled, draft)
+            finding = self._fill(case, self.diagnoser.diagnose(case) if explain else None, draft)
             self._install(finding, draft, stamp)
         return finding
 
@@ -68,64 +76,71 @@ class Bundler:
             install(draft, home)
             store(home / ".stamp", stamp)
 
-    def _fill(self, finding: Finding, compiled: Mapping[str, Compiled], draft: Path) -> Finding:
-        units, mix, clues = list(compiled), mix_of(compiled), Clues()
-        builder = self.prober.place(finding.builder_under(self.context))
-        if finding.kind != "compile" and len(mix) == len(units):
-            self._add_probe(mix, finding, draft, clues)
-        for unit in units[:LARGEST_EXACT_SET]:
-            folder = draft / unit.removesuffix(".o").replace("/", "-")
-            folder.mkdir()
-            self.exhibits.add_unit(unit, compiled[unit], folder, clues)
-        tried = (
-            try_switches(finding, units, builder, self.objects, self.prober)
-            if finding.nature != "cumulative"
-            else []
-        )
-        clues.switches = [(switch.name, result) for switch, result in tried]
-        write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in clues.switches))
-        cures = [switch for switch, result in tried if result == CURES]
-        if cures and finding.kind != "compile":
-            self._add_cure(mix, cures[0], draft, clues)
-        passes = [switch.name for switch in cures if switch.is_pass]
-        finding = finding.but(
-            cures=[switch.name for switch in cures],
-            curing_pass=passes[0] if len(passes) == 1 else "",
-            disassembly="\n".join(line[:130] for line in clues.disassembly.splitlines()[:EXCERPT_LINES]),
-        )
+    def _fill(self, case: Case, diagnosis: Diagnosis | None, draft: Path) -> Finding:
+        finding = diagnosis.applied_to(case.finding) if diagnosis else case.finding
+        clues, path = Clues(functions=finding.functions), {}
+        if case.is_built:
+            path = dict(self._add_probe(case, draft, clues))
+        for unit, compiled in list(case.compiled.items())[:LARGEST_EXACT_SET]:
+            (draft / folder_of(unit)).mkdir()
+            self.instruments.exhibits.add_unit(unit, compiled, draft / folder_of(unit), clues)
+        if diagnosis:
+            self._add_functions(case, diagnosis, path, draft, clues)
+            self._add_cures(case, diagnosis, draft, clues)
+        excerpt = (line[:130] for line in clues.disassembly.splitlines()[:EXCERPT_LINES])
+        finding = finding.but(disassembly="\n".join(excerpt))
         files = sorted(str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file())
         write_text(draft / "brief.md", render_brief(finding, clues, files))
         return finding
 
-    def _add_probe(self, mix: Mix, finding: Finding, draft: Path, clues: Clues) -> None:
-        # The search and its confirmation have made both of these already. Only the first has a trace.
-        traced = real = self.prober.verdict(Probe(mix, effort=LEAST), extra=True)
-        if traced.kind in ("hang", "pass") and self.prober.is_deterministic:
-            real = self.prober.verdict(Probe(mix, OWN_BUILD), extra=True)
-        clues.detail, clues.functions = real.detail, traced.functions
-        clues.printed, clues.log = real.output, real.log_buffer.splitlines()
-        clues.backtrace = traced.backtrace or real.backtrace
-        write_text(
-            draft / ("linker.txt" if finding.kind == "link" else "console.txt"),
-            real.output or finding.console,
-        )
-        write_text(draft / "log-buffer.txt", real.log_buffer)
+    def _add_probe(self, case: Case, draft: Path, clues: Clues) -> trail.Trail:
+        finding, seen, full, examiner = case.finding, case.seen, case.in_full, self.instruments.examiner
+        proven = clues.functions
+        clues.functions = list(dict.fromkeys([*proven, *seen.functions]))
+        clues.detail, clues.printed, clues.log = full.detail, full.output, full.log_buffer.splitlines()
+        clues.backtrace = seen.backtrace or full.backtrace
+        printed = "linker.txt" if finding.kind == "link" else "console.txt"
+        write_text(draft / printed, full.output or finding.console)
+        write_text(draft / "log-buffer.txt", full.log_buffer)
         write_text(draft / "backtrace.txt", "\n".join(clues.backtrace))
-        write_text(draft / "functions.txt", "\n".join(traced.functions))
-        if traced.functions:
-            path = self.exhibits.path_taken(mix, traced)
-            write_text(draft / "path-taken.txt", path)
-            marked = (
-                line
-                for line in path.splitlines()
-                if traced.addresses and f" {traced.addresses[0]:x}:" in line
-            )
-            clues.instruction = next(marked, "").partition(":")[2]
+        write_text(draft / "functions.txt", "\n".join(seen.functions))
+        if not seen.functions:
+            return {}
+        path = examiner.trail(case, proven)
+        write_text(draft / "path-taken.txt", trail.render(path, seen.addresses))
+        stops = (step for steps in path.values() for step in steps if [step.address] == seen.addresses[:1])
+        clues.instruction = str(next(stops, ""))
+        clues.frames = [str(frame) for frame in examiner.large_frames(case, proven)]
+        return path
 
-    def _add_cure(self, failing: Mix, cure: Switch, draft: Path, clues: Clues) -> None:
-        lines = []
-        for unit, cured in mix_of(self.objects.compile(list(failing), switch=cure)).items():
-            lines += self.exhibits.instruction_diff(failing[unit], cured, clues.functions)
-        if lines:
-            write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
-        clues.cure_diff = [line for line in lines if line[0] != " "]
+    def _add_functions(
+        self, case: Case, diagnosis: Diagnosis, path: trail.Trail, draft: Path, clues: Clues
+    ) -> None:
+        exhibits = self.instruments.exhibits
+        clues.remark, clues.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
+        for unit, made in diagnosis.slices.items():
+            made.save(draft / folder_of(unit))
+            clues.slices.append(
+                SliceNote(f"{folder_of(unit)}/{SLICE}", made.text.count("\n"), made.is_verified)
+            )
+            for file, span in made.origins:
+                clues.source += [
+                    f"/* {exhibits.relative(file)}:{span.start} */",
+                    *exhibits.source(unit, file, span),
+                ]
+        if path:
+            stop = next(iter(case.seen.addresses), None)
+            for unit, functions in diagnosis.narrowing.functions.items():
+                clues.lines_that_ran += exhibits.lines_that_ran(unit, functions, path, stop)
+            write_text(draft / "lines-that-ran.txt", "\n".join(clues.lines_that_ran))
+
+    def _add_cures(self, case: Case, diagnosis: Diagnosis, draft: Path, clues: Clues) -> None:
+        clues.switches = [(switch.name, result) for switch, result in diagnosis.cures.results]
+        write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in clues.switches))
+        for cure in diagnosis.cures.curing[:1] if case.is_built else ():
+            lines = []
+            for unit, cured in mix_of(self.objects.compile(list(case.mix), switch=cure)).items():
+                lines += self.instruments.exhibits.instruction_diff(case.mix[unit], cured, clues.functions)
+            if lines:
+                write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
+            clues.cure_diff = [line for line in lines if line[0] != " "]

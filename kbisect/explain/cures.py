@@ -1,38 +1,112 @@
-"""Which of the candidate's switches make a finding go away."""
+"""Which of the candidate's switches make a finding go away, and so which pass is at fault."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from msgspec.structs import replace
 
 from kbisect.base.errors import UsageError
-from kbisect.engine.flakiness import trials_to_clear
 from kbisect.engine.objects import Objects, mix_of
-from kbisect.engine.probe import LEAST, Probe
-from kbisect.engine.prober import Prober
-from kbisect.model.finding import Finding
-from kbisect.model.unit import Switch
+from kbisect.explain.case import Case
+from kbisect.model.unit import Mix, Switch
 
 CURES = "cures it"
+NO_CHANGE = "no change"
+SAME_CODE = "not tried: it leaves the code as it was"
+NO_PASS = "not tried: it fails without any of the passes too"
 
 
-def try_switches(
-    finding: Finding, units: Sequence[str], builder: int, objects: Objects, prober: Prober
-) -> list[tuple[Switch, str]]:
-    """`builder` is one that shows the finding."""
+@dataclass(frozen=True)
+class Cures:
+    results: Sequence[tuple[Switch, str]] = ()
 
-    def result(switch: Switch) -> str:
+    @property
+    def curing(self) -> list[Switch]:
+        """Single passes first: they change least."""
+        found = [switch for switch, result in self.results if result == CURES]
+        return sorted(found, key=lambda switch: not switch.is_pass)
+
+    @property
+    def only_pass(self) -> str:
+        passes = [switch.name for switch in self.curing if switch.is_pass]
+        return passes[0] if len(passes) == 1 else ""
+
+
+def all_passes_off(passes: Sequence[Switch]) -> Switch:
+    names = dict.fromkeys(name for switch in passes for name in switch.env)
+    return Switch(
+        "without any of the passes",
+        add=[word for switch in passes for word in switch.add],
+        env={name: ",".join(one.env[name] for one in passes if name in one.env) for name in names},
+    )
+
+
+@dataclass(frozen=True)
+class Switcher:
+    case: Case
+    objects: Objects
+    # False where a slice shows that it leaves the functions at fault alone, which spares a whole compile.
+    may_change: Callable[[Switch], bool]
+    # Equal for two mixes in which those functions have the same code; None if there are none.
+    code: Callable[[Mix], str | None]
+
+    def try_switches(self) -> list[tuple[Switch, str]]:
+        passes = [switch for switch in self.objects.switches if switch.is_pass]
+        results = [(switch, self.result(switch)) for switch in self.objects.switches if not switch.is_pass]
+        if len(passes) > 1:
+            results.append((everything := all_passes_off(passes), self.result(everything)))
+            if results[-1][1] == NO_CHANGE:
+                return results + [(switch, NO_PASS) for switch in passes]
+        return results + [(switch, self.result(switch)) for switch in passes]
+
+    def result(self, switch: Switch) -> str:
+        # Another preprocessor or assembler can change tables and leave the code alone.
+        goes_by_code = not (switch.preprocess or switch.assemble or switch.is_tool)
         try:
-            mix = mix_of(objects.compile(units, switch=switch))
+            if goes_by_code and not self.may_change(switch):
+                return SAME_CODE
+            mix = mix_of(self.objects.compile(list(self.case.compiled), switch=switch))
         except UsageError as error:  # it refuses the switch itself
             return f"cannot be tried: {str(error).partition(';')[0]}"
-        if len(mix) < len(units):
+        if len(mix) < len(self.case.compiled):
             return "does not compile"
-        if finding.kind == "compile":
+        if self.case.finding.kind == "compile":
             return CURES
-        probe = Probe(mix, builder, LEAST, trials=trials_to_clear(finding, 1))
-        verdict = prober.verdict(probe, extra=True)
+        code = self.code(mix) if goes_by_code else None
+        if code and code == self.code(self.case.mix):
+            return SAME_CODE
+        return self._judged(mix)
+
+    def _judged(self, mix: Mix) -> str:
+        verdict = self.case.with_mix(mix)
         if not verdict.failed:
             return CURES if verdict.kind == "pass" else verdict.title
-        return (
-            "no change" if verdict.signature == finding.signature else f"fails differently ({verdict.title})"
-        )
+        is_same = verdict.symptom == self.case.seen.symptom
+        return NO_CHANGE if is_same else f"fails differently ({verdict.title})"
 
-    return [(switch, result(switch)) for switch in objects.switches]
+    def first_bad_pass(
+        self, passes: Sequence[str], limited: Callable[[int], Switch]
+    ) -> list[tuple[Switch, str]]:
+        """`limited` runs so many of the `passes`. Too few may not even compile, which is taken as too few."""
+        by_code: dict[str, str] = {}
+
+        @cache
+        def result(number: int) -> str:
+            mix = mix_of(self.objects.compile(list(self.case.compiled), switch=limited(number)))
+            if not mix:
+                return "does not compile"
+            code = self.code(mix) or str(number)
+            if code not in by_code:
+                by_code[code] = self._judged(mix)
+            return by_code[code]
+
+        if not passes or result(len(passes)) != NO_CHANGE:
+            return []
+        first = bisect_left(range(len(passes)), True, key=lambda number: result(number) == NO_CHANGE)
+        if not first:
+            return [(replace(limited(0), name="stopping before the first pass"), NO_CHANGE)]
+        before = replace(limited(first - 1), name=f"stopping before {passes[first - 1]}", is_pass=True)
+        # Equal code stood in for probes so far.
+        return [(before, self.result(before))]

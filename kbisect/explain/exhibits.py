@@ -1,25 +1,25 @@
-"""The files of a bundle that come from tools: source, objects, disassembly and the path taken."""
+"""The files of a bundle that come from tools: source, objects and disassembly."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.text import printable
 from kbisect.explain.brief import Clues
-from kbisect.model.protocols import Artifact, Subject
-from kbisect.model.unit import Command, Compiled, Mix
-from kbisect.model.verdict import Verdict
-from kbisect.toolchain import listing
+from kbisect.model.protocols import Subject
+from kbisect.model.unit import Command, Compiled, Switch
+from kbisect.toolchain import lines, listing
 from kbisect.toolchain.candidate import Candidate
+from kbisect.toolchain.code import Routine, routines, stem
+from kbisect.toolchain.compile import attempt
 from kbisect.toolchain.flags import without_includes
-from kbisect.toolchain.layout import Layout
-
-TRACED_FUNCTIONS = 6
+from kbisect.toolchain.trail import Trail
+from kbisect.toolchain.twin import CannotSplit, TwinMaker
 
 
 def write_text(path: Path, text: str) -> None:
@@ -42,19 +42,16 @@ class Exhibits:
         if compiled.object:
             ours = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
             disassembly = listing.side_by_side(self.candidate.arch, oracle_object, ours, clues.functions)
-            differences = listing.elf_differences(oracle_object, ours)
             write_text(folder / "disassembly.txt", disassembly)
-            write_text(folder / "elf-differences.txt", "\n".join(differences))
+            write_text(
+                folder / "elf-differences.txt", "\n".join(listing.elf_differences(oracle_object, ours))
+            )
             clues.disassembly = clues.disassembly or disassembly
-            clues.differences += differences
+            clues.differences += listing.telling_differences(oracle_object, ours)
 
     def _preprocess(self, command: Command, folder: Path) -> Path:
         expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
-        for compiler in (self.candidate.argv(command.flags), [*self.candidate.oracle, *command.flags]):
-            argv = [*compiler, "-E", "-o", str(expanded), command.source]
-            result = process.run(argv, cwd=command.folder, timeout=self.candidate.timeout)
-            if result.ok and expanded.exists() and expanded.read_bytes()[:4] not in (b"", b"\x7fELF"):
-                break
+        expanded.write_bytes(next(self.candidate.preprocessings(command, folder), b""))
         return expanded
 
     def _script(self, command: Command, expanded: Path) -> str:
@@ -75,23 +72,52 @@ class Exhibits:
         before, after = map(self.cache.object_path, (failing, cured))
         return listing.instruction_diff(self.candidate.arch, before, after, first)
 
-    def path_taken(self, mix: Mix, verdict: Verdict) -> str:
-        with self.cache.scratch() as scratch:
-            built = self.subject.builders(mix)[0].build(mix, scratch)
-            if not isinstance(built, Artifact):
-                return ""
-            layout = Layout(built.symbols, built.link_map)
-            ran = {
-                found[0]: block - found[1] for block in verdict.blocks if (found := layout.function_at(block))
-            }
-            ends = dict(pairwise(address for address, *_ in layout.code))
-            starts = [ran[name] for name in verdict.functions if name in ran][:TRACED_FUNCTIONS]
-            functions = [range(start, ends.get(start, start)) for start in starts]
-            return listing.path_taken(
-                self.candidate.arch,
-                built.elf,
-                functions,
-                verdict.blocks,
-                verdict.addresses,
-                verdict.live_code,
+    def relative(self, file: str) -> str:
+        return os.path.normpath(file).removeprefix(f"{self.subject.source}/")
+
+    def source(self, unit: str, file: str, span: range) -> list[str]:
+        path = self.subject.command(unit).folder / file
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        return text.split("\n")[span.start - 1 : span.stop - 1]
+
+    def lines_that_ran(
+        self, unit: str, functions: Sequence[str], trail: Trail, stop: int | None
+    ) -> list[str]:
+        names = [name for name in trail if stem(name) in functions]
+        ours, theirs = (
+            (self._candidate_lines(unit), self._oracle_lines(unit, functions)) if names else ({}, {})
+        )
+
+        def text_of(line: lines.Line) -> str:
+            return "".join(self.source(unit, line[0], range(line[1], line[1] + 1)))
+
+        rows = []
+        for name in names[::-1]:  # the likeliest ran last
+            steps = lines.with_lines(trail[name], ours[name].instructions if name in ours else ())
+            oracle = [
+                one
+                for other, code in theirs.items()
+                if stem(other) == stem(name)
+                for one in code.instructions
+            ]
+            rows += [f"== {name}", *lines.beside(steps, oracle, stop, text_of)]
+        return rows
+
+    def _candidate_lines(self, unit: str) -> dict[str, Routine]:
+        command = replace(self.subject.command(unit), tail="")
+        # A compiler's own assembler may drop what it says of lines.
+        for switch in (Switch("", add=["-g"]), Switch("", add=["-g"], assemble="oracle")):
+            with self.cache.scratch() as scratch:
+                if not attempt(self.candidate.switched(switch), command, scratch / "unit.o")[0].errors:
+                    found = routines(self.candidate.arch, scratch / "unit.o", with_lines=True)
+                    if any(one.line for routine in found.values() for one in routine.instructions):
+                        return found
+        return {}
+
+    def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, Routine]:
+        with self.cache.scratch() as scratch, suppress(CannotSplit):
+            maker = TwinMaker(
+                self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
             )
+            return routines(self.candidate.arch, maker.alone(functions, "-g")[0].path, with_lines=True)
+        return {}

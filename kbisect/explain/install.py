@@ -17,12 +17,16 @@ def install(draft: Path, home: Path) -> None:
         if path.is_file() and file_digest(path) in (old.get(name), new.get(name)):
             path.unlink()
         elif path.exists() and name in new:
-            spare = (path.with_stem(f"{path.stem}.yours-{number}") for number in count(1))
-            path.rename(next(other for other in spare if not other.exists()))
+            set_aside(path)
     for name in new:
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(draft / name, home / name)
     store(home / _MANIFEST, new)
+
+
+def set_aside(path: Path) -> None:
+    spare = (path.with_stem(f"{path.stem}.yours-{number}") for number in count(1))
+    path.rename(next(other for other in spare if not other.exists()))
 
 
 def _unlisted(home: Path, names: dict[str, str]) -> dict[str, str]:

@@ -88,8 +88,9 @@ class Slicer:
             for source in bench.sources():
                 if (root := _first_to_show(source, emitted, shows)) is not None:
                     slices = filter(shows, bench.slices(source, [root], emitted, ()))
-                    text = next(slices, None) or source.prefix(root + 1, emitted)
-                    function = source.declarations[root].function
+                    text = next(slices, "")
+                    function = text and source.declarations[root].function
+                    text = text or source.prefix(root + 1, emitted)
                     return Slice(text, script, True, [function] if function else [], [source.origin(root)])
         raise CannotSlice("the error does not come once the unit is preprocessed")
 

@@ -46,6 +46,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     packages: dict[str, str]
     # For each kind of planted fault, pairs of a pattern for a line of assembly and its replacement.
     faults: dict[str, list[tuple[str, str]]]
+    trap: str  # an instruction that stops a kernel
     call: Call
     # The instructions that end a block.
     branch: str

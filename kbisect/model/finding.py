@@ -64,9 +64,46 @@ class Note(msgspec.Struct, frozen=True):
     text: str
 
 
+class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Evidence that names one bug. Findings with the same key have the same cause."""
+
+    key: str
+    evidence: str  # one line
+    # What other objects with the bug would show: a mnemonic, or the name of a section.
+    instruction: str = ""
+    section: str = ""
+
+
+class Kinship(msgspec.Struct, frozen=True, kw_only=True):
+    """What ties a finding to others. The board keeps it apart, where an earlier release cannot drop it."""
+
+    schema: int = SCHEMA
+    order: int = 0  # in which it came to the board
+    examined: str | None = None  # the signature that the finding had when the marks were looked for
+    early: Mark | None = None  # known before it is published
+    late: Mark | None = None  # known once it is explained
+    # The word of people and agents, which no evidence overrules.
+    merged: str = ""  # a key
+    is_split: bool = False
+    ruling: str = ""  # who said so
+    is_deferred: bool = False
+
+    def but(self, **changes: object) -> "Kinship":
+        return msgspec.structs.replace(self, **changes)
+
+    def merged_with(self, fresh: "Kinship") -> "Kinship":
+        if fresh.examined is None:
+            return self
+        keys = [(one.examined, one.early and one.early.key) for one in (self, fresh)]
+        if keys[0] == keys[1]:
+            return self.but(late=fresh.late or self.late)
+        return self.but(examined=fresh.examined, early=fresh.early, late=fresh.late)
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     id: Id
+    subject: str = "linux"
     arch: str
     kind: Kind
     title: str
@@ -77,6 +114,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     failure_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     signature: str = ""  # the normalized message, or the symptom
     sightings: list[Sighting] = []
+    functions: list[str] = []  # sorted, as in the source
+    narrowed: Narrowed = ""
+    kin: Kinship = Kinship()
     cures: list[str] = []
     curing_pass: str = ""  # if exactly one pass cures it
     console: str = ""  # short excerpts, for the report
@@ -102,6 +142,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return self.kind in ("compile", "link")
 
     @property
+    def marks(self) -> list[Mark]:
+        """They hold for as long as the symptom does."""
+        kin = self.kin
+        return [mark for mark in (kin.early, kin.late) if mark and kin.examined == self.signature]
+
+    @property
     def blame_is_proven(self) -> bool:
         """The doubt is part of the subject, so that every release shows it and none drops it."""
         return bool(self.blamed_commit) and not re.search(r"; or one of \d+ before it", self.blamed_subject)
@@ -111,6 +157,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
+
+    def numbered(self, order: int) -> "Finding":
+        return self.but(kin=self.kin.but(order=order))
 
     def merged_with(self, fresh: "Finding") -> "Finding":
         """This stored finding, with what a new sighting of it adds."""
@@ -128,7 +177,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
             follows=self.follows or fresh.follows,
             nature=fresh.nature if self.nature == "plain" else self.nature,
             failure_rate=min(self.failure_rate, fresh.failure_rate),
+            kin=self.kin.merged_with(fresh.kin),
         )
+        if fresh.narrowed or self.signature != fresh.signature:
+            merged = merged.but(functions=fresh.functions, narrowed=fresh.narrowed)
         described = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
         if self.signature != fresh.signature:
             return merged.but(**{name: getattr(fresh, name) for name in described})

@@ -60,6 +60,7 @@ class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     assemble: Who | None = None
     # Turns off one pass. Findings that the same pass alone cures are related.
     is_pass: bool = False
+    is_tool: bool = False  # it swaps a tool, such as the assembler, which may change more than code
     is_loud: bool = False  # it makes the compiler print far more than errors
 
 

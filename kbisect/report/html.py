@@ -52,7 +52,8 @@ def render_html(board: Board, history: History) -> str:
     totals = night.totals([finding.id for finding in unfixed]) if night else {}
     page = _template().render(
         board=board, night=night, news=news, totals=totals, panels=_panels(history), culprits=culprits,
-        unfixed=unfixed, fixed=fixed[::-1][:SHOWN_FIXED], fixed_count=len(fixed),
+        unfixed=unfixed, causes=board.causes(unfixed), fixed=fixed[::-1][:SHOWN_FIXED],
+        fixed_count=len(fixed),
     )  # fmt: skip
     return printable(page)
 

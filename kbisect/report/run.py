@@ -7,16 +7,16 @@ from kbisect.board.lifecycle import unlisted
 from kbisect.board.snapshot import Board
 from kbisect.engine.hunt import Outcome
 from kbisect.model.finding import Finding
-from kbisect.report.terminal import describe
+from kbisect.report.terminal import describe, same_cause
 
 
-def announcement(finding: Finding, before: Board) -> str:
+def announcement(finding: Finding, before: Board, now: Board) -> str:
     stored = before.findings.get(finding.id)
     status = "" if not stored else "was fixed" if stored.fixed else "known"
     if status == "known" and (units := unlisted(stored, finding)):
         status = f"known, but new in {count(len(units), 'unit')}"
-    owner = before.owner(stored) if stored else None
-    return f"ERROR {describe(finding, status, owner and f'claimed by {owner}')}"
+    owner = now.owner(finding)
+    return f"ERROR {describe(finding, status, same_cause(finding, now), owner and f'claimed by {owner}')}"
 
 
 def worth(outcome: Outcome) -> dict[str, object]:
@@ -32,13 +32,14 @@ def worth(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def summary(outcome: Outcome, accept_identical: bool) -> str:
+def summary(outcome: Outcome, causes: int, accept_identical: bool) -> str:
     units = count(len(outcome.sample), "unit")
     if outcome.tested_nothing and not accept_identical:
         return f"not tested: {units}, all identical to the oracle's objects (--accept-identical allows that)"
     parts = [units]
     if outcome.findings:
-        parts = [f"{count(len(outcome.findings), 'finding')} in {units}", f"{len(outcome.passed)} passed"]
+        findings = count(len(outcome.findings), "finding")
+        parts = [f"{findings} in {units}", count(causes, "cause"), f"{len(outcome.passed)} passed"]
     untraced = sum(coverage is None for coverage in outcome.passed.values())
     if untraced < len(outcome.passed):
         parts.append("{} ran ({} of {} functions)".format(len(outcome.ran), *_functions(outcome)))
@@ -64,11 +65,17 @@ def selftest_lines(figures: Mapping[str, int]) -> list[str]:
     def share(part: str, whole: str) -> str:
         return f"{figures[part]} of {figures[whole]} ({figures[part] / max(figures[whole], 1):.0%})"
 
-    each = figures["probes"] / max(figures["detected"], 1)
+    def each(probes: str) -> str:
+        return f"{figures[probes] / max(figures['detected'], 1):.1f} probes each"
+
     return [
         f"functions that the workload runs: {share('functions_ran', 'functions')}",
         f"faults detected: {share('detected', 'faults')}",
         f"in functions that ran: {share('detected_in_functions_that_ran', 'in_functions_that_ran')}",
-        f"localized exactly: {share('localized_exactly', 'detected')}, {each:.1f} probes each"
+        f"on instructions that ran: {share('detected', 'on_instructions_that_ran')}",
+        f"narrowed to exactly their function: {share('narrowed_exactly', 'detected')}"
+        f", {each('narrowing_probes')}; {figures['narrowed_wrongly']} to a wrong one",
+        f"sharing a cause, in mixes of up to five: {share('sharing_a_cause', 'findings_in_mixes')}",
+        f"localized exactly: {share('localized_exactly', 'detected')}, {each('probes')}"
         f"; {count(figures['false_findings'], 'false finding')}",
     ]

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,6 +12,7 @@ from kbisect.board.snapshot import Board
 from kbisect.model.finding import SCHEMA, Finding
 
 MAX_ITEMS = 8
+KEPT_FREE = 4
 MAX_NOTICES = 3
 
 
@@ -24,13 +25,18 @@ class Output:
     def __init__(self, as_json: bool, *, max_items: float = MAX_ITEMS) -> None:
         self.as_json, self._max_items = as_json, max_items
         self._items = 0
+        self._waiting: list[str] = []
         self._lock = threading.Lock()
 
     def say(self, line: str) -> None:
         print(one_line(line, 600), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
-    def item(self, line: str) -> None:
+    def item(self, line: str, *, is_minor: bool = False) -> None:
+        """Minor ones leave the last places to the others, and get those that are still free at the end."""
         with self._lock:
+            if is_minor and self._items >= self._max_items - KEPT_FREE:
+                self._waiting.append(line)
+                return
             self._items += 1
             if self._items <= self._max_items:
                 self.say(line)
@@ -39,6 +45,8 @@ class Output:
         self, total: str, document: Mapping[str, object], notices: Iterable[str] = (), log: Path | None = None
     ) -> None:
         notices = list(dict.fromkeys(notices))
+        for line in self._waiting:
+            self.item(line)
         if self.as_json:
             print_json({**document, "notices": notices} | ({"log": str(log)} if log else {}))
             return
@@ -77,6 +85,25 @@ def describe(finding: Finding, *remarks: str | None) -> str:
     )
 
 
+def same_cause(finding: Finding, board: Board) -> str:
+    first = board.cause(finding).id
+    return "" if first == finding.id else f"same cause as {first}"
+
+
+def folded(findings: Sequence[Finding], board: Board, room: float) -> list[tuple[Finding, str]]:
+    """Cause by cause, each with a remark. If not all have room, one stands for the others of its cause."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(board.cause(finding).id, []).append(finding)
+    lines = []
+    for name, group in groups.items():
+        first, *others = sorted(group, key=lambda finding: finding.id != name)
+        more = f"{len(others)} more of this cause: {one_line(board.cause(first).evidence(first), 80)}"
+        lines.append((first, ", ".join(filter(None, [same_cause(first, board), more if others else ""]))))
+        lines += [(other, same_cause(other, board)) for other in others if len(findings) <= room]
+    return lines
+
+
 def since(finding: Finding) -> str:
     commit = finding.blamed_commit[:12]
     return commit and (commit if finding.blame_is_proven else f"{commit} or earlier, not proven")
@@ -86,9 +113,13 @@ def as_document(finding: Finding, board: Board) -> dict[str, object]:
     """Without the excerpts, which the bundle has in full."""
     stored = board.findings.get(finding.id, finding)
     document = msgspec.structs.asdict(finding)
-    for name in ("schema", "console", "disassembly", "fixed", "last_night"):
+    for name in ("schema", "console", "disassembly", "fixed", "last_night", "kin"):
         del document[name]
+    cause = board.cause(stored)
     return document | {
+        "cause": cause.id,
+        "cause_evidence": one_line(cause.evidence(stored), 300),
+        "deferred": cause.is_deferred,
         "blame_proven": finding.blame_is_proven,
         "state": board.state(stored),
         "owner": board.owner(stored),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -96,6 +97,21 @@ class Candidate:
     @property
     def output_limit(self) -> int:
         return LOUD_OUTPUT_LIMIT if self.switch.is_loud else process.OUTPUT_LIMIT
+
+    def stopping_after(self, passes: int) -> Switch:
+        """For a profile with a `pass_limit`."""
+        words = self.profile.pass_limit.add if self.profile.pass_limit else []
+        return Switch("", add=[word.replace("{n}", str(passes)) for word in words], is_loud=True)
+
+    def passes_on(self, command: Command) -> list[str]:
+        """In the order in which they run. None, without a `pass_limit`."""
+        if not self.profile.pass_limit:
+            return []
+        listing = self.switched(self.stopping_after(-1))
+        with self.cache.scratch() as scratch:
+            argv = [*listing.argv(command.flags), "-S", "-o", str(scratch / "unit.s"), command.source]
+            result = process.run(argv, cwd=command.folder, timeout=self.timeout, limit=LOUD_OUTPUT_LIMIT)
+        return re.findall(self.profile.pass_limit.pattern, result.output, re.M) if result.ok else []
 
     def preprocessings(self, command: Command, folder: Path) -> Iterator[bytes]:
         """The unit by this compiler's preprocessor, if that works, and then by the oracle's."""

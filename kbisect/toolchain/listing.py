@@ -1,7 +1,7 @@
-"""Disassembly: the oracle's object beside the candidate's, and the path that a probe took."""
+"""The oracle's object beside the candidate's."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from difflib import unified_diff
 from itertools import zip_longest
 from pathlib import Path
@@ -9,9 +9,12 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.text import printable
 from kbisect.model.arch import Architecture
+from kbisect.toolchain.objfile import OBJECT, Object
 
 COLUMN = 60
 MAX_LISTING = 64 << 20
+# Each compiler chooses among these as it likes.
+_ORDINARY = r"\.(text|s?data|s?rodata|s?bss|eh_frame|note\.gnu|ARM\.ex\w+)\b(?!\.\.)[\w.]*"
 
 
 def _objdump(arch: Architecture, *arguments: str | Path) -> str:
@@ -62,40 +65,12 @@ def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequ
     return lines
 
 
-def path_taken(
-    arch: Architecture,
-    elf: Path,
-    functions: Sequence[range],
-    blocks: Sequence[int],
-    frames: Collection[int],
-    live_code: Mapping[int, bytes],
-) -> str:
-    """The code as it was in memory, with the order in which its blocks first ran. It changes `elf`."""
-    from kbisect.toolchain.elf import overwrite
-
-    def listing() -> list[str]:
-        spans = ((f"--start-address={span.start}", f"--stop-address={span.stop}") for span in functions)
-        return [line for span in spans for line in _objdump(arch, *span, elf).splitlines()]
-
-    as_linked = dict(line.lstrip().partition(":\t")[::2] for line in listing())
-    overwrite(elf, live_code)
-    order = {address: number for number, address in enumerate(blocks, 1)}
-    lines = [
-        "Numbers give the order in which blocks first ran. => marks the backtrace, or where the CPU hung."
+def _differences(what: str, ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
+    return [
+        f"{what} {name}: oracle {ours.get(name, 'none')}; candidate {theirs.get(name, 'none')}"
+        for name in sorted(ours.keys() | theirs.keys())
+        if ours.get(name) != theirs.get(name)
     ]
-    for line in listing():
-        if instruction := re.match(r"\s*([0-9a-f]+):\t", line):
-            address = int(instruction[1], 16)
-            linked = as_linked.get(instruction[1], "the middle of another instruction")
-            patched = (
-                "" if line.endswith(f":\t{linked}") else f"  (patched in by the kernel; linked as {linked})"
-            )
-            lines.append(
-                f"{'=>' if address in frames else '':2} {order.get(address, ''):>5}  {line.strip()}{patched}"
-            )
-        elif line.endswith(">:"):
-            lines += ["", line]
-    return "\n".join(lines) + "\n"
 
 
 def elf_differences(oracle: Path, candidate: Path) -> list[str]:
@@ -107,18 +82,60 @@ def elf_differences(oracle: Path, candidate: Path) -> list[str]:
     except Exception as error:  # pyelftools raises almost anything on a malformed table
         return [f"pyelftools cannot read the candidate's object: {error!r}"]
 
-    def differences(what: str, ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
-        return [
-            f"{what} {name}: oracle {ours.get(name, 'none')}; candidate {theirs.get(name, 'none')}"
-            for name in sorted(ours.keys() | theirs.keys())
-            if ours.get(name) != theirs.get(name)
-        ]
-
-    symbols = differences("symbol", left.symbols, right.symbols)
+    symbols = _differences("symbol", left.symbols, right.symbols)
     symbols.sort(key=lambda line: "SHN_UNDEF" in line)  # mostly a matter of inlining
     return [
         *(line for line in symbols if "STB_LOCAL" not in line),
-        *differences("section", left.sections, right.sections),
-        *differences("relocations of", left.relocations, right.relocations),
+        *_differences("section", left.sections, right.sections),
+        *_differences("relocations of", left.relocations, right.relocations),
         *(line for line in symbols if "STB_LOCAL" in line),
     ]
+
+
+def telling_differences(oracle: Path, candidate: Path) -> list[str]:
+    """Only those that no two sound compilers have."""
+    from kbisect.toolchain.elf import outline
+
+    try:
+        left, right = outline(oracle), outline(candidate)
+        variables = _variables(Object.read(oracle)), _variables(Object.read(candidate))
+    except Exception as error:  # pyelftools raises almost anything on a malformed table
+        return [f"the candidate's object cannot be read: {error!r}"]
+
+    def public(symbols: dict[str, str]) -> dict[str, str]:
+        shown = {name: text for name, text in symbols.items() if not re.search("STB_LOCAL|SHN_UNDEF", text)}
+        return {name: re.sub(rf" in {_ORDINARY}", "", text) for name, text in shown.items()}
+
+    def special(sections: dict[str, str]) -> dict[str, str]:
+        names = (name for name in left.sections if name in sections and not re.fullmatch(_ORDINARY, name))
+        return {name: sections[name].partition(",")[0] for name in names}
+
+    return [
+        *_differences("symbol", public(left.symbols), public(right.symbols)),
+        *_differences("section", special(left.sections), special(right.sections)),
+        *(
+            f"variable {name}: {_first_difference(content, variables[1][name])}"
+            for name, content in sorted(variables[0].items())
+            if variables[1].get(name, content) != content
+        ),
+    ]
+
+
+def _variables(source: Object) -> dict[str, bytes]:
+    """With zeros for pointers. Names with a dot are the compiler's own."""
+    found = {}
+    for symbol in source.symbols:
+        if symbol.kind == OBJECT and symbol.section and "." not in symbol.name:
+            content = symbol.section.data[symbol.value : symbol.value + symbol.size].ljust(symbol.size, b"\0")
+            for offset in (entry.offset - symbol.value for entry in symbol.section.relocations):
+                if 0 <= offset <= symbol.size - 4:
+                    content[offset : offset + 4] = bytes(4)
+            found[symbol.name] = bytes(content)
+    return found
+
+
+def _first_difference(ours: bytes, theirs: bytes) -> str:
+    if len(ours) != len(theirs):
+        return f"oracle {len(ours)} bytes; candidate {len(theirs)} bytes"
+    at = next(index for index, byte in enumerate(ours) if byte != theirs[index])
+    return f"from byte {at}, oracle {ours[at : at + 8].hex(' ')}; candidate {theirs[at : at + 8].hex(' ')}"

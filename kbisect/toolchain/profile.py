@@ -18,7 +18,7 @@ class PassLimit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """For a compiler that can stop optimizing after so many passes."""
 
     add: list[str]  # {n} is the limit; at -1 it runs them all
-    pattern: str  # finds each pass in its output, as the groups `n`, `name` and `on`
+    pattern: str  # finds each pass in its output; its one group is the name
 
 
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -2,19 +2,34 @@
 
 from pathlib import Path
 
+from kbisect.base.errors import KbisectError
+from kbisect.base.files import load
 from kbisect.base.text import code_block, code_span, printable, some
 from kbisect.board.snapshot import Board
+from kbisect.board.team import Team
 from kbisect.explain.brief import Clues, render_brief
 from kbisect.model.finding import Finding
 
 SHOWN_NOTES = 8
 
 
+def find(team: Team, bundles: Path, prefix: str) -> Finding:
+    """`gate` publishes nothing, and the board may not have a finding yet."""
+    try:
+        team.publish()
+        return team.read().lookup(prefix)
+    except KbisectError:
+        waiting = {failure.finding.id: failure.finding for failure in team.outbox.waiting().values()}
+        if local := waiting.get(prefix) or load(bundles / prefix.replace("/", "") / "finding.json", Finding):
+            return local
+        raise
+
+
 def others_at_work(board: Board, finding: Finding) -> list[str]:
     others = [
         f"{name} on {other.id}"
         for other in board.unfixed()
-        if other.id != finding.id and (name := board.owner(other))
+        if other.id != finding.id and (name := board.worker_on(other))
     ]
     return [f"Others at work: {code_span(some(others, 16), 500)}."] if others else []
 
@@ -29,7 +44,9 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
         else render_brief(finding, Clues(), [])
     )
     owner = board.owner(finding)
-    relatives = [other.id for other in board.relatives(finding)]
+    cause = board.cause(finding)
+    kin = [other.id for other in cause.unfixed if other.id != finding.id]
+    relatives = [other.id for other in board.relatives(finding) if other.id not in kin]
     lines = [
         brief,
         "## The team",
@@ -42,12 +59,19 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
             else "Earliest commit seen to fail, not proven first"
         )
         lines.append(f"{label}: {finding.blamed_commit[:12]} {code_span(finding.blamed_subject, 300)}")
+    if kin:
+        lines.append(
+            f"Likely the same cause: {some(kin, 6)}. Evidence: {code_span(cause.evidence(finding), 300)}."
+        )
+        lines.append("A claim covers them all. If one is another bug, run `kbisect split ID` on it.")
     if relatives:
         lines.append(f"Related: {some(relatives, 6)}.")
     lines += others_at_work(board, finding)
     for note in finding.notes[-SHOWN_NOTES:]:
         lines += [f"Note by {code_span(note.author or 'someone')}:", "", *code_block(note.text), ""]
     lines.append(
-        f"Bundle: {bundle}" if has_bundle else f"No bundle here yet; `kbisect replay {finding.id}` makes one."
+        f"Bundle: {bundle}"
+        if has_bundle
+        else f"No bundle here yet; `kbisect explain {finding.id}` makes one."
     )
     return printable("\n".join(lines)) + "\n"

@@ -8,7 +8,7 @@ from kbisect.board.snapshot import Board
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
 from kbisect.workflows.checkout import Checkout
-from kbisect.workflows.hunting import hunt
+from kbisect.workflows.hunting import explain_causes, hunt
 from kbisect.workflows.recheck import Rechecked, Rechecker
 from kbisect.workflows.targets import Targets
 
@@ -53,16 +53,26 @@ def gate(
         result.sampled += len(sample)
         outcome = hunt(target, sample, board.findings.values(), lambda finding: None, thorough=True)
         result.tested &= not outcome.tested_nothing
-        failing += outcome.findings
         result.complete &= outcome.is_decided
+        failing += [finding for finding in outcome.findings if not _blocking(finding, board, checkout)]
+        outcome.findings = [finding for finding in outcome.findings if _blocking(finding, board, checkout)]
+        explain_causes(target, outcome, Board(), lambda finding: None)
+        failing += outcome.findings
     for finding in failing:
-        stored = board.findings.get(finding.id)
-        news = advance(stored, Failure(finding, stored, Witness(lacks=checkout.lacks(stored)))).news
-        if news not in ("known", "stale"):
-            result.blocking[finding.id] = finding
-        elif units := unlisted(stored, finding):
-            sources = [source for source in finding.sources if stored and source not in stored.sources]
-            result.blocking[finding.id] = finding.but(units=units, sources=sources or finding.sources)
+        if blocking := _blocking(finding, board, checkout):
+            result.blocking[finding.id] = blocking
         else:
             result.known[finding.id] = finding
     return result
+
+
+def _blocking(finding: Finding, board: Board, checkout: Checkout) -> Finding | None:
+    """As much of it as the board does not excuse."""
+    stored = board.findings.get(finding.id)
+    news = advance(stored, Failure(finding, stored, Witness(lacks=checkout.lacks(stored)))).news
+    if news not in ("known", "stale"):
+        return finding
+    if units := unlisted(stored, finding):
+        sources = [source for source in finding.sources if stored and source not in stored.sources]
+        return finding.but(units=units, sources=sources or finding.sources)
+    return None

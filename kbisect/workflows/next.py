@@ -1,9 +1,10 @@
 """`next`: what should this agent work on?"""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kbisect.board.choice import free
 from kbisect.board.snapshot import Board
 from kbisect.board.team import Team
 from kbisect.engine.assess import QUICK_LOOK, PassRules
@@ -33,6 +34,7 @@ class Assigner:
     rechecker: Rechecker
     related: bool = False
     only: tuple[str, ...] = ()
+    given_up: Collection[str] = ()  # their whole causes are passed over
     passed_over: set[str] = field(default_factory=set)
     seen: set[str] = field(default_factory=set)  # by this call's hunts
 
@@ -59,24 +61,30 @@ class Assigner:
             self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
         )
         unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
-        if any(finding.id not in self.passed_over or board.owner(finding) for finding in unfixed):
+        unwanted = self._unwanted(board)
+        if any(finding.id not in unwanted or board.owner(finding) for finding in unfixed):
             return Assignment(None, "all-claimed")
         clean &= not board.damaged and not self.team.outbox.waiting()
         return Assignment(None, "clean" if clean and not unfixed else "none-known")
 
     def _choose(self, board: Board) -> Finding | None:
+        unwanted = self._unwanted(board)
         choices = self.team.held(board) or (
             finding
-            for finding in board.free(related=self.related)
-            if self.rechecker.in_scope(finding) and finding.id not in self.passed_over
+            for finding in free(board, related=self.related)
+            if self.rechecker.in_scope(finding) and finding.id not in unwanted
         )
         return next(iter(choices), None)
+
+    def _unwanted(self, board: Board) -> set[str]:
+        causes = board.causes(board.findings[name] for name in self.given_up if name in board.findings)
+        return self.passed_over | {member.id for cause in causes for member in cause.members}
 
     def _take(self) -> Finding | None:
         """Claim first and check after: the other way round, every agent would check the same finding."""
         self.team.publish()
         was_held = {finding.id for finding in self.team.held(self.team.read())}
-        while finding := self.team.claim(self._choose):
+        while finding := self.team.claim(self._choose, related=self.related):
             keep = finding.id in was_held
             try:
                 result = self._check(finding)
@@ -84,7 +92,7 @@ class Assigner:
                 if not keep:
                     self.passed_over.add(finding.id)
                 elif keep := self._is_still_ours(finding, finding.id in was_held):
-                    return finding
+                    return self.team.board.lookup(finding.id)  # with what its explanation showed
             finally:
                 if not keep:
                     self.team.release(finding.id)
@@ -104,13 +112,13 @@ class Assigner:
             self.passed_over.add(finding.id)
             self.team.tell(f"{finding.id} is related to {fixed.id}, whose fix you lack; update and rebuild")
             return False
-        return not any(map(board.owner, relatives))
+        return not any(board.owner(other) and not self.team.holds(board, other.id) for other in relatives)
 
     def _check(self, finding: Finding) -> Literal["failing", "closed", "unsure"]:
         assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
         why = assessment.reason
         if assessment.result == "fixed":
-            rechecked = self.rechecker.recheck(finding, PassRules())
+            rechecked, *_ = self.rechecker.recheck(finding, PassRules())
             if rechecked.closed:
                 self.team.tell(f"{finding.id} passes now, and is closed")
                 return "closed"

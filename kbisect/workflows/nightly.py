@@ -17,7 +17,7 @@ from kbisect.engine.hunt import Outcome
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding, timestamp
 from kbisect.workflows.blame import blame, record_blame
-from kbisect.workflows.hunting import hunt
+from kbisect.workflows.hunting import explain_causes, hunt
 from kbisect.workflows.recheck import assess_everywhere
 from kbisect.workflows.repository import CompilerRepo
 from kbisect.workflows.settings import Settings
@@ -114,6 +114,7 @@ class Nightly:
                 target = targets.open(arch, self._only, config=config)
                 sample = target.scope.draw(Sampling(only=self._only))
                 outcome = hunt(target, sample, before.values(), publish, thorough=True)
+                explain_causes(target, outcome, self._team.board, publish)
             except KbisectError as error:
                 if not isinstance(error, Undecided) and len(self._planned) == 1:
                     raise

@@ -1,6 +1,6 @@
 """`recheck`: test a finding wherever it failed, and close or reopen it by the result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
@@ -41,9 +41,8 @@ def assess_everywhere(
         result = target.assessor.assess(finding, sighting, rules)
         if result.result == "failing":
             if bundle and result.current:
-                return replace(
-                    result, current=target.bundler.write(result.current.but(follows=finding.follows))
-                )
+                current = result.current.but(follows=finding.follows)
+                return replace(result, current=target.bundler.write(current, explain=target.explains))
             return result
         results.append(result)
     if not results:
@@ -77,29 +76,51 @@ class Rechecker:
             for finding in self.team.held(board) or board.unfixed()
             if self.in_scope(finding)
         }
+        results: dict[str, Rechecked] = {}
         with self.team.lease_kept():
-            results = [self.recheck(finding, rules) for finding in wanted.values()]
-            closed = [result.finding for result in results if result.closed]
-            return results + self.recheck_relatives(closed, rules, but=wanted)
+            for finding in wanted.values():
+                if finding.id not in results:
+                    results |= {one.finding.id: one for one in self.recheck(finding, rules, but=results)}
+        # Of the relatives, only those that the same fix cured are this command's business.
+        cured = [
+            one for name, one in results.items() if name not in wanted and one.assessment.result == "fixed"
+        ]
+        return [results[name] for name in wanted] + cured
 
-    def recheck(self, finding: Finding, rules: PassRules) -> Rechecked:
+    def recheck(self, finding: Finding, rules: PassRules, but: Collection[str] = ()) -> list[Rechecked]:
         self.checkout.build()
-        return self.settle(finding, assess_everywhere(self.targets, finding, rules))
+        return self.conclude(finding, assess_everywhere(self.targets, finding, rules), rules, but)
 
-    def recheck_relatives(
-        self, closed: Iterable[Finding], rules: PassRules, but: Iterable[str] = ()
+    def conclude(
+        self, finding: Finding, assessment: Assessment, rules: PassRules, but: Collection[str] = ()
     ) -> list[Rechecked]:
-        """Gives those that the same fix cured."""
-        relatives = {other.id: other for finding in closed for other in self.team.board.relatives(finding)}
-        results = [self.recheck(relatives[name], rules) for name in sorted(relatives.keys() - set(but))]
-        return [result for result in results if result.assessment.result == "fixed"]
+        """Gives the finding's own result first. If that closes it, its relatives' follow."""
+        board, passed = self.team.board, self._pass(finding, assessment)
+        rival = None if self.team.holds(board, finding.id) else board.owner(finding)
+        if not passed or not advance(board.findings.get(finding.id), passed, rival).finding:
+            return [self._settle(finding, assessment, passed)]
+        # A claim ends with its finding. That goes last, so that nobody is sent to the rest meanwhile.
+        relatives = [other for other in board.relatives(finding) if other.id not in but]
+        own = [] if finding.id in board.claims else [self._settle(finding, assessment, passed)]
+        others = []
+        try:
+            for other in sorted(relatives, key=lambda other: (other.id in board.claims, other.id)):
+                result = assess_everywhere(self.targets, other, rules)
+                others.append(self._settle(other, result, self._pass(other, result)))
+        finally:
+            own = own or [self._settle(finding, assessment, passed)]
+        return own + others
 
-    def settle(self, finding: Finding, assessment: Assessment) -> Rechecked:
+    def _pass(self, finding: Finding, assessment: Assessment) -> Pass | None:
+        if assessment.result != "fixed" or finding.fixed:
+            return None
+        return Pass(finding, timestamp(), self.checkout.witness_to_a_pass(finding))
+
+    def _settle(self, finding: Finding, assessment: Assessment, passed: Pass | None) -> Rechecked:
         if assessment.current and finding.fixed:
             self.checkout.publish(assessment.current, {finding.id: finding})
-        if assessment.result != "fixed" or finding.fixed:
+        if not passed:
             return Rechecked(finding, assessment)
-        passed = Pass(finding, timestamp(), self.checkout.witness_to_a_pass(finding))
         step = advance(finding, passed)
         if step.finding:
             for later in assessment.uncovered:  # first: a kill in between must not lose them

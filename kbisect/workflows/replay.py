@@ -23,10 +23,10 @@ def replay(
     targets: Targets, finding: Finding, gdb_port: int | None, say: Callable[[str], None]
 ) -> Replayed | None:
     """None after a debugger has had it."""
-    target, sighting = _where_it_failed(targets, finding)
+    target, sighting = where_it_failed(targets, finding)
     compiled = target.objects.compile(sighting.units)
     if errors := target.describer.compile_findings(compiled):
-        return Replayed(target.bundler.write(errors[0]))
+        return Replayed(target.bundler.write(errors[0], explain=target.explains))
     # Through the fastest builder where that shows it, so that the addresses are those in the bundle.
     probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:
@@ -38,10 +38,11 @@ def replay(
     if not verdict.failed:
         return Replayed(None, verdict.output)
     failure = target.describer.probe_finding(probe.mix, verdict, target.prober.builder_for(probe))
-    return Replayed(target.bundler.write(failure), verdict.output)
+    failure = failure.but(nature=finding.nature, failure_rate=finding.failure_rate)
+    return Replayed(target.bundler.write(failure, explain=target.explains), verdict.output)
 
 
-def _where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sighting]:
+def where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sighting]:
     for sighting in finding.sightings:
         target = targets.matching(finding.arch, sighting.context)
         if target and target.scope.units.keys() >= set(sighting.units):

@@ -1,5 +1,6 @@
 """`run`: give a sample of units to the candidate, and publish those that fail."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from kbisect.engine.hunt import Outcome
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
 from kbisect.workflows.checkout import Checkout
-from kbisect.workflows.hunting import hunt
+from kbisect.workflows.hunting import explain_causes, hunt
 from kbisect.workflows.wiring.target import Target
 
 
@@ -19,6 +20,7 @@ class Run:
     target: Target
     outcome: Outcome
     before: Board  # when the run began
+    after: Board  # with all of its findings, even if the board is out of reach
 
 
 def run(
@@ -27,9 +29,9 @@ def run(
     open_target: Callable[[], Target],
     sampling: Sampling,
     max_findings: int | None,
-    announce: Callable[[Finding, Board], None],
+    announce: Callable[[Finding, Board, Board], None],
 ) -> Run:
-    """`announce` hears of each finding as soon as it is confirmed, with the board as the run found it."""
+    """`announce` hears of each finding as soon as it is confirmed, with the board before the run and now."""
     try:
         team.renew()
         team.publish()
@@ -37,13 +39,15 @@ def run(
     except BoardUnreachable as error:
         team.tell(str(error))
     before = team.board
-    announced: set[str] = set()
+    announced: dict[str, Finding] = {}
+    lock = threading.Lock()
 
     def publish(finding: Finding) -> None:
         checkout.publish(finding, before.findings)  # first: `show` must know whatever was printed
-        if finding.id not in announced:
-            announced.add(finding.id)
-            announce(finding, before)
+        with lock:
+            is_new, announced[finding.id] = finding.id not in announced, finding
+            if is_new:
+                announce(finding, before, team.board.with_findings(announced.values()))
 
     with team.lease_kept():
         target = open_target()
@@ -51,5 +55,6 @@ def run(
         if not sample:
             raise UsageError("the sample is empty; raise --fraction or use fewer shards")
         outcome = hunt(target, sample, before.findings.values(), publish, max_findings=max_findings)
+        explain_causes(target, outcome, team.board.with_findings(announced.values()), publish)
     team.catch_up()
-    return Run(target, outcome, before)
+    return Run(target, outcome, before, team.board.with_findings(announced.values()))

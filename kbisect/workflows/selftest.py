@@ -1,27 +1,31 @@
-"""`selftest`: plant random faults in the oracle's code, and see how many kbisect detects and localizes."""
+"""`selftest`: plant random faults in the oracle's code, and see how many kbisect detects and narrows."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 
-from kbisect.base import process
-from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
+from kbisect.board.causes import group
 from kbisect.engine.culprits import Culprit, Question, find_culprits
-from kbisect.engine.probe import Runner
+from kbisect.engine.probe import LEAST, Probe
 from kbisect.engine.prober import Prober
+from kbisect.explain.case import Case
+from kbisect.explain.diagnosis import Diagnosis, same_code
+from kbisect.explain.narrow import Narrowing, narrow
 from kbisect.model.arch import architecture
-from kbisect.model.protocols import Subject
-from kbisect.model.unit import Mix
+from kbisect.model.finding import Finding
+from kbisect.model.unit import Compiled, Mix
 from kbisect.model.verdict import Function
-from kbisect.toolchain.faults import Rules, possible_faults
+from kbisect.toolchain.code import stem
+from kbisect.workflows.planting import Planter
 from kbisect.workflows.settings import Settings
 from kbisect.workflows.wiring.compilers import get_oracle
 from kbisect.workflows.wiring.target import Target
+
+MIX_SIZE = 5
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,14 @@ class Trial:
     fault: str
     ran: bool  # whether a good boot runs the function
     object: str
+    instruction_ran: bool = False
     symptom: str = ""
     found: tuple[tuple[str, ...], ...] = ()
     probes: int = 0
+    narrowed: str = ""
+    functions: tuple[str, ...] = ()
+    remark: str = ""
+    narrowing_probes: int = 0
 
     @property
     def exact(self) -> bool:
@@ -43,95 +52,142 @@ class Trial:
     def false_findings(self) -> int:
         return sum(units != (self.unit,) for units in self.found)
 
+    @property
+    def is_narrowed_exactly(self) -> bool:
+        return self.functions == (stem(self.function),)
 
-def selftest(
-    settings: Settings, target: Target, faults: int, seed: int, log: Callable[[str], None]
-) -> list[Trial]:
-    runner, arch, pool = target.runner, architecture(target.arch), Pool(settings.jobs)
-    subject, cache = runner.subject, runner.cache
-    # Every unit is in the mix and looks alike to the search, though all but one are the oracle's own.
-    background = subject.oracle_objects([unit.name for unit in target.scope.eligible() if unit.fast])
-    functions = [function for function in runner.functions if function.unit in background]
-    random.Random(seed).shuffle(functions)
-    plant = partial(_plant, subject, get_oracle(settings, arch), arch.faults, cache, seed)
-    planted = []
-    with Progress("planting faults", faults) as progress:
-        for trial in islice(_planted(functions, plant, pool), faults):
-            planted.append(trial)
-            progress.advance()
-    if not planted:
-        raise Undecided("found no function to plant a fault in; selftest needs the short link and the trace")
-    trials = {}
-    with Progress("searching for them", len(planted)) as progress:
-        for index, trial in pool.each(partial(_search, settings, runner, background, log), planted):
-            trials[index] = trial
-            progress.advance()
-            log(f"selftest: {trial}")
-    return [trials[index] for index in sorted(trials)]
+    @property
+    def is_narrowed_wrongly(self) -> bool:
+        return self.narrowed in ("function", "data") and stem(self.function) not in self.functions
 
 
-def figures(trials: Sequence[Trial], functions: Sequence[Function]) -> dict[str, int]:
+@dataclass(frozen=True)
+class Mixed:
+    """Unrelated faults in one kernel."""
+
+    faults: int
+    findings: int
+    joined: tuple[tuple[str, ...], ...]  # the findings of each cause that has more than one
+
+
+class SelfTest:
+    """Each search has a prober of its own and one job, so that its probes can be counted."""
+
+    def __init__(self, settings: Settings, target: Target, seed: int, log: Callable[[str], None]) -> None:
+        self._settings, self._target, self._seed, self._log = settings, target, seed, log
+        self._pool, self._runner = Pool(settings.jobs), target.runner
+        arch, subject = architecture(target.arch), target.runner.subject
+        self._planter = Planter(subject, get_oracle(settings, arch), arch, target.runner.cache, seed)
+        # Every unit is in the mix and looks alike to the search, though nearly all are the oracle's own.
+        self._background = subject.oracle_objects(
+            [unit.name for unit in target.scope.eligible() if unit.fast]
+        )
+
+    def trials(self, faults: int, *, only_running: bool) -> list[Trial]:
+        functions = [
+            function
+            for function in self._runner.functions
+            if function.unit in self._background and (function.ran or not only_running)
+        ]
+        random.Random(self._seed).shuffle(functions)
+        planted = []
+        with Progress("planting faults", faults) as progress:
+            for pair in islice(self._planted(functions), faults):
+                planted.append(pair)
+                progress.advance()
+        if not planted:
+            raise Undecided(
+                "found no function to plant a fault in; selftest needs the short link and the trace"
+            )
+        trials = {}
+        with Progress("searching for them", len(planted)) as progress:
+            for index, trial in self._pool.each(lambda pair: self._tried(*pair), planted):
+                trials[index] = trial
+                progress.advance()
+                self._log(f"selftest: {trial}")
+        return [trials[index] for index in sorted(trials)]
+
+    def mixes(self, trials: Sequence[Trial]) -> list[Mixed]:
+        found = list({trial.unit: trial.object for trial in trials if trial.exact}.items())
+        mixes = [dict(found[start : start + MIX_SIZE]) for start in range(0, len(found) - 1, MIX_SIZE)]
+        with Progress("mixing them"):
+            return self._pool.map(self._mixed, mixes)
+
+    def _planted(self, functions: Sequence[Function]) -> Iterator[tuple[Trial, str]]:
+        for start in range(0, len(functions), self._pool.size):
+            batch = functions[start : start + self._pool.size]
+            for function, planted in zip(batch, self._pool.map(self._planter.plant, batch), strict=True):
+                if planted:
+                    trial = Trial(function.unit, function.name, planted.kind, function.ran, planted.object)
+                    yield trial, planted.trapped
+
+    def _tried(self, trial: Trial, trapped: str) -> Trial:
+        mix = {trial.unit: trial.object}
+        prober, found = self._search(mix)
+        trial = replace(
+            trial,
+            found=tuple(tuple(sorted(culprit.units)) for culprit in found),
+            probes=prober.counts["probes"] + prober.counts["cached_probes"],
+        )
+        if not found:
+            ran = trial.ran and prober.verdict(Probe({trial.unit: trapped}, effort=LEAST)).failed
+            return replace(trial, instruction_ran=ran)
+        _, narrowing = self._diagnosed(found[0], mix, prober)
+        return replace(
+            trial,
+            instruction_ran=True,
+            symptom=f"{found[0].verdict.kind}: {found[0].verdict.title}",
+            narrowed=narrowing.narrowed,
+            functions=tuple(narrowing.names),
+            remark=narrowing.remark,
+            narrowing_probes=narrowing.probes,
+        )
+
+    def _mixed(self, mix: Mix) -> Mixed:
+        prober, found = self._search(mix)
+        findings = [self._diagnosed(culprit, mix, prober)[0] for culprit in found]
+        causes = {tuple(member.id for member in cause.members) for cause in group(findings).values()}
+        return Mixed(len(mix), len(findings), tuple(sorted(ids for ids in causes if len(ids) > 1)))
+
+    def _search(self, faulty: Mix) -> tuple[Prober, list[Culprit]]:
+        settings, runner, alone, found = self._settings, self._runner, Pool(1), list[Culprit]()
+        prober = Prober(
+            runner, runner.cache, alone, repeats=settings.test_repeats, use_cache=not settings.no_cache,
+            log=self._log,
+        )  # fmt: skip
+        question = Question({**self._background, **faulty}, runner.subject.units, settings.max_probes)
+        find_culprits(question, prober, alone, found.append)
+        return prober, found
+
+    def _diagnosed(self, culprit: Culprit, faulty: Mix, prober: Prober) -> tuple[Finding, Narrowing]:
+        target, objects = self._target, {**self._background, **faulty}
+        finding = target.describer.probe_finding(culprit.units, culprit.verdict, culprit.builder)
+        case = Case(finding, {unit: Compiled(objects[unit]) for unit in finding.units}, prober)
+        # Only the first way: the other compiles the unit anew, which would lose the fault.
+        narrowing = narrow(
+            case.probe, case.seen, target.instruments.splitter.ways[:1], prober, self._settings.max_probes
+        )
+        diagnosis = Diagnosis(narrowing, mark=same_code(case, narrowing, target.instruments))
+        return diagnosis.applied_to(target.marker.marked_case(case)), narrowing
+
+
+def figures(trials: Sequence[Trial], mixes: Sequence[Mixed], functions: Sequence[Function]) -> dict[str, int]:
     detected = [trial for trial in trials if trial.found]
     return {
         "faults": len(trials),
         "in_functions_that_ran": sum(trial.ran for trial in trials),
+        "on_instructions_that_ran": sum(trial.instruction_ran for trial in trials),
         "detected": len(detected),
         "detected_in_functions_that_ran": sum(trial.ran for trial in detected),
         "localized_exactly": sum(trial.exact for trial in detected),
         "false_findings": sum(trial.false_findings for trial in trials),
         "probes": sum(trial.probes for trial in detected),
+        "narrowed_exactly": sum(trial.is_narrowed_exactly for trial in detected),
+        "narrowed_wrongly": sum(trial.is_narrowed_wrongly for trial in detected),
+        "narrowing_probes": sum(trial.narrowing_probes for trial in detected),
+        "mixes": len(mixes),
+        "findings_in_mixes": sum(mixed.findings for mixed in mixes),
+        "sharing_a_cause": sum(len(ids) for mixed in mixes for ids in mixed.joined),
         "functions": len(functions),
         "functions_ran": sum(function.ran for function in functions),
     }
-
-
-def _planted(
-    functions: Sequence[Function], plant: Callable[[Function], Trial | None], pool: Pool
-) -> Iterator[Trial]:
-    """One in each function that has a place for one."""
-    for start in range(0, len(functions), pool.size):
-        yield from filter(None, pool.map(plant, functions[start : start + pool.size]))
-
-
-def _plant(
-    subject: Subject, oracle: Sequence[str], rules: Rules, cache: Cache, seed: int, function: Function
-) -> Trial | None:
-    command = subject.command(function.unit)
-    chance = random.Random(f"{seed} {function.unit} {function.name}")
-    with cache.scratch() as scratch:
-        assembly, output = scratch / "unit.s", scratch / "unit.o"
-        compiler = [*oracle, *command.flags, "-w"]
-        process.output_of([*compiler, "-S", "-o", assembly, command.source], cwd=command.folder)
-        lines = assembly.read_text().split("\n")
-        places = [fault for fault in possible_faults(lines, rules) if fault.function == function.name]
-        if not places:
-            return None
-        kind = chance.choice(sorted({fault.kind for fault in places}))
-        fault = chance.choice([fault for fault in places if fault.kind == kind])
-        lines[fault.line] = fault.replacement
-        assembly.write_text("\n".join(lines))
-        steps = [
-            [*compiler, "-c", "-o", str(output), str(assembly)],
-            ["/bin/sh", "-c", command.tail, "sh", str(output)],
-        ]
-        if not all(process.run(argv, cwd=command.folder).ok for argv in steps):
-            return None
-        return Trial(function.unit, function.name, kind, function.ran, cache.keep_object(output))
-
-
-def _search(
-    settings: Settings, runner: Runner, background: Mix, log: Callable[[str], None], trial: Trial
-) -> Trial:
-    """With a prober of its own and one job, so that its probes can be counted."""
-    alone, found = Pool(1), list[Culprit]()
-    prober = Prober(
-        runner, runner.cache, alone, repeats=settings.test_repeats, use_cache=not settings.no_cache, log=log
-    )
-    question = Question({**background, trial.unit: trial.object}, runner.subject.units, settings.max_probes)
-    find_culprits(question, prober, alone, found.append)
-    return replace(
-        trial,
-        symptom=f"{found[0].verdict.kind}: {found[0].verdict.title}" if found else "",
-        found=tuple(tuple(sorted(culprit.units)) for culprit in found),
-        probes=prober.counts["probes"] + prober.counts["cached_probes"],
-    )

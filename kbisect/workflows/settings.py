@@ -41,6 +41,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     asm: bool = False
     max_probes: Positive = 60
     mix_check: bool = False
+    no_explain: bool = False
 
     initramfs: str | None = None
     success: str | None = None

@@ -47,7 +47,7 @@ class Worker:
                 run_setting(settings, "update", working_folder(settings), self.log)
                 targets, checkout, rechecker = self._rebuilt()
                 assigner = Assigner(
-                    self.team, targets, checkout, rechecker, self.related, self.only, set(self.given_up)
+                    self.team, targets, checkout, rechecker, self.related, self.only, self.given_up
                 )
                 assignment = assigner.next(settings.arches)
                 self.team.notices.extend(targets.notices())
@@ -173,7 +173,5 @@ class Worker:
             )
         if problems:
             return "; ".join(problems)
-        if left_open := rechecker.settle(finding, assessment).left_open:
-            return f"passes here, but {left_open}"
-        rechecker.recheck_relatives([finding], PassRules())
-        return ""
+        left_open = rechecker.conclude(finding, assessment, PassRules())[0].left_open
+        return left_open and f"passes here, but {left_open}"

@@ -13,7 +13,7 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, load, store
 from kbisect.base.text import split_words
-from kbisect.explain.exhibits import Exhibits
+from kbisect.explain.instruments import instruments
 from kbisect.judge.boot.debugger import wait_for_debugger
 from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require_known_check
 from kbisect.judge.boot.judge import BootJudge, machine_key
@@ -114,7 +114,7 @@ def _parts(
     return Parts(
         subject=subject,
         judge=judge,
-        exhibits=Exhibits(subject, candidate, cache),
+        instruments=instruments(subject, candidate, cache),
         versions=partial(_versions, candidate, digest(baseline.key, judge.key)),
         vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_identity, boots),
         debugger=partial(wait_for_debugger, boots.machine) if boots else None,

@@ -19,7 +19,9 @@ from kbisect.engine.probe import Runner, proven
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope, tidy_patterns
 from kbisect.explain.bundle import Bundler
-from kbisect.explain.exhibits import Exhibits
+from kbisect.explain.diagnosis import Diagnoser
+from kbisect.explain.instruments import Instruments
+from kbisect.explain.marks import Marker
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
 from kbisect.toolchain.profile import Profile, shipped_profiles
@@ -34,7 +36,7 @@ class Parts:
 
     subject: Subject
     judge: Judge[Any]
-    exhibits: Exhibits
+    instruments: Instruments
     versions: Callable[[], dict[str, str]]  # of its tools
     vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
     debugger: Debugger | None = None
@@ -79,7 +81,10 @@ class Target:
     describer: Describer
     hunter: Hunter
     assessor: Assessor
+    instruments: Instruments
+    marker: Marker
     bundler: Bundler
+    explains: bool  # unless a command is asked to
     pool: Pool
     versions: Callable[[], dict[str, str]]
     debugger: Debugger | None
@@ -124,6 +129,8 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     describer = Describer(arch, plan.context, subject.units, subject.source, plan.spellings())
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
+    marker = Marker(objects, prober, parts.instruments.examiner, cache, log)
+    diagnoser = Diagnoser(objects, parts.instruments, settings.max_probes)
     return Target(
         arch=arch,
         context=plan.context,
@@ -136,9 +143,12 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
             scope, objects, prober, describer, pool, passed_file, settings.max_probes, settings.mix_check
         ),
         assessor=Assessor(scope, objects, prober, describer, subject.preprocessed),
+        instruments=parts.instruments,
+        marker=marker,
         bundler=Bundler(
-            settings.bundles, objects, prober, parts.exhibits, cache, plan.context, notices.append
+            settings.bundles, objects, prober, marker, diagnoser, parts.instruments, cache, notices.append
         ),
+        explains=not settings.no_explain,
         pool=pool,
         versions=parts.versions,
         debugger=parts.debugger,

@@ -1,0 +1,60 @@
+"""Which finding to hand out next. Pure."""
+
+from collections.abc import Sequence
+
+from kbisect.board.causes import Cause
+from kbisect.board.snapshot import Board, ties
+from kbisect.model.finding import Finding
+
+_EASIEST_FIRST = ("compile", "link", "crash", "warning", "wrong-result", "hang")
+
+
+def free(board: Board, *, related: bool) -> list[Finding]:
+    """Open findings, cause by cause. With `related`, only a claim on the finding itself holds it back."""
+    taken = {finding.id: finding for finding in board.unfixed() if board.worker_on(finding)}
+    busy = {tie for finding in taken.values() for one in board.cause(finding).unfixed for tie in ties(one)}
+    ranked = []
+    for cause in board.causes(board.unfixed()):
+        members = sorted((one for one in cause.unfixed if one.id not in taken), key=_difficulty)
+        is_taken = len(members) < len(cause.unfixed)
+        if members and (related or not (is_taken or any(busy & ties(one) for one in members))):
+            ranked.append(((is_taken, *_rank(cause, members[0], [*taken.values()])), members))
+    return [finding for _, members in sorted(ranked, key=lambda pair: pair[0]) for finding in members]
+
+
+def _rank(cause: Cause, easiest: Finding, taken: Sequence[Finding]) -> tuple[object, ...]:
+    return (
+        cause.is_deferred,
+        sum(len(finding.notes) for finding in cause.unfixed),  # others have tried it
+        max((_likeness(easiest, other) for other in taken), default=0),
+        not easiest.is_build_error,  # these hide the rest
+        easiest.nature != "plain",
+        -len(cause.unfixed),
+        cause.members[0].found_at,
+        cause.id,
+    )
+
+
+def _difficulty(finding: Finding) -> tuple[object, ...]:
+    return (
+        len(finding.notes),
+        finding.nature != "plain",
+        len(finding.units) if finding.together else 1,
+        _EASIEST_FIRST.index(finding.kind),
+        finding.narrowed != "function",
+        finding.kin.order,
+        finding.id,
+    )
+
+
+def _likeness(one: Finding, other: Finding) -> int:
+    """None of this proves a common cause, but each makes one likelier."""
+    signs = (
+        (4, not set(one.functions).isdisjoint(other.functions)),
+        (3, not set(one.cures).isdisjoint(other.cures)),
+        (2, one.signature == other.signature),
+        (2, one.signature.split()[:2] == other.signature.split()[:2]),
+        (2, one.kind == other.kind),
+        (1, one.arch == other.arch),
+    )
+    return sum(weight for weight, holds in signs if holds)

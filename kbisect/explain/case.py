@@ -1,0 +1,61 @@
+"""A finding as it fails with today's candidate: what each experiment on it starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kbisect.engine.flakiness import trials_to_clear
+from kbisect.engine.objects import mix_of
+from kbisect.engine.probe import FASTEST, FULL, LEAST, OWN_BUILD, Probe
+from kbisect.engine.prober import Prober
+from kbisect.model.finding import Finding
+from kbisect.model.unit import Compiled, Mix
+from kbisect.model.verdict import Verdict
+
+
+def units_to_study(finding: Finding) -> list[str]:
+    """Of many units with one error, one is enough."""
+    return finding.units if finding.together else finding.units[:1]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The search and its confirmation have made nearly all of these probes already."""
+
+    finding: Finding
+    compiled: Mapping[str, Compiled]
+    prober: Prober
+
+    @cached_property
+    def mix(self) -> Mix:
+        return mix_of(self.compiled)
+
+    @property
+    def is_built(self) -> bool:
+        return self.finding.kind != "compile" and len(self.mix) == len(self.compiled)
+
+    @cached_property
+    def probe(self) -> Probe:
+        """The cheapest that shows it. Only the fastest builder's has a trace."""
+        probe = Probe(self.mix, FASTEST, LEAST, trials=trials_to_clear(self.finding, 1))
+        if self.finding.kind != "hang" and self.verdict(probe).kind == "hang":  # the candidate is slow
+            probe = replace(probe, effort=FULL)
+        fast = self.verdict(probe)
+        shows_it = fast.failed and (fast.kind == "link") == (self.finding.kind == "link")
+        return probe if shows_it else replace(probe, builder=OWN_BUILD)
+
+    @cached_property
+    def seen(self) -> Verdict:
+        return self.verdict(self.probe)
+
+    @cached_property
+    def in_full(self) -> Verdict:
+        """With all that it printed."""
+        was_cut_short = self.seen.kind == "hang" and self.prober.is_deterministic
+        return self.verdict(Probe(self.mix, OWN_BUILD)) if was_cut_short else self.seen
+
+    def verdict(self, probe: Probe) -> Verdict:
+        return self.prober.verdict(probe, extra=True)
+
+    def with_mix(self, mix: Mix) -> Verdict:
+        return self.verdict(replace(self.probe, mix=mix))

@@ -1,0 +1,57 @@
+"""The lines of source that ran, each with both compilers' code for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from pathlib import PurePosixPath
+
+from kbisect.toolchain.code import Instruction
+from kbisect.toolchain.trail import Step
+
+COLUMN = 44
+ALIKE = 0.8  # below this share of equal mnemonics, -g has changed the code
+
+Line = tuple[str, int]
+
+
+def with_lines(steps: Sequence[Step], lined: Sequence[Instruction]) -> list[Step]:
+    """`lined` is the same function compiled with -g. Linking and patching change a few instructions."""
+    matcher = SequenceMatcher(
+        None, [step.instruction.mnemonic for step in steps], [one.mnemonic for one in lined], autojunk=False
+    )
+    if matcher.ratio() < ALIKE:
+        return list(steps)
+    lines = {a + n: lined[b + n].line for a, b, size in matcher.get_matching_blocks() for n in range(size)}
+    found, line = [], None
+    for index, step in enumerate(steps):
+        line = lines.get(index, line)
+        found.append(replace(step, instruction=replace(step.instruction, line=line)))
+    return found
+
+
+def beside(
+    steps: Sequence[Step], oracle: Sequence[Instruction], stop: int | None, text_of: Callable[[Line], str]
+) -> list[str]:
+    """In the order in which they last ran new code, up to `stop`."""
+    ran = sorted((step for step in steps if step.block), key=lambda step: (step.block, step.address))
+    if ends := [index for index, step in enumerate(ran) if step.address == stop]:
+        ran = [step for index, step in enumerate(ran) if index <= ends[0] or step.block != ran[-1].block]
+    ours: dict[Line | None, list[str]] = {}
+    for step in ran:
+        line = _short(step.instruction.line)
+        ours[line] = [*ours.pop(line, []), f"{'=>' if step.address == stop else '':2} {step}"]
+    paths = {_short(step.instruction.line): step.instruction.line for step in ran}
+    rows = []
+    for line, code in ours.items():
+        # Where the candidate gives no lines at all, the oracle's whole function stands beside it.
+        theirs = [str(one) for one in oracle if _short(one.line) == line or len(ours) == 1]
+        if line and (path := paths[line]):
+            rows.append(f"{line[0]}:{line[1]}: {text_of(path).strip()}")
+        rows += [f"  {a:<{COLUMN}} |{b}".rstrip() for a, b in zip_longest(theirs, code, fillvalue="")]
+    return rows
+
+
+def _short(line: Line | None) -> Line | None:
+    """Compilers spell one path in several ways."""
+    return line and (PurePosixPath(line[0]).name, line[1])

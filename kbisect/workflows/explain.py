@@ -1,0 +1,50 @@
+"""`explain` and `reduce`: one finding, taken as far down as it goes."""
+
+import time
+
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.board.team import Team
+from kbisect.engine.assess import QUICK_LOOK
+from kbisect.explain.bundle import folder_of
+from kbisect.explain.case import units_to_study
+from kbisect.explain.reduce import Reduction, require_cvise
+from kbisect.explain.reduce import reduce as reduce_slice
+from kbisect.explain.slicing import SLICE
+from kbisect.model.finding import Finding
+from kbisect.workflows.checkout import Checkout
+from kbisect.workflows.replay import where_it_failed
+from kbisect.workflows.targets import Targets
+
+
+def explain(team: Team, targets: Targets, checkout: Checkout, finding: Finding) -> Finding:
+    """Gives it as it fails with today's candidate."""
+    target, sighting = where_it_failed(targets, finding)
+    with team.lease_kept():
+        assessment = target.assessor.assess(finding, sighting, QUICK_LOOK)
+        if not assessment.current:
+            why = assessment.reason or "it passes with this candidate"
+            raise Undecided(f"{finding.id} cannot be explained: {why}; run `kbisect recheck {finding.id}`")
+        current = target.marker.marked(assessment.current.but(follows=finding.follows))
+        explained = target.bundler.write_or_fail(current, explain=True)
+    if finding.id in team.board.findings:
+        checkout.publish(explained, {finding.id: finding})
+    return explained
+
+
+def reduce(
+    team: Team, targets: Targets, checkout: Checkout, finding: Finding, seconds: float
+) -> tuple[Finding, Reduction]:
+    deadline = time.monotonic() + seconds
+    if not finding.is_build_error:
+        raise UsageError(
+            f"{finding.id} is a {finding.kind}, and reduce takes only compile and link findings; "
+            f"`kbisect explain {finding.id}` gives its slice"
+        )
+    require_cvise()
+    explained, plan = explain(team, targets, checkout, finding), targets.plan(finding.arch)
+    bundle = plan.settings.bundles / finding.id
+    folder = bundle / folder_of(units_to_study(explained)[0])
+    if not (folder / SLICE).exists():
+        raise Undecided(f"{finding.id} has no slice to reduce; {bundle}/brief.md says why")
+    with team.lease_kept():
+        return explained, reduce_slice(folder, plan.cache, plan.settings.jobs, deadline - time.monotonic())

@@ -1,0 +1,88 @@
+"""What `explain` would read from real objects, for the scripted subject's."""
+
+import json
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from kbisect.base.files import digest, write_atomically
+from kbisect.explain.instruments import Instruments
+from kbisect.explain.slicing import Slice
+from kbisect.model.finding import Mark
+from kbisect.model.unit import Switch
+
+FUNCTIONS = [f"f{number}" for number in range(12)]
+
+
+def scripted_instruments(world, cache):
+    reader = Reader(world, cache)
+    return Instruments(reader, reader, reader, reader)
+
+
+def functions_of(bug):
+    return set(bug.get("functions", ["f3"]))
+
+
+@dataclass(frozen=True)
+class Reader:
+    world: object
+    cache: object
+
+    def bugs(self, content):
+        bugs = json.loads(self.cache.object_path(content).read_text())
+        return bugs if isinstance(bugs, list) else []
+
+    def keep(self, bugs):
+        write_atomically(self.cache.object_path(digest(bugs)), json.dumps(bugs))
+        return digest(bugs)
+
+    def add_unit(self, name, compiled, folder, clues):
+        self.world.step("exhibit", name)
+        (folder / "source.i").write_text(name)
+
+    def instruction_diff(self, failing, cured, first):
+        return [f"-{failing}", f"+{cured}"]
+
+    def mark(self, case):
+        self.world.step("examine", *case.mix)
+        marks = (one["mark"] for content in case.mix.values() for one in self.bugs(content) if "mark" in one)
+        return next((Mark(name, f"it shows {name}", instruction=name) for name in marks), None)
+
+    def shows(self, content, mark):
+        return any(one.get("mark") == mark.instruction for one in self.bugs(content))
+
+    def shapes(self, content, functions):
+        bugs = [one for one in self.bugs(content) if functions_of(one) & set(functions)]
+        return {name: [one["name"] if one.get("inline") else content for one in bugs] for name in functions}
+
+    def passes_on(self, unit):
+        return self.world.passes
+
+    def stopping_after(self, passes):
+        return Switch("", add=self.world.passes[passes:])
+
+    @property
+    def ways(self):
+        return [lambda unit, content: ScriptedSplit(self, self.bugs(content))]
+
+    def around(self, unit, content, functions):
+        self.world.step("slice", unit)
+        return Slice("int f3;\n", "exit 1\n", False, functions, [])
+
+    def of_error(self, unit, compiled, finding):
+        self.world.step("slice", unit)
+        return Slice("int f3;\n", "exit 1\n", True, ["f3"], [])
+
+
+@dataclass(frozen=True)
+class ScriptedSplit:
+    reader: Reader
+    bugs: list
+    calls = MappingProxyType(dict.fromkeys(FUNCTIONS, ()))
+    function_of = MappingProxyType({name: name for name in FUNCTIONS})
+    without_twin, from_twin = (), FUNCTIONS
+
+    def object(self, kept):
+        return self.reader.keep([one for one in self.bugs if functions_of(one) <= set(kept)])
+
+    def over_the_oracle(self):
+        return self.reader.keep([one for one in self.bugs if one.get("breaks_the_switching")])

@@ -1,0 +1,81 @@
+"""Functions, passes and briefs: the policy, on the scripted subject."""
+
+import pytest
+from scripted import bug
+
+PASSES = "".join(
+    f'[[switches]]\nname = "without {name}"\nadd = ["-fno-{name}"]\nis_pass = true\n'
+    for name in ("gvn", "licm")
+)
+
+
+def explained(agent, *options):
+    [finding] = agent.json("run", "--all", *options, status=1)["findings"]
+    return finding, (agent.bundle(finding) / "brief.md").read_text()
+
+
+@pytest.mark.parametrize("functions", [["f7"], ["f10", "f2"]])
+def test_a_failure_is_narrowed_to_the_functions_that_it_needs(agent, functions):
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=functions)))
+    assert (finding["narrowed"], finding["functions"]) == ("function", functions)
+    assert f"`{', '.join(functions)}`" in brief.splitlines()[2]
+    assert "Not verified" in brief and (agent.bundle(finding) / "fs-a/slice.c").exists()
+
+
+def test_it_is_data_only_if_the_switching_itself_is_sound(agent):
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=[])))
+    assert (finding["narrowed"], finding["functions"]) == ("data", []) and "- Data:" in brief
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=[], breaks_the_switching=True)))
+    assert finding["narrowed"] == "unit" and "breaks the oracle's own object too" in brief
+
+
+def test_no_function_is_named_without_its_controls(agent):
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=["not one of them"])))
+    assert (finding["narrowed"], finding["functions"]) == ("unit", [])
+    assert "with every function kept, it passes" in brief
+
+
+def test_without_a_trace_it_is_not_called_data(agent):
+    finding, brief = explained(agent.plant(one=bug("crash", "x", functions=[])))
+    assert finding["narrowed"] == "unit" and "no trace" in brief
+
+
+def test_narrowing_keeps_to_the_budget(agent):
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=["f2", "f9"])), "--max-probes", 4)
+    assert finding["narrowed"] == "unit" and "more than 4 probes" in brief
+
+
+def test_single_passes_are_tried_only_if_turning_off_all_helps(agent, world):
+    (agent.folder / "mine.toml").write_text(PASSES)
+    agent.plant({"toolchain": "mine.toml"}, one=bug("crash", "a", cure="-fno-licm"))
+    finding, brief = explained(agent)
+    assert finding["curing_pass"] == "without licm" and "only `without licm` cures it" in brief
+
+    agent.rebuild(one=bug("crash", "a", says="Oops"), harmless=bug("slow", "a", work=0, cure="-fno-gvn"))
+    finding, _ = explained(agent)
+    assert (agent.bundle(finding) / "switches.txt").read_text().count("fails without any of the passes") == 2
+
+
+def test_a_compiler_that_can_stop_after_any_pass_is_bisected(agent, world):
+    world.passes = [f"pass{number}" for number in range(200)]
+    finding, _ = explained(agent.plant(one=bug("crash", "a", cure="pass137")))
+    assert finding["curing_pass"] == "stopping before pass137"
+
+
+def test_explain_does_what_no_explain_left(agent, world):
+    finding, brief = explained(agent.plant(one=bug("crash", "a")), "--no-explain")
+    assert finding["narrowed"] == "" and "kbisect explain" in brief and not world.count("slice")
+    assert "- Function: `f3`" in agent("explain", "riscv-a").out
+    result = agent.json("explain", "riscv-a")
+    assert (result["finding"]["functions"], result["bundle"]) == (["f3"], str(agent.bundle(finding)))
+    assert result["extra_probes"] == 0 and explained(agent, "--no-explain")[0]["functions"] == ["f3"]
+    assert agent.json("list")["findings"][0]["functions"] == ["f3"]
+    agent.rebuild()
+    agent.refuses("explain", "riscv-a", saying="it passes with this candidate", status=3)
+
+
+def test_reduce_says_how_to_get_cvise(agent, monkeypatch):
+    finding, brief = explained(agent.plant(one=bug("compile", "a")))
+    assert finding["functions"] == ["f3"] and "kbisect reduce" in brief
+    monkeypatch.setenv("PATH", "/nowhere")
+    agent.refuses("reduce", finding["id"], saying="apt-get install cvise", status=3)
