@@ -39,6 +39,9 @@ class Reader:
         self.world.step("exhibit", name)
         (folder / "source.i").write_text(name)
 
+    def source_of(self, unit, functions):
+        return [f"void {name}(void) {{}}" for name in functions]
+
     def instruction_diff(self, failing, cured, first):
         return [f"-{failing}", f"+{cured}"]
 
@@ -66,11 +69,11 @@ class Reader:
 
     def around(self, unit, content, functions):
         self.world.step("slice", unit)
-        return Slice("int f3;\n", "exit 1\n", False, functions, [])
+        return Slice("int f3;\n", "exit 1\n", False, functions)
 
     def of_error(self, unit, compiled, finding):
         self.world.step("slice", unit)
-        return Slice("int f3;\n", "exit 1\n", True, ["f3"], [])
+        return Slice("int f3;\n", "exit 1\n", True, ["f3"])
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,10 @@ def test_without_a_trace_it_is_not_called_data(agent):
 
 
 def test_narrowing_keeps_to_the_budget(agent):
-    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=["f2", "f9"])), "--max-probes", 4)
-    assert finding["narrowed"] == "unit" and "more than 4 probes" in brief
+    finding, brief = explained(
+        agent.plant(one=bug("crash", "a", functions=["f2", "f9"])), "--only", "fs/a.c", "--max-probes", 2
+    )
+    assert finding["narrowed"] == "unit" and "more than 2 probes" in brief
 
 
 def test_single_passes_are_tried_only_if_turning_off_all_helps(agent, world):

@@ -66,8 +66,8 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
     guesses = [] if finding.narrowed in ("function", "data") else clues.functions
     for heading, body in (
         ("Its source", _first(clues.source, SOURCE_LINES)),
+        ("What the first cure changes (cure.diff)", clues.cure_diff[:8]),
         ("The lines that ran: the oracle's code | the candidate's", _near_the_stop(clues.lines_that_ran)),
-        ("What the first cure changes (cure.diff)", clues.cure_diff[:6]),
         ("How the objects differ", [one_line(line, 160) for line in clues.differences[:5]]),
         ("What failed", [clues.detail] if finding.kind == "wrong-result" else []),
         ("What it printed", [finding.console]),
@@ -114,11 +114,11 @@ def _place(finding: Finding, remark: str) -> str:
         return f"Not narrowed to a function{f': {remark}' if remark else ''}."
     if not finding.narrowed:
         return f"Not narrowed to a function yet; `kbisect explain {finding.id}` does that."
-    label, these = ("Function", "it") if len(finding.functions) == 1 else ("Functions", "these")
+    label, these = ("Function", "this one is") if len(finding.functions) == 1 else ("Functions", "these are")
     proof = (
-        "The unit gives the error with it, and not up to it"
+        "The error comes with its definition, and not before"
         if finding.is_build_error
-        else f"It fails with only {these} from the candidate, and passes without"
+        else f"It fails when only {these} the candidate's, and passes when none is"
     )
     doubt = f"; but {remark}" if remark else ""
     return f"{label}: {code_span(some(finding.functions, 8), 400)}. {proof}{doubt}."
@@ -131,7 +131,8 @@ def _first(lines: Sequence[str], most: int) -> list[str]:
 def _near_the_stop(rows: Sequence[str]) -> list[str]:
     if len(rows) <= CODE_LINES:
         return list(rows)
-    end = next((index + 3 for index, row in enumerate(rows) if "|=>" in row), len(rows))
+    ours = [index for index, row in enumerate(rows) if not row.endswith("|")]
+    end = next((index for index in ours if "|=>" in rows[index]), ours[-1]) + 3
     start = max(end - CODE_LINES, 0)
     headings = [row for row in rows[:start] if not row.startswith(" ")][-1:]
     return [f"... all {len(rows)} are in lines-that-ran.txt", *headings, *rows[start : start + CODE_LINES]]

@@ -123,16 +123,11 @@ class Bundler:
             clues.slices.append(
                 SliceNote(f"{folder_of(unit)}/{SLICE}", made.text.count("\n"), made.is_verified)
             )
-            for file, span in made.origins:
-                clues.source += [
-                    f"/* {exhibits.relative(file)}:{span.start} */",
-                    *exhibits.source(unit, file, span),
-                ]
-        if path:
-            stop = next(iter(case.seen.addresses), None)
-            for unit, functions in diagnosis.narrowing.functions.items():
-                clues.lines_that_ran += exhibits.lines_that_ran(unit, functions, path, stop)
-            write_text(draft / "lines-that-ran.txt", "\n".join(clues.lines_that_ran))
+        stop = next(iter(case.seen.addresses), None) if path else None
+        for unit, functions in diagnosis.narrowing.functions.items():
+            clues.source += exhibits.source_of(unit, functions)
+            clues.lines_that_ran += exhibits.lines_that_ran(unit, functions, path, stop) if path else []
+        write_text(draft / "lines-that-ran.txt", "\n".join(clues.lines_that_ran))
 
     def _add_cures(self, case: Case, diagnosis: Diagnosis, draft: Path, clues: Clues) -> None:
         clues.switches = [(switch.name, result) for switch, result in diagnosis.cures.results]

@@ -34,6 +34,11 @@ class Cures:
         return passes[0] if len(passes) == 1 else ""
 
 
+def _swaps_a_tool(switch: Switch) -> bool:
+    """Another preprocessor or assembler can change tables, and leave the code alone."""
+    return bool(switch.preprocess or switch.assemble or switch.is_tool)
+
+
 def all_passes_off(passes: Sequence[Switch]) -> Switch:
     names = dict.fromkeys(name for switch in passes for name in switch.env)
     return Switch(
@@ -55,6 +60,8 @@ class Switcher:
     def try_switches(self) -> list[tuple[Switch, str]]:
         passes = [switch for switch in self.objects.switches if switch.is_pass]
         results = [(switch, self.result(switch)) for switch in self.objects.switches if not switch.is_pass]
+        if tool := next((one.name for one, result in results if _swaps_a_tool(one) and result == CURES), ""):
+            return results + [(switch, f"not tried: {tool} cures it") for switch in passes]
         if len(passes) > 1:
             results.append((everything := all_passes_off(passes), self.result(everything)))
             if results[-1][1] == NO_CHANGE:
@@ -62,8 +69,7 @@ class Switcher:
         return results + [(switch, self.result(switch)) for switch in passes]
 
     def result(self, switch: Switch) -> str:
-        # Another preprocessor or assembler can change tables and leave the code alone.
-        goes_by_code = not (switch.preprocess or switch.assemble or switch.is_tool)
+        goes_by_code = not _swaps_a_tool(switch)
         try:
             if goes_by_code and not self.may_change(switch):
                 return SAME_CODE

@@ -11,8 +11,11 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kbisect.base.cache import Cache
 from kbisect.explain.case import Case
+from kbisect.explain.repairs import REPAIRS
 from kbisect.model.arch import architecture
 from kbisect.model.finding import Mark
 from kbisect.model.protocols import Artifact, Subject
@@ -20,8 +23,7 @@ from kbisect.model.unit import Switch
 from kbisect.toolchain.candidate import Candidate
 from kbisect.toolchain.code import disassemble, routines, shapes, stem
 from kbisect.toolchain.layout import Layout
-from kbisect.toolchain.objfile import FUNC, WEAK, Object
-from kbisect.toolchain.splice import relocate_call, settled_calls
+from kbisect.toolchain.objfile import Object
 from kbisect.toolchain.trail import Step, Trail, follow
 
 RULES = 1  # raise it when a change here makes old marks wrong
@@ -59,7 +61,7 @@ class Examiner:
     cache: Cache
 
     def mark(self, case: Case) -> Mark | None:
-        return self._stack(case) or self._at_the_stop(case) or self._weak_calls(case)
+        return self._stack(case) or self._at_the_stop(case) or self._repaired(case)
 
     def shows(self, content: str, mark: Mark) -> bool:
         path = self.cache.object_path(content)
@@ -120,7 +122,7 @@ class Examiner:
 
     def _at_the_stop(self, case: Case) -> Mark | None:
         seen = case.seen
-        if not seen.functions:
+        if not seen.functions or not (_ILLEGAL.search(seen.title) or _EARLY_FAULT.search(seen.title)):
             return None
         steps = [step for steps in self.trail(case, most=1).values() for step in steps]
         stop = [step for step in steps if [step.address] == seen.addresses[:1] and seen.kind == "crash"]
@@ -165,32 +167,23 @@ class Examiner:
         paths = map(self.cache.object_path, contents if all(contents) else ())
         return {name for path in paths for name in _mnemonics(self.candidate.arch.name, path)}
 
-    def _weak_calls(self, case: Case) -> Mark | None:
-        """Such calls are mostly harmless, so it has to pass once they are mended."""
-        arch, mended, callees = self.candidate.arch, dict(case.mix), []
-        for unit, content in case.mix.items():
-            path = self.cache.object_path(content)
-            ours = Object.read(path)
-            weak = {
-                one.name: one for one in ours.symbols if one.bind == WEAK and one.kind == FUNC and one.section
-            }
-            sections = {section.name: section for section in ours.sections}
-            has_addends = any(entry.addend is not None for _, entry in ours.relocations())
-            calls = settled_calls(arch, routines(arch, path)) if weak else ()
-            for caller, end, callee in calls:
-                if all(name in weak for name in callee.names):
-                    relocate_call(arch, sections[caller.section], end, weak[callee.names[0]], has_addends)
-                    callees.append(callee.names[0])
-            if callees:
-                with self.cache.scratch() as scratch:
-                    ours.write(scratch / "unit.o")
-                    mended[unit] = self.cache.keep_object(scratch / "unit.o")
-        if not callees or case.with_mix(mended).kind != "pass":
-            return None
-        evidence = (
-            f"calls to weak functions, such as {callees[0]}, have no relocation; it passes once they have"
-        )
-        return Mark(f"weak calls {arch.name}", evidence)
+    def _repaired(self, case: Case) -> Mark | None:
+        """Such faults are often harmless, so each takes a probe."""
+        arch = self.candidate.arch
+        for repair in REPAIRS:
+            mended, marks = dict(case.mix), []
+            for unit, content in case.mix.items():
+                path = self.cache.object_path(content)
+                ours = Object.read(path)
+                if mark := repair(arch, ours, path, self.subject.command(unit).oracle_object):
+                    marks.append(mark)
+                    with self.cache.scratch() as scratch:
+                        ours.write(scratch / "unit.o")
+                        mended[unit] = self.cache.keep_object(scratch / "unit.o")
+            verdict = case.with_mix(mended) if marks else case.seen
+            if verdict.signature != case.seen.signature and not verdict.refused:
+                return replace(marks[0], key=f"{marks[0].key} {arch.name}")
+        return None
 
 
 @lru_cache(maxsize=1 << 12)

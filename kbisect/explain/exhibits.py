@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from kbisect.base.cache import Cache
@@ -72,13 +73,23 @@ class Exhibits:
         before, after = map(self.cache.object_path, (failing, cured))
         return listing.instruction_diff(self.candidate.arch, before, after, first)
 
-    def relative(self, file: str) -> str:
-        return os.path.normpath(file).removeprefix(f"{self.subject.source}/")
+    def source_of(self, unit: str, functions: Sequence[str]) -> list[str]:
+        """Found in the oracle's text: a young compiler may count lines wrongly."""
+        from kbisect.toolchain.csource import CSource  # libclang is slow to load
 
-    def source(self, unit: str, file: str, span: range) -> list[str]:
-        path = self.subject.command(unit).folder / file
-        text = path.read_text(errors="replace") if path.is_file() else ""
-        return text.split("\n")[span.start - 1 : span.stop - 1]
+        with self.cache.scratch() as scratch:
+            source = CSource(self.subject.preprocessed(unit).encode(), self.candidate.arch.triple, scratch)
+        rows = []
+        for file, span in (source.origin(at) for at in map(source.definition, functions) if at is not None):
+            shown = os.path.normpath(file).removeprefix(f"{self.subject.source}/")
+            rows += [f"/* {shown}:{span.start} */", *self._text(unit, file)[span.start - 1 : span.stop - 1]]
+        return rows
+
+    def _text(self, unit: str, file: str) -> list[str]:
+        command = self.subject.command(unit)
+        # The twin's lines may name its own copy of the source, which is gone by now.
+        path = command.folder / (command.source if Path(file).name == Path(command.source).name else file)
+        return path.read_text(errors="replace").split("\n") if path.is_file() else []
 
     def lines_that_ran(
         self, unit: str, functions: Sequence[str], trail: Trail, stop: int | None
@@ -88,8 +99,10 @@ class Exhibits:
             (self._candidate_lines(unit), self._oracle_lines(unit, functions)) if names else ({}, {})
         )
 
+        text = cache(partial(self._text, unit))
+
         def text_of(line: lines.Line) -> str:
-            return "".join(self.source(unit, line[0], range(line[1], line[1] + 1)))
+            return "".join(text(line[0])[line[1] - 1 : line[1]])
 
         rows = []
         for name in names[::-1]:  # the likeliest ran last
@@ -104,15 +117,10 @@ class Exhibits:
         return rows
 
     def _candidate_lines(self, unit: str) -> dict[str, Routine]:
-        command = replace(self.subject.command(unit), tail="")
-        # A compiler's own assembler may drop what it says of lines.
-        for switch in (Switch("", add=["-g"]), Switch("", add=["-g"], assemble="oracle")):
-            with self.cache.scratch() as scratch:
-                if not attempt(self.candidate.switched(switch), command, scratch / "unit.o")[0].errors:
-                    found = routines(self.candidate.arch, scratch / "unit.o", with_lines=True)
-                    if any(one.line for routine in found.values() for one in routine.instructions):
-                        return found
-        return {}
+        candidate, command = self.candidate.switched(Switch("", add=["-g"])), self.subject.command(unit)
+        with self.cache.scratch() as scratch:
+            compiled, _ = attempt(candidate, replace(command, tail=""), scratch / "unit.o")
+            return {} if compiled.errors else routines(candidate.arch, scratch / "unit.o", with_lines=True)
 
     def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, Routine]:
         with self.cache.scratch() as scratch, suppress(CannotSplit):

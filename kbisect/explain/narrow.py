@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from kbisect.base.text import some
+from kbisect.base.text import one_line, some
 from kbisect.engine.probe import FULL, Probe
 from kbisect.engine.prober import Prober
 from kbisect.model.finding import Narrowed
@@ -76,7 +76,7 @@ def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, b
             experiment = _Experiment(failing, seen, splits, prober, budget, tried)
             return replace(experiment.run(may_be_data=not reasons), probes=len(tried))
         except CannotSplit as error:
-            reasons.append(str(error))
+            reasons.append(one_line(str(error), 180))
     return Narrowing("unit", "; with the source split, ".join(dict.fromkeys(reasons)), probes=len(tried))
 
 
@@ -98,9 +98,9 @@ class _Experiment:
             if function not in split.without_twin
         ]
         ledger = Ledger[Place](lambda sets: [self._symptom(kept) for kept in sets])
-        if ledger.probe(frozenset(places)) != self.seen.symptom:
+        if not ledger.probe(frozenset(places)):
             raise CannotSplit(f"with every function kept, {_outcome(self._shown[frozenset(places)][1])}")
-        if ledger.probe(frozenset()):
+        if ledger.probe(frozenset()) or self._shown[frozenset()][1].failed:
             return self._data(self._shown[frozenset()][1], may_be_data)
         found = next(iter(Search(places, ledger, weigh=self._weigh, arrange=self._callees_first)))
         return self._confirmed(found.items)
@@ -109,7 +109,7 @@ class _Experiment:
         problem = f"with every function switched to the oracle, {_outcome(switched)}"
         if not may_be_data or switched.symptom != self.seen.symptom:
             raise CannotSplit(problem)
-        if not switched.coverage:
+        if not switched.coverage and not switched.refused:  # of a refused image, nothing ran
             raise CannotSplit(f"{problem}, and there is no trace to show whose code ran")
         oracles = {name for split in self.splits.values() for name in split.from_twin}
         if stayed := [name for name in switched.functions if name not in oracles]:
@@ -137,9 +137,10 @@ class _Experiment:
             remarks.append(
                 f"{some(others, 4)} could be switched only with the caller, so not all may be at fault"
             )
-        if verdict.symptom != self.seen.symptom:
-            remarks.append(f"alone {_outcome(verdict)}, so the unit may have more faults")
-        return Narrowing("function", "; ".join(remarks), functions)
+        for place in sorted(found):
+            if (part := self._shown.get(found - {place})) and part[1].failed:
+                remarks.append(f"without {stem(place[1])} {_outcome(part[1])}, so not all may be at fault")
+        return Narrowing("function", "; ".join(remarks[:2]), functions)
 
     def _require_no_mere_delay(self, kept: Places) -> None:
         probe, verdict = self._shown[kept]
@@ -147,14 +148,14 @@ class _Experiment:
             raise CannotSplit("its parts are only slow, and do not hang")
 
     def _symptom(self, kept: Places) -> Symptom:
-        """A compiler may count on how it compiled a callee, so a new symptom without those proves nothing."""
+        """Only the unit's own counts. Another may come from parting functions that count on each other."""
         verdict = self._try(kept, self._with_callees(kept, only_twinless=True))
         closed = self._with_callees(kept)
         if verdict.failed and verdict.symptom != self.seen.symptom and closed != kept:
             verdict = self._try(kept, closed)
         if verdict.kind in ("link", "skip"):
             raise CannotSplit(f"with functions from both compilers, {_outcome(verdict)}")
-        return verdict.symptom
+        return verdict.symptom == self.seen.symptom
 
     def _try(self, asked: Places, kept: Places) -> Verdict:
         mix = {

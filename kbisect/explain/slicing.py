@@ -36,7 +36,6 @@ class Slice:
     script: str
     is_verified: bool  # the candidate emits the same code for it, or gives the same error
     functions: Sequence[str]
-    origins: Sequence[tuple[str, range]]  # of what it was cut around
 
     def save(self, folder: Path) -> None:
         (folder / SLICE).write_text(self.text, "latin-1")
@@ -60,7 +59,7 @@ class Slicer:
                 roots = [place for name in functions if (place := source.definition(name)) is not None]
                 for text in bench.slices(source, roots, _emitted(path), called):
                     is_same = bench.shapes(self.candidate, text, functions) == wanted
-                    made = Slice(text, "", is_same, functions, [*map(source.origin, roots)])
+                    made = Slice(text, "", is_same, functions)
                     best = made if is_same else best or made
                     if is_same:
                         return bench.with_code_check(best)
@@ -91,7 +90,7 @@ class Slicer:
                     text = next(slices, "")
                     function = text and source.declarations[root].function
                     text = text or source.prefix(root + 1, emitted)
-                    return Slice(text, script, True, [function] if function else [], [source.origin(root)])
+                    return Slice(text, script, True, [function] if function else [])
         raise CannotSlice("the error does not come once the unit is preprocessed")
 
     def is_changed_by(self, unit: str, made: Slice, switch: Switch) -> bool:
@@ -189,7 +188,7 @@ class _Bench:
         return None if compiled.errors else shapes(candidate.arch, output, functions, named=named)
 
     def check(self, script: str, text: str) -> process.Result:
-        Slice(text, script, False, (), ()).save(self._folder)
+        Slice(text, script, False, ()).save(self._folder)
         return check.run(self._folder / check.SCRIPT, self._folder / SLICE)
 
     def with_code_check(self, made: Slice) -> Slice:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from pathlib import PurePosixPath
 
+from kbisect.base.text import one_line
 from kbisect.toolchain.code import Instruction
 from kbisect.toolchain.trail import Step
 
@@ -40,16 +41,33 @@ def beside(
     ours: dict[Line | None, list[str]] = {}
     for step in ran:
         line = _short(step.instruction.line)
-        ours[line] = [*ours.pop(line, []), f"{'=>' if step.address == stop else '':2} {step}"]
+        ours[line] = [*ours.pop(line, []), _row(step, stop)]
+    if not any(one.line and _short(one.line) in ours for one in oracle):
+        return _columns(_annotated(oracle, text_of), [_row(step, stop) for step in ran])
     paths = {_short(step.instruction.line): step.instruction.line for step in ran}
     rows = []
     for line, code in ours.items():
-        # Where the candidate gives no lines at all, the oracle's whole function stands beside it.
-        theirs = [str(one) for one in oracle if _short(one.line) == line or len(ours) == 1]
         if line and (path := paths[line]):
             rows.append(f"{line[0]}:{line[1]}: {text_of(path).strip()}")
-        rows += [f"  {a:<{COLUMN}} |{b}".rstrip() for a, b in zip_longest(theirs, code, fillvalue="")]
+        rows += _columns([str(one) for one in oracle if _short(one.line) == line], code)
     return rows
+
+
+def _annotated(oracle: Sequence[Instruction], text_of: Callable[[Line], str]) -> list[str]:
+    """For a candidate that gives no lines. Then it is not known which of the oracle's would have run."""
+    rows = []
+    for line, code in groupby(oracle, key=lambda one: one.line):
+        rows += [f"// {one_line(text_of(line), COLUMN - 3)}"] if line else []
+        rows += map(str, code)
+    return rows
+
+
+def _row(step: Step, stop: int | None) -> str:
+    return f"{'=>' if step.address == stop else '':2} {step}"
+
+
+def _columns(left: Sequence[str], right: Sequence[str]) -> list[str]:
+    return [f"  {a:<{COLUMN}} |{b}".rstrip() for a, b in zip_longest(left, right, fillvalue="")]
 
 
 def _short(line: Line | None) -> Line | None:

@@ -52,9 +52,12 @@ def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequ
     """What a curing switch changed. With the oracle's assembler that is often just the wrong instruction."""
     before, after = _functions(arch, failing), _functions(arch, cured)
 
+    def is_a_call(relocation: str) -> bool:
+        return relocation.split()[-1] in before and bool(re.search(r" R_\w*(CALL|JUMP|JAL|PLT)", relocation))
+
     def instructions(lines: Sequence[str]) -> list[str]:
         # Assemblers name data in relocations as they like, but must agree on calls.
-        telling = (line for line in lines if " R_" not in line or line.split()[-1] in before)
+        telling = (line for line in lines if " R_" not in line or is_a_call(line))
         return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in telling]
 
     lines = []

@@ -36,6 +36,9 @@ class Splice:
             self.function_of[name] = min(whole.names, key=lambda one: (one in twin.aliases, one))
         self.calls = self._calls(ours)
         called = set().union(*self.calls.values())
+        for user, owner in self._sharing_a_label(ours):
+            self.calls[user].add(owner)
+            self.calls[owner].add(user)
         for name, routine in self._routines.items():
             is_plain = statics_too or not routine.is_static or self.function_of[name] not in called
             if is_plain and ".cold" not in name and offered.issuperset(routine.names):
@@ -67,6 +70,29 @@ class Splice:
             }
             calls[function].discard(function)
         return calls
+
+    def _sharing_a_label(self, ours: Object) -> Iterator[tuple[str, str]]:
+        """Inline assembly can name a place in one function for another. Each copy has its own."""
+
+        def function_at(section: Section, offset: int) -> str:
+            holders = (
+                name
+                for name, one in self._routines.items()
+                if one.section == section.name and 0 < offset - one.start < one.size
+            )
+            return self.function_of.get(next(holders, ""), "")
+
+        labels = {
+            (symbol.section, symbol.value)
+            for symbol in ours.symbols
+            if symbol.kind == objfile.NOTYPE and symbol.name.isidentifier() and symbol.section
+        }
+        for section, entry in ours.relocations():
+            home = entry.symbol.section
+            if section.is_code and home and (home, aim := self._aim(section, entry)) in labels:
+                user, owner = function_at(section, entry.offset), function_at(home, aim)
+                if user and owner and user != owner:
+                    yield user, owner
 
     def _aim(self, section: Section, entry: Relocation) -> int:
         """Where in its symbol's section it points."""
@@ -146,6 +172,7 @@ class Splice:
         public = {symbol.name: symbol for symbol in ours.symbols if symbol.bind != LOCAL}
         for symbol in theirs.symbols:
             if symbol.is_undefined and symbol.name not in public:
+                symbol.bind = objfile.WEAK  # code that is dead in every real build may name what none has
                 ours.symbols.append(public.setdefault(symbol.name, symbol))
             if symbol.is_undefined:
                 bound[symbol] = public[symbol.name]

@@ -34,7 +34,8 @@ def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Comm
     source = command.folder / command.source
     trailer = [
         *(f"extern __typeof__({name}) {name} __attribute__((used, noipa));" for name in names),
-        "static const volatile void *const kbisect_kept[] __attribute__((used)) = {0,",
+        # Some of them lie in sections that the kernel's link discards, so this must too.
+        'static const volatile void *const kbisect_kept[] __attribute__((used, section(".discard.k"))) = {0,',
         *(f"(const volatile void *)&{name}," for name in names),
         "};",
     ]
@@ -61,9 +62,12 @@ class TwinMaker:
             result = self._to_assembly(standing_alone(self.command, wanted, self.folder), *flags)
             if result.ok:
                 return self._assemble(), wanted
-            # Only assembly defines it, or it needs a constant from its caller.
+            # Only assembly defines it, it must be inlined, or it needs a constant from its caller.
             lines = {int(number) for number in re.findall(r"kbisect-trailer:(\d+):\d+: error", result.output)}
-            named = set(re.findall(r"(?:In function|inlined from) '(\w+)", result.output))
+            named = set(
+                re.findall(r"'always_inline' '(\w+)", result.output)
+                or re.findall(r"(?:In function|inlined from) '(\w+)", result.output)
+            )
             fewer = [
                 name
                 for place, name in enumerate(wanted, 1)
