@@ -101,7 +101,7 @@ class Project:
             cc=planted_command("plan.json"),
             cc_files=["plan.json"],
             toolchain="no-switches.toml",
-            **dict(settings),
+            **{"no_explain": True, **dict(settings)},
         )
 
     def start(self, *arguments):

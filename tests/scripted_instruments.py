@@ -31,9 +31,9 @@ class Reader:
         bugs = json.loads(self.cache.object_path(content).read_text())
         return bugs if isinstance(bugs, list) else []
 
-    def keep(self, bugs):
-        write_atomically(self.cache.object_path(digest(bugs)), json.dumps(bugs))
-        return digest(bugs)
+    def keep(self, bugs, *more):
+        write_atomically(self.cache.object_path(digest(bugs, more)), json.dumps(bugs))
+        return digest(bugs, more)
 
     def add_unit(self, name, compiled, folder, clues):
         self.world.step("exhibit", name)
@@ -82,10 +82,14 @@ class ScriptedSplit:
     bugs: list
     calls = MappingProxyType(dict.fromkeys(FUNCTIONS, ()))
     function_of = MappingProxyType({name: name for name in FUNCTIONS})
-    without_twin, from_twin = (), FUNCTIONS
+    from_twin = FUNCTIONS
+
+    @property
+    def without_twin(self):
+        return [name for one in self.bugs for name in one.get("without_twin", ())]
 
     def object(self, kept):
-        return self.reader.keep([one for one in self.bugs if functions_of(one) <= set(kept)])
+        return self.reader.keep([one for one in self.bugs if functions_of(one) <= set(kept)], sorted(kept))
 
     def over_the_oracle(self):
         return self.reader.keep([one for one in self.bugs if one.get("breaks_the_switching")])

@@ -35,8 +35,8 @@ def test_no_function_is_named_without_its_controls(agent):
     assert "with every function kept, it passes" in brief
 
 
-def test_without_a_trace_it_is_not_called_data(agent):
-    finding, brief = explained(agent.plant(one=bug("crash", "x", functions=[])))
+def test_without_a_trace_it_is_not_data_if_some_function_may_have_run(agent):
+    finding, brief = explained(agent.plant(one=bug("crash", "x", functions=[], without_twin=["f1"])))
     assert finding["narrowed"] == "unit" and "no trace" in brief
 
 

@@ -33,6 +33,13 @@ def test_the_main_job_works_as_typed_and_repeats(project):
     assert not (project.folder / "nowhere.git").exists()
     assert sorted(finding["id"] for finding in project.json("list")["findings"]) == ids
     assert "Bundle:" in project("show", ids[0][:-2]).out
+    assert again["causes"] == len(ids) and {finding["narrowed"] for finding in again["findings"]} == {
+        "function"
+    }
+    for finding in again["findings"]:
+        bundle = project.bundle(finding)
+        assert "Verified: the candidate emits the same code" in (bundle / "brief.md").read_text()
+        assert subprocess.run(["sh", next(bundle.glob("*/check.sh"))]).returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -75,6 +82,23 @@ def test_finds_exactly_what_was_planted(project, arch):
         "__builtin_made_up_7"
         in (project.bundle(by_unit["lib/idr.o"]) / "lib-idr/elf-differences.txt").read_text()
     )
+
+    assert result["causes"] == 6
+    explained = project.json("explain", by_unit["fs/pipe.o"]["id"])
+    assert explained["finding"]["functions"] == ["pipe_write"]
+    assert "/* fs/pipe.c:" in explained["brief"] and "|=>" in explained["brief"]
+    assert project.json("explain", by_unit["fs/file.o"]["id"])["finding"]["functions"] == [
+        "do_exit",
+        "dup_fd",
+    ]
+
+
+def test_instructions_that_one_flag_brings_are_one_cause(project):
+    units = only("lib/kfifo.c", "fs/char_dev.c")
+    result = project.json("run", "--arch", "x86_64", "--cc", "gcc -march=x86-64-v3", *units, status=1)
+    assert (len(result["findings"]), result["causes"]) == (2, 1)
+    assert all("only -march=x86-64-v3" in finding["cause_evidence"] for finding in result["findings"])
+    assert sorted(finding["cures"] for finding in result["findings"]) == [[], ["without -march=x86-64-v3"]]
 
 
 def test_a_misbehaving_compiler_gives_compile_findings_and_the_run_goes_on(project):
@@ -253,13 +277,18 @@ def test_kunit_names_the_failing_case(project):
 
 
 def test_selftest_localizes_what_it_detects(project):
-    result = project.json("selftest", "--arch", "riscv", "--faults", 16, "--seed", 0)
+    result = project.json("selftest", "--arch", "riscv", "--faults", 8, "--only-running")
     assert result["functions_ran"] >= result["functions"] / 2
     detected = [trial for trial in result["trials"] if trial["found"]]
-    assert len({(trial["unit"], trial["function"]) for trial in result["trials"]}) == result["faults"] == 16
+    assert len({(trial["unit"], trial["function"]) for trial in result["trials"]}) == result["faults"] == 8
     assert [trial["found"] for trial in detected] == [[[trial["unit"]]] for trial in detected]
     assert all(trial["ran"] for trial in detected) and result["false_findings"] == 0
     assert result["localized_exactly"] == result["detected"] == len(detected) >= 2
+    assert len(detected) <= result["on_instructions_that_ran"] <= 8
+    assert [trial["functions"] for trial in detected] == [
+        [trial["function"].partition(".")[0]] for trial in detected
+    ]
+    assert (result["findings_in_mixes"], result["sharing_a_cause"]) == (len(detected), 0)
 
 
 def test_a_finding_is_replayed_debugged_and_closed(project):

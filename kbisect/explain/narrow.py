@@ -109,8 +109,9 @@ class _Experiment:
         problem = f"with every function switched to the oracle, {_outcome(switched)}"
         if not may_be_data or switched.symptom != self.seen.symptom:
             raise CannotSplit(problem)
-        if not switched.coverage and not switched.refused:  # of a refused image, nothing ran
-            raise CannotSplit(f"{problem}, and there is no trace to show whose code ran")
+        twinless = [name for split in self.splits.values() for name in sorted(split.without_twin)]
+        if twinless and not switched.coverage:
+            raise CannotSplit(f"{problem}, and there is no trace to show whether {some(twinless, 3)} ran")
         oracles = {name for split in self.splits.values() for name in split.from_twin}
         if stayed := [name for name in switched.functions if name not in oracles]:
             raise CannotSplit(f"{problem}, but {some(stayed, 3)} could not be switched")
@@ -127,7 +128,7 @@ class _Experiment:
         inseparable = {
             place
             for place in self._with_callees(found, only_twinless=True) - found
-            if place in ran or not ran
+            if place in ran or not verdict.blocks  # without a trace, any may have run
         }
         functions: dict[str, list[str]] = {}
         for unit, name in sorted({(unit, stem(name)) for unit, name in found | inseparable}):

@@ -22,7 +22,7 @@ def weak_calls(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Ma
     """A call with no relocation keeps the weak default, whatever overrides it."""
     weak = {one.name: one for one in ours.symbols if one.bind == WEAK and one.kind == FUNC and one.section}
     sections, callees = {section.name: section for section in ours.sections}, []
-    has_addends = any(entry.addend is not None for _, entry in ours.relocations())
+    has_addends = ours.has_addends
     for caller, end, callee in settled_calls(arch, routines(arch, path)) if weak else ():
         if all(name in weak for name in callee.names):
             relocate_call(arch, sections[caller.section], end, weak[callee.names[0]], has_addends)

@@ -87,6 +87,12 @@ class Object:
     symbols: list[Symbol]
     groups: list[Group]
 
+    @property
+    def has_addends(self) -> bool:
+        """In its relocations, and not in the bytes that they apply to."""
+        is_wide = _FORMS[self.header[:6]].kind_bits == 32
+        return is_wide or any(entry.addend is not None for _, entry in self.relocations())
+
     def relocations(self) -> Iterator[tuple[Section, Relocation]]:
         return ((section, entry) for section in self.sections for entry in section.relocations)
 

@@ -157,7 +157,7 @@ class Splice:
 
     def _loosen(self, ours: Object, kept: Collection[str], copies: dict[str, Symbol]) -> None:
         """The calls that the assembler settled do not follow a symbol."""
-        has_addends = any(entry.addend is not None for _, entry in ours.relocations())
+        has_addends = ours.has_addends
         sections = {section.name: section for section in ours.sections}
         for routine, end, callee in settled_calls(self._arch, self._routines):
             copy = next((copies[name] for name in callee.names if name in copies), None)
