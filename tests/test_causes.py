@@ -174,6 +174,44 @@ def test_a_deferred_cause_comes_last(agent):
     assert agent.json("next", "--agent", "ann")["finding"]["id"] == first["id"]
 
 
+def test_a_deferred_cause_waits_for_a_hunt_and_stays_deferred(agent):
+    agent.plant(one=spread("a", "shlx"), two=spread("b", "shlx"), three=bug("hang", "c"))
+    agent("run", *only("fs/[ab].c"), status=1)
+    agent("defer", "riscv-a")
+    agent.rebuild(two=spread("b", "shlx"), three=bug("hang", "c"))
+    agent("recheck", "riscv-a")
+    assert [letter(agent.json("next", "--agent", name)["finding"]) for name in ("ann", "bob")] == ["c", "b"]
+
+
+def test_evidence_ends_with_the_symptom_or_the_bug(agent):
+    agent.plant(one=bug("hang", "a", "b", needs=1, inline=True, says="spins"), two=spread("cd", "shlx"))
+    agent("run", "--all", status=1)
+    assert causes(agent) == ["ab", "cd"]
+    agent.rebuild(two=spread("c", "shlx"), three=bug("warning", "d"))
+    agent("recheck", "riscv-a")
+    agent.rebuild(
+        four=bug("hang", "a", says="spins"), five=bug("hang", "b", says="spins"), three=bug("warning", "d")
+    )
+    agent("run", "--all", "--no-explain", status=1)
+    assert causes(agent) == ["a", "b", "c", "d"]
+
+
+def test_another_compilers_bug_joins_nothing(agent):
+    agent.plant(one=bug("crash", "a"), two=bug("crash", "b"))("run", "--all", status=1)
+    agent.rebuild("other", three=spread("ab", "shlx"))
+    agent("run", "--all", "--cc", "./other", status=1)
+    assert causes(agent) == ["a", "b"]
+
+
+def test_neither_a_related_claim_nor_a_cover_pushes_anybody_out(agent, board):
+    agent.plant(one=spread("abc", "shlx"))
+    first, second, third = (one["id"] for one in agent.json("run", "--all", status=1)["findings"])
+    agent("claim", second, "--agent", "ann")
+    edit_by_hand(board, {f"current_tasks/{third}.txt": "mine"})
+    agent("claim", first, "--agent", "cy", "--related")
+    assert owners(agent) == {"a": "cy", "b": "ann", "c": f"current_tasks/{third}.txt"}
+
+
 def test_work_gives_up_on_a_whole_cause(agent):
     agent.plant({"agent": "ann"}, one=spread("abc", "shlx"))("run", "--all", status=1)
     assert len(agent.json("work", "--attempts", 1, "--", "true", status=1)["given_up"]) == 1
@@ -187,10 +225,10 @@ def test_the_next_cause_is_the_least_like_those_taken_through_its_easiest_findin
     assert [one.id.split("-")[1] for one in free(board, related=False)] == ["single", "pair", "alike"]
 
 
-def test_marks_chain_within_a_subject_and_for_as_long_as_the_symptom_holds():
+def test_marks_chain_within_a_subject():
     findings = [marked("a", "k"), marked("b", "k", "l"), marked("c", "", "l")]
-    findings += [marked("d", "k", subject="lua"), marked("e", "k", signature="another")]
-    assert [len(group(findings)[one.id].members) for one in findings] == [3, 3, 3, 1, 1]
+    findings += [marked("d", "k", subject="lua")]
+    assert [len(group(findings)[one.id].members) for one in findings] == [3, 3, 3, 1]
 
 
 def test_bad_rulings_get_one_line(agent, board):

@@ -1,7 +1,7 @@
 """Functions, passes and briefs: the policy, on the scripted subject."""
 
 import pytest
-from scripted import bug
+from scripted import FAST, bug
 
 PASSES = "".join(
     f'[[switches]]\nname = "without {name}"\nadd = ["-fno-{name}"]\nis_pass = true\n'
@@ -81,3 +81,9 @@ def test_reduce_says_how_to_get_cvise(agent, monkeypatch):
     assert finding["functions"] == ["f3"] and "kbisect reduce" in brief
     monkeypatch.setenv("PATH", "/nowhere")
     agent.refuses("reduce", finding["id"], saying="apt-get install cvise", status=3)
+
+
+def test_the_failure_that_is_narrowed_is_the_findings_own(agent):
+    real, other = bug("warning", "a", functions=["f2"]), bug("crash", "a", functions=["f1"], builder=FAST)
+    finding, _ = explained(agent.plant(other=other, real=real))
+    assert (finding["kind"], finding["functions"]) == ("warning", ["f2"])

@@ -11,6 +11,7 @@ def settled(board: Board) -> dict[str, bytes | None]:
         if claim and claim.is_live(board.now):
             for member in board.cause(lead).unfixed:
                 own = board.claims.get(member.id)
-                if member.id != lead.id and not (own and own.is_related and own.is_live(board.now)):
+                is_shared = own and own.is_related and own.is_live(board.now)
+                if member.id != lead.id and not is_shared and member.id not in board.locks:
                     files[claim_path(member.id)] = claim.cover(lead.id).render(member)
     return files

@@ -70,8 +70,8 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
         return Step("new", fresh.but(found_commit=witness.commit or fresh.found_commit))
     if not stored.fixed:
         known = stored.merged_with(fresh).but(found_commit=stored.found_commit or witness.commit)
-        if stored.marks and witness.why_outsider(stored):  # half a fix must not set the rest of a cause free
-            known = known.but(kin=stored.kin.but(examined=known.signature))
+        if witness.why_outsider(stored) and fresh.signature != stored.kin.examined:
+            known = known.but(kin=stored.kin)  # half a fix, or another compiler's bug, moves no cause
         # If it has spread, it is news to the next night.
         return Step("known", known.but(last_night="") if unlisted(stored, fresh) else known)
     if not failure.before or _life(failure.before) != _life(stored):
@@ -87,7 +87,7 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
         return Step(
             "stale", refusal="is fixed, and your compiler's binary may have been out of date; recheck it"
         )
-    reopened = stored.but(
+    reopened = stored.unexplained().but(
         fixed=False,
         relapses=stored.relapses + 1,
         last_night="fixed",

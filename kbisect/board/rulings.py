@@ -31,14 +31,13 @@ def split(board: Board, prefix: str, by: str | None) -> Edit:
 
 
 def defer(board: Board, prefix: str, *, undo: bool) -> Edit:
-    """One deferred finding defers its cause."""
     finding = board.lookup(prefix)
     if undo:
         deferred = [member for member in board.cause(finding).members if member.kin.is_deferred]
         return _edit(board, f"no longer defer {finding.id}", deferred, is_deferred=False)
     if finding.fixed:
         raise UsageError(f"{finding.id} is fixed, so it is not handed out; defer an open finding")
-    return _edit(board, f"defer {finding.id}", [finding], is_deferred=True)
+    return _edit(board, f"defer {finding.id}", board.cause(finding).unfixed, is_deferred=True)
 
 
 def _edit(board: Board, message: str, findings: Sequence[Finding], **changes: object) -> Edit:

@@ -186,11 +186,11 @@ class Board:
 
     @cached_property
     def leads(self) -> dict[str, Finding]:
-        """For each cause that is taken, the finding through which it is: the oldest claim's."""
+        """For each cause that is taken, the finding with the oldest claim that is not `--related`."""
 
-        def since(finding: Finding) -> tuple[float, int, str]:
+        def since(finding: Finding) -> tuple[bool, float, int]:
             claim = self._live_claim(finding)
-            return claim.since if claim else math.inf, finding.kin.order, finding.id
+            return (claim.is_related, claim.since, finding.kin.order) if claim else (True, math.inf, 0)
 
         taken = sorted(filter(self.worker_on, self.findings.values()), key=since, reverse=True)
         return {self.cause(finding).id: finding for finding in taken}
@@ -225,7 +225,8 @@ def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
     if finding.kin.is_split:
         return set()
-    found = {("unit", unit) for unit in finding.units}
+    found = {(f"unit of {finding.subject}", unit) for unit in finding.units}
+    found |= {("mark", mark.key) for mark in finding.marks}  # of another subject, or it would be one cause
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))
     if finding.curing_pass:

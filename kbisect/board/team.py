@@ -143,7 +143,11 @@ class Team:
     def held(self, board: Board) -> list[Finding]:
         proofs = self._tokens.held()
         ours = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
-        return [finding for finding in ours if finding and not finding.fixed]
+        return [
+            finding
+            for finding in ours
+            if finding and not finding.fixed and (board.taken_through(finding) or finding) is finding
+        ]
 
     def claim(self, choose: Callable[[Board], Finding | None], *, related: bool = False) -> Finding | None:
         """Claims, or renews, what `choose` picks from the newest board."""

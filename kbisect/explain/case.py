@@ -40,9 +40,8 @@ class Case:
         probe = Probe(self.mix, FASTEST, LEAST, trials=trials_to_clear(self.finding, 1))
         if self.finding.kind != "hang" and self.verdict(probe).kind == "hang":  # the candidate is slow
             probe = replace(probe, effort=FULL)
-        fast = self.verdict(probe)
-        shows_it = fast.failed and (fast.kind == "link") == (self.finding.kind == "link")
-        return probe if shows_it else replace(probe, builder=OWN_BUILD)
+        symptom = Verdict(kind=self.finding.kind, signature=self.finding.signature).symptom
+        return probe if self.verdict(probe).symptom == symptom else replace(probe, builder=OWN_BUILD)
 
     @cached_property
     def seen(self) -> Verdict:

@@ -14,6 +14,7 @@ from kbisect.explain.narrow import Narrowing, narrow
 from kbisect.explain.slicing import CannotSlice, Slice
 from kbisect.model.finding import Finding, Mark
 from kbisect.model.unit import Mix, Switch
+from kbisect.toolchain.code import stem
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class Diagnoser:
         shapes = cache(lambda unit, content: examiner.shapes(content, functions[unit]))
 
         def code(mix: Mix) -> str | None:
-            return digest([shapes(unit, mix[unit]) for unit in functions]) if functions else None
+            found = {unit: shapes(unit, mix[unit]) for unit in functions}
+            return digest(found) if _has_all(found, functions) else None
 
         switcher = Switcher(case, self.objects, may_change, code)
         results = switcher.try_switches()
@@ -100,10 +102,16 @@ class Diagnoser:
 
 def same_code(case: Case, narrowing: Narrowing, instruments: Instruments) -> Mark | None:
     """A function from a header can fail in many units."""
-    if not narrowing.is_exact:
+    functions = narrowing.functions
+    shapes = {unit: instruments.examiner.shapes(case.mix[unit], names) for unit, names in functions.items()}
+    if not narrowing.is_exact or not _has_all(shapes, functions):
         return None
-    shapes = [
-        instruments.examiner.shapes(case.mix[unit], names) for unit, names in narrowing.functions.items()
-    ]
-    key = digest(case.finding.arch, case.seen.symptom, shapes)[:16]
+    key = digest(case.finding.arch, case.seen.symptom, list(shapes.values()))[:16]
     return Mark(f"code {key}", f"this very code for {some(narrowing.names, 3)} fails, and in this way")
+
+
+def _has_all(shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, Sequence[str]]) -> bool:
+    """A function that was inlined has no code of its own to compare."""
+    return bool(functions) and all(
+        {*map(stem, shapes[unit])} >= {*names} for unit, names in functions.items()
+    )

@@ -149,13 +149,13 @@ class Examiner:
             ):
                 for one in (one for one in suspects if one.mnemonic not in left):
                     flag = " ".join(switch.drop)
-                    evidence = f"it faults on {one.mnemonic}, which only {flag} makes the candidate emit"
+                    faults = "it faults" if is_certain else "it likely faults"
+                    evidence = f"{faults} on {one.mnemonic}, which only {flag} makes the candidate emit"
                     return Mark(f"flag {arch} {flag}", evidence, instruction=one.mnemonic)
         for one in suspects if is_certain else ():
             # System registers are part of the instruction.
-            form = " ".join(
-                [one.mnemonic, *re.findall(r"\b(?:[a-z]\w*_\w+|[a-z]{4,})\b", one.text.partition("<")[0])[1:]]
-            )
+            operands = one.text.partition("<")[0].partition(" ")[2]
+            form = " ".join([one.mnemonic, *re.findall(r"\b(?:[a-z]\w*_\w+|[a-z]{4,})\b", operands)])
             evidence = f"it faults on {form}, an instruction that the CPU does not have"
             return Mark(f"instruction {arch} {form}", evidence, instruction=one.mnemonic)
         return None
@@ -181,7 +181,7 @@ class Examiner:
                         ours.write(scratch / "unit.o")
                         mended[unit] = self.cache.keep_object(scratch / "unit.o")
             verdict = case.with_mix(mended) if marks else case.seen
-            if verdict.signature != case.seen.signature and not verdict.refused:
+            if verdict.symptom != case.seen.symptom and verdict.kind != "skip" and not verdict.refused:
                 return replace(marks[0], key=f"{marks[0].key} {arch.name}")
         return None
 

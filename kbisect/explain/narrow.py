@@ -68,6 +68,8 @@ def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, b
     """`ways` after the first compile the unit anew, which may disturb the bug."""
     if len(failing.mix) > LARGEST_EXACT_SET:
         return Narrowing("unit", f"it takes more than {LARGEST_EXACT_SET} units")
+    if not seen.failed:
+        return Narrowing("unit", "it did not fail again")
     reasons: list[str] = []
     tried: list[Probe] = []
     for way in ways:
@@ -89,6 +91,7 @@ class _Experiment:
     budget: int
     tried: list[Probe]
     _shown: dict[Places, tuple[Probe, Verdict]] = field(default_factory=dict)
+    _kept: dict[Places, Places] = field(default_factory=dict)  # what was asked for, with what had to go along
 
     def run(self, may_be_data: bool) -> Narrowing:
         places = [
@@ -125,11 +128,8 @@ class _Experiment:
         self._require_no_mere_delay(found)
         verdict = self._shown[found][1]
         ran = self._ran(verdict)
-        inseparable = {
-            place
-            for place in self._with_callees(found, only_twinless=True) - found
-            if place in ran or not verdict.blocks  # without a trace, any may have run
-        }
+        # Without a trace, any of them may have run.
+        inseparable = {place for place in self._kept[found] - found if place in ran or not verdict.blocks}
         functions: dict[str, list[str]] = {}
         for unit, name in sorted({(unit, stem(name)) for unit, name in found | inseparable}):
             functions.setdefault(unit, []).append(name)
@@ -164,7 +164,7 @@ class _Experiment:
             for unit, split in self.splits.items()
         }
         probe = replace(self.failing, mix=mix)
-        self._shown[asked] = probe, self._verdict(probe)
+        self._shown[asked], self._kept[asked] = (probe, self._verdict(probe)), kept
         return self._shown[asked][1]
 
     def _verdict(self, probe: Probe) -> Verdict:

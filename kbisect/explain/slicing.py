@@ -52,13 +52,14 @@ class Slicer:
         arch, path = self.candidate.arch, self.cache.object_path(content)
         code = [one for name, one in routines(arch, path).items() if stem(name) in functions]
         wanted, called = shapes(arch, path, functions), {name for one in code for name in one.mentions()}
+        has_code = {*map(stem, wanted)} == {*functions}  # the source split can name one that was inlined
         with self.cache.scratch() as scratch:
             bench = _Bench(self.candidate, self.subject.command(unit), scratch)
             best = None
             for source in bench.sources():
                 roots = [place for name in functions if (place := source.definition(name)) is not None]
                 for text in bench.slices(source, roots, _emitted(path), called):
-                    is_same = bench.shapes(self.candidate, text, functions) == wanted
+                    is_same = has_code and bench.shapes(self.candidate, text, functions) == wanted
                     made = Slice(text, "", is_same, functions)
                     best = made if is_same else best or made
                     if is_same:

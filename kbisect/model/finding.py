@@ -92,12 +92,10 @@ class Kinship(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
     def merged_with(self, fresh: "Kinship") -> "Kinship":
-        if fresh.examined is None:
-            return self
         keys = [(one.examined, one.early and one.early.key) for one in (self, fresh)]
-        if keys[0] == keys[1]:
-            return self.but(late=fresh.late or self.late)
-        return self.but(examined=fresh.examined, early=fresh.early, late=fresh.late)
+        if fresh.examined is None or keys[0] == keys[1]:
+            return self
+        return self.but(examined=fresh.examined, early=fresh.early, late=None)
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -143,9 +141,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def marks(self) -> list[Mark]:
-        """They hold for as long as the symptom does."""
-        kin = self.kin
-        return [mark for mark in (kin.early, kin.late) if mark and kin.examined == self.signature]
+        return [mark for mark in (self.kin.early, self.kin.late) if mark]
 
     @property
     def blame_is_proven(self) -> bool:
@@ -157,6 +153,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
+
+    def unexplained(self) -> "Finding":
+        """For when it may be another bug's doing. What people said of its cause stays."""
+        kin = self.kin.but(examined=None, early=None, late=None)
+        return self.but(functions=[], narrowed="", cures=[], curing_pass="", kin=kin)
 
     def numbered(self, order: int) -> "Finding":
         return self.but(kin=self.kin.but(order=order))
@@ -177,10 +178,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
             follows=self.follows or fresh.follows,
             nature=fresh.nature if self.nature == "plain" else self.nature,
             failure_rate=min(self.failure_rate, fresh.failure_rate),
-            kin=self.kin.merged_with(fresh.kin),
         )
-        if fresh.narrowed or self.signature != fresh.signature:
-            merged = merged.but(functions=fresh.functions, narrowed=fresh.narrowed)
+        if self.signature != fresh.signature:
+            merged = merged.unexplained()
+        merged = merged.but(kin=merged.kin.merged_with(fresh.kin))
+        if fresh.narrowed:
+            kin = merged.kin.but(late=fresh.kin.late)
+            merged = merged.but(functions=fresh.functions, narrowed=fresh.narrowed, kin=kin)
         described = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
         if self.signature != fresh.signature:
             return merged.but(**{name: getattr(fresh, name) for name in described})

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from kbisect.board.choice import free
@@ -56,6 +57,10 @@ class Assigner:
                 clean &= found_nothing
                 if not found_nothing and (finding := self._take()):
                     return Assignment(finding)
+        if any(one.kin.is_deferred for one in self.team.board.unfixed()) and (
+            finding := self._take(deferred=True)
+        ):
+            return Assignment(finding)
         board = self.team.read()
         self.checkout.is_behind |= any(
             self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
@@ -67,12 +72,13 @@ class Assigner:
         clean &= not board.damaged and not self.team.outbox.waiting()
         return Assignment(None, "clean" if clean and not unfixed else "none-known")
 
-    def _choose(self, board: Board) -> Finding | None:
+    def _choose(self, board: Board, deferred: bool) -> Finding | None:
         unwanted = self._unwanted(board)
         choices = self.team.held(board) or (
             finding
             for finding in free(board, related=self.related)
             if self.rechecker.in_scope(finding) and finding.id not in unwanted
+            if deferred or not board.cause(finding).is_deferred
         )
         return next(iter(choices), None)
 
@@ -80,11 +86,11 @@ class Assigner:
         causes = board.causes(board.findings[name] for name in self.given_up if name in board.findings)
         return self.passed_over | {member.id for cause in causes for member in cause.members}
 
-    def _take(self) -> Finding | None:
+    def _take(self, *, deferred: bool = False) -> Finding | None:
         """Claim first and check after: the other way round, every agent would check the same finding."""
         self.team.publish()
         was_held = {finding.id for finding in self.team.held(self.team.read())}
-        while finding := self.team.claim(self._choose, related=self.related):
+        while finding := self.team.claim(partial(self._choose, deferred=deferred), related=self.related):
             keep = finding.id in was_held
             try:
                 result = self._check(finding)

@@ -106,6 +106,9 @@ class Worker:
                 self.fixed.append(finding.id)
                 return
             board = self.team.read()
+            if not self.team.holds(board, finding.id) and board.cause(finding).is_deferred:
+                self.given_up.append(finding.id)
+                return
             # The agent's own `recheck` ends the claim too, and knows nothing of what else it broke.
             if not self.team.holds(board, finding.id) and not board.lookup(finding.id).fixed:
                 self.say(f"{finding.id}: the lease was lost, so it is left to its new owner")
