@@ -239,7 +239,9 @@ def test_bad_rulings_get_one_line(agent, board):
     agent.refuses("merge", "riscv-a", "riscv-a", saying="two or more different")
     agent.refuses("reduce", "riscv-a", saying="only compile and link findings")
     path = f"kbisect/findings/{second['id']}.json"
-    edit_by_hand(board, {path: git(board, "show", f"kbisect:{path}").replace('"linux"', '"lua"')})
+    edit_by_hand(
+        board, {path: git(board, "show", f"kbisect:{path}").replace('"scripted"', '"lua (project)"')}
+    )
     agent.refuses("merge", "riscv-a", "riscv-b", saying="a cause has one subject")
     edit_by_hand(board, {path.replace("findings", "causes"): "{"})
     agent.refuses("split", "riscv-b", saying="is damaged", status=3)

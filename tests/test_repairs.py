@@ -35,7 +35,7 @@ def test_a_weak_call_gets_its_relocation_back(tmp_path):
         ".type f, %function\nf: bl {}\nret\n.size f, .-f\n"
         ".weak hook\n.type hook, %function\n.Lhook:\nhook: ret\n.size hook, .-hook\n"
     )
-    assert "such as hook" in repaired(weak_calls, "arm64", tmp_path, text, "hook", ".Lhook").evidence
+    assert "the weak hook" in repaired(weak_calls, "arm64", tmp_path, text, "hook", ".Lhook").evidence
 
 
 def test_a_table_entry_is_moved_onto_its_operand(tmp_path):

@@ -19,7 +19,7 @@ FORMAT = "v1"
 # Raise it when a change to kbisect makes old verdicts or compile results wrong.
 RULES_VERSION = 3
 DAY = 86400
-SHELVES = ("sources", "downloads", "baselines", "objects", "compiles", "verdicts", "notes", "tmp")
+SHELVES = ("sources", "downloads", "baselines", "lanes", "objects", "compiles", "verdicts", "notes", "tmp")
 
 _in_use: dict[Path, int] = {}
 

@@ -10,7 +10,7 @@ import msgspec
 from kbisect.base.files import digest
 from kbisect.board.snapshot import Files, Versioned, refuse_newer
 from kbisect.board.team import Team
-from kbisect.model.finding import SCHEMA, Commit
+from kbisect.model.finding import SCHEMA, Commit, Context
 
 NIGHTS = "kbisect/nights"
 MAPS = "kbisect/maps"
@@ -20,7 +20,7 @@ UnitState = Literal["passed", "never-ran", "failing", "not-tested"]
 
 
 class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
-    """One arch and config on one night."""
+    """One target on one night."""
 
     arch: str
     config: str
@@ -33,6 +33,10 @@ class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
     compiles: int = 0
     probes: int = 0
     extra_probes: int = 0
+
+    @property
+    def subject(self) -> str:
+        return Context(self.kernel, self.config, "").subject
 
 
 class Night(msgspec.Struct, frozen=True, kw_only=True):

@@ -118,7 +118,10 @@ class Board:
                 board._add_task(path, name.removesuffix(".txt"), content)
         for name, finding in board.findings.items():
             if kinship := kin.get(cause_path(name)):
-                board.findings[name] = finding.but(kin=kinship)
+                board.findings[name] = finding = finding.but(kin=kinship)
+            # An earlier release drops the field when it rewrites a finding.
+            if finding.sightings and (subject := finding.sightings[0].context.subject) != finding.subject:
+                board.findings[name] = finding.but(subject=subject)
         return board
 
     def _add_task(self, path: str, name: str, content: bytes) -> None:

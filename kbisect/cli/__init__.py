@@ -19,7 +19,7 @@ from kbisect.cli import board, causes, findings, nightly, run, setup
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="kbisect")
 def kbisect() -> None:
-    """Find the functions of a Linux kernel that a C compiler breaks.
+    """Find the functions of Linux, or of any C project, that a C compiler breaks.
 
     Exit status: 0 clean or done, 1 findings, 2 wrong usage or settings, 3 could not decide.
     """

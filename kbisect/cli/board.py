@@ -51,6 +51,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
     from kbisect.cli.common import open_parts
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output, as_document, describe, shortest
+    from kbisect.workflows.aims import aims
     from kbisect.workflows.briefing import briefing, others_at_work
     from kbisect.workflows.next import Assigner
     from kbisect.workflows.recheck import Rechecker
@@ -59,9 +60,9 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
     settings, out = _named_settings(flags), Output(as_json)
     log = RunLog(settings, "next")
     team, targets, checkout = open_parts(settings, log)
-    rechecker = Rechecker(team, targets, checkout, settings.arch)
+    rechecker = Rechecker(team, targets, checkout)
     assigner = Assigner(team, targets, checkout, rechecker, related, tidy_patterns(only))
-    assignment = assigner.next(hunt_on=() if no_hunt else settings.arches)
+    assignment = assigner.next(hunt_on=() if no_hunt else aims(settings))
     finding, board, notices = assignment.finding, team.board, [*team.notices, *targets.notices()]
     document: dict[str, object] = {
         "finding": None,
@@ -183,7 +184,7 @@ def work(
     only: tuple[str, ...],
     **flags: Any,
 ) -> int:
-    """Run COMMAND on one finding after another, with the brief on its stdin, until the kernel passes."""
+    """Run COMMAND on one finding after another, with the brief on its stdin, until every target passes."""
     from kbisect.base.text import one_line
     from kbisect.cli.common import require_candidate
     from kbisect.engine.sample import tidy_patterns

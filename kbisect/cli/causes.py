@@ -65,7 +65,7 @@ def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int
     log = RunLog(settings, "reduce")
     team, targets, checkout = common.open_parts(settings, log)
     stored = find(team, settings.bundles, finding_id)
-    finding, reduction = workflow.reduce(team, targets, checkout, stored, seconds)
+    finding, reduction = workflow.reduce(team, targets, checkout, stored, settings.jobs, seconds)
     board = team.board.with_findings([finding])
     document = {
         "finding": as_document(board.findings[finding.id], board),

@@ -6,7 +6,8 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import load, store
-from kbisect.workflows.settings import Settings, load_settings, parse_fraction
+from kbisect.workflows.projects import Entry
+from kbisect.workflows.settings import KERNEL_ONLY, Settings, load_settings, parse_fraction
 
 if TYPE_CHECKING:
     from kbisect.board.team import Team
@@ -24,6 +25,7 @@ class _LastRun(msgspec.Struct):
     cc: str | None
     cc_folder: str
     toolchain: str | None
+    projects: dict[str, Entry] = {}
     schema: int = 1
 
 
@@ -51,18 +53,18 @@ def remember_run(settings: Settings) -> None:
     if not settings.has_file:
         store(
             settings.make_state() / "last-run.json",
-            _LastRun(settings.cc, settings.cc_folder, settings.toolchain),
+            _LastRun(settings.cc, settings.cc_folder, settings.toolchain, settings.projects),
         )
 
 
 def settings_after_run(flags: dict[str, Any]) -> Settings:
     """The demo compiler is never assumed here: it would call another compiler's findings fixed."""
     settings = load_settings(flags)
-    last = (
-        load(settings.state / "last-run.json", _LastRun)
-        if settings.cc is None and not settings.has_file
-        else None
-    )
+    last = None if settings.has_file else load(settings.state / "last-run.json", _LastRun)
+    is_for_the_kernel = any(getattr(settings, name) for name in (*KERNEL_ONLY, "test"))
+    if last and last.projects and not (settings.project or settings.targets or is_for_the_kernel):
+        settings = settings.but(projects=last.projects, targets=list(last.projects))
+    last = last if settings.cc is None else None
     if last and last.cc:
         settings = settings.but(
             cc=last.cc, cc_folder=last.cc_folder, toolchain=settings.toolchain or last.toolchain

@@ -84,7 +84,7 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
 @options.build
 @options.board
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
-    """Boot a finding again with today's candidate, and refresh its bundle."""
+    """Run a finding again with today's candidate, and refresh its bundle."""
     from kbisect.cli import common
     from kbisect.report.terminal import Output, describe
     from kbisect.workflows import replay as workflow
@@ -114,9 +114,7 @@ def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -
 @click.command()
 @click.argument("finding_ids", metavar="[ID]...", nargs=-1)
 @options.accept_identical
-@click.option(
-    "--skip-missing", is_flag=True, help="Pass over kernels, configs and workloads that are not here."
-)
+@click.option("--skip-missing", is_flag=True, help="Pass over sources, configs and tests that are not here.")
 @options.build
 @options.board
 def recheck(
@@ -135,7 +133,7 @@ def recheck(
     log = RunLog(settings, "recheck")
     team, targets, checkout = common.open_parts(settings, log)
     rules = PassRules(accept_identical=accept_identical, skip_missing=skip_missing)
-    results = Rechecker(team, targets, checkout, settings.arch).recheck_named(finding_ids, rules)
+    results = Rechecker(team, targets, checkout).recheck_named(finding_ids, rules)
     for result in results:
         finding, assessment = result.finding, result.assessment
         if assessment.result == "failing":

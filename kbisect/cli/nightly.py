@@ -106,6 +106,7 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     from kbisect.cli import common
     from kbisect.engine.sample import seed_for
     from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded
+    from kbisect.workflows.aims import aims
     from kbisect.workflows.gate import GATE_FRACTION
     from kbisect.workflows.gate import gate as check
     from kbisect.workflows.recheck import Rechecker
@@ -116,12 +117,16 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     log = RunLog(settings, "gate")
     team, targets, checkout = common.open_parts(settings, log)
     # The `fraction` in kbisect.toml is for `run`.
-    sampling = common.sampling_from(
-        chosen, settings.but(fraction=chosen["fraction"]), GATE_FRACTION, seed_for(checkout.commit)
+    sampling, whole = (
+        common.sampling_from(
+            chosen, settings.but(fraction=chosen["fraction"]), usual, seed_for(checkout.commit)
+        )
+        for usual in (GATE_FRACTION, 1)
     )
-    board, rechecker = team.read(), Rechecker(team, targets, checkout, settings.arch)
+    samplings = {aim: whole if aim.project else sampling for aim in aims(settings)}
+    board, rechecker = team.read(), Rechecker(team, targets, checkout)
     with team.lease_kept():
-        result = check(board, targets, checkout, rechecker, settings.arches, sampling)
+        result = check(board, targets, checkout, rechecker, samplings, sampling)
     is_tested = result.tested or (accept_identical and result.sampled > 0)
     tested = board.with_findings(result.blocking.values())
     for finding, remark in folded([*result.blocking.values()], tested, MAX_ITEMS):

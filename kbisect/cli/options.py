@@ -41,6 +41,8 @@ build = _all(
     click.option("--cc", metavar="'COMMAND ARGS'", help="The candidate. May hold {arch} and {triple}."),
     click.option("--oracle", metavar="COMMAND", help="The known-good compiler [{triple}-gcc]."),
     click.option("--toolchain", metavar="NAME|FILE", help="The candidate's profile [chosen from --cc]."),
+    click.option("--project", metavar="NAME|DIR|TARBALL", help="A C project, in the kernel's place."),
+    click.option("--project-build", metavar="COMMAND", help="Builds it with $CC, or {cc} [make]."),
     click.option("--kernel", metavar="DIR|TARBALL|VERSION", help="[Debian's linux-source, else 6.9]"),
     click.option(
         "--config", multiple=True, metavar="NAME|FILE", help="tiny, kunit, defconfig, a .config, fragments."
@@ -51,10 +53,10 @@ build = _all(
     click.option("--success", metavar="REGEX", help="The console line that ends a good boot."),
     click.option("--qemu-args", metavar="'ARGS'", help="More arguments for QEMU."),
     click.option("--append", metavar="TEXT", help="More for the kernel's command line."),
-    click.option("--test", metavar="COMMAND", help="Judge $KBISECT_IMAGE yourself, as for `git bisect run`."),
+    click.option("--test", metavar="COMMAND", help="A project's test, or your own for $KBISECT_IMAGE."),
     click.option("--test-repeats", type=int, metavar="N", help="Runs of --test where it matters [5]."),
     click.option("--max-probes", type=int, metavar="N", help="The budget for one failure [60]."),
-    _switch("--mix-check", "Compile the whole kernel if needed, to tell mix-only findings."),
+    _switch("--mix-check", "Compile every unit if needed, to tell mix-only findings."),
     _switch("--no-cache", "Reuse no objects or verdicts."),
     click.option("-j", "--jobs", type=int, metavar="N", help="Parallel jobs [all cores]."),
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler to compile and probe on."),

@@ -27,6 +27,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     from kbisect.report.run import announcement, summary, worth
     from kbisect.report.terminal import Output, as_document
     from kbisect.workflows import run as workflow
+    from kbisect.workflows.aims import aims
     from kbisect.workflows.provenance import provenance
     from kbisect.workflows.runlog import RunLog
     from kbisect.workflows.settings import parse_size
@@ -35,10 +36,14 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     settings, out = common.settings_for_run(flags), Output(as_json)
     if flags["arch"] and len(settings.arch) > 1:
         raise UsageError("run takes one --arch; run it once for each, or use `kbisect nightly`")
-    arch, sampling = settings.arches[0], common.sampling_from(chosen, settings, DEFAULT_FRACTION)
+    # --arch alone has always meant the kernel.
+    aim = min(aims(settings), key=lambda aim: bool(aim.project and flags["arch"]))
+    if aim.project:  # the `fraction` in kbisect.toml is for the kernel
+        settings = settings.but(fraction=chosen["fraction"])
+    arch, sampling = aim.arch, common.sampling_from(chosen, settings, 1 if aim.project else DEFAULT_FRACTION)
     log = RunLog(settings, "run")
     team, targets, checkout = common.open_parts(settings, log)
-    plan = targets.plan(arch, sampling.only)
+    plan = targets.plan(arch, sampling.only, **aim.changes)
     if settings.is_demo:
         out.say(common.DEMO_NOTICE)
 
@@ -48,13 +53,14 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         log(line)
         out.item(line, is_minor=now.cause(finding).id != finding.id)
 
-    result = workflow.run(team, checkout, lambda: targets.open(arch), sampling, max_findings, announce)
+    result = workflow.run(team, checkout, lambda: targets.aimed_at(aim), sampling, max_findings, announce)
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()
     is_tested = accept_identical or not outcome.tested_nothing
     causes = len(result.after.causes(outcome.findings))
     document = {
         "arch": arch,
+        "subject": aim.subject,
         "seed": sampling.seed,
         "sample": outcome.sample,
         "complete": outcome.complete,
@@ -72,8 +78,10 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     log.save({"schema": 1, **document})
     with suppress(OSError):
         plan.cache.prune_daily(parse_size(settings.cache_limit))
+    where = f"{aim.project} on {arch}" if aim.project else arch
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
-    total = f"{summary(outcome, causes, accept_identical)}; {arch}, seed {sampling.seed}, {effort}"
+    total = summary(outcome, causes, accept_identical, traced=not aim.project)
+    total += f"; {where}, seed {sampling.seed}, {effort}"
     out.finish(total, document, [*target.notices, *team.notices], log.path)
     return 1 if outcome.findings else 0 if outcome.complete and is_tested else 3
 
@@ -96,6 +104,8 @@ def selftest(as_json: bool, faults: int, seed: int, only_running: bool, **flags:
     from kbisect.workflows.targets import Targets
 
     settings, out = load_settings(flags).but(cc=None), Output(as_json, max_items=3)
+    if settings.project:
+        raise UsageError("selftest plants its faults in the kernel; drop --project")
     log = RunLog(settings, "selftest")
     target = Targets(settings, log).open(settings.arches[0])
     test = workflow.SelfTest(settings, target, seed, log)

@@ -1,6 +1,7 @@
 """`init`, `doctor` and `cache`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,40 @@ from kbisect.cli import options
 @options.arch
 @click.option("--cc", metavar="'COMMAND ARGS'", help="The candidate.")
 @click.option("--board", metavar="URL", help="The git repository of the team's board.")
+@click.option("--project", metavar="DIR|TARBALL", help="A C project, in the kernel's place.")
+@click.option("--project-build", metavar="COMMAND", help="Builds it [its recipe's, or make].")
+@click.option("--test", metavar="COMMAND", help="Tests it [its recipe's].")
 @options.as_json
-def init(as_json: bool, arch: tuple[str, ...], cc: str | None, board: str | None) -> int:
+def init(
+    as_json: bool,
+    arch: tuple[str, ...],
+    cc: str | None,
+    board: str | None,
+    project: str | None,
+    **commands: str | None,
+) -> int:
     """Write a commented kbisect.toml here."""
     import re
 
     from kbisect.model.arch import architecture
     from kbisect.report.terminal import Output
+    from kbisect.workflows.projects import name_from
     from kbisect.workflows.settings import FILE_NAME
 
     text = (Path(__file__).parent / "template.toml").read_text()
-    for name, value in (("arch", [architecture(name).name for name in arch]), ("cc", cc), ("board", board)):
+    values = {"arch": [architecture(name).name for name in arch], "cc": cc, "board": board}
+    if project:
+        if not Path(project).expanduser().exists():
+            raise UsageError(f"no project at {project}; give --project a folder or a tarball")
+        values["targets"] = [title := name_from(os.path.abspath(project))]
+        fields = {"source": project, "build": commands["project_build"], "test": commands["test"]}
+        rows = (
+            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in fields.items() if value
+        )
+        text += f"\n[projects.{title}]\n{''.join(rows)}"
+    elif any(commands.values()):
+        raise UsageError("--project-build and --test describe a project; give --project too")
+    for name, value in values.items():
         if value:
             line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
             text = re.sub(rf"^# {name} = .*", line.replace("\\", "\\\\"), text, flags=re.M)
@@ -56,11 +80,16 @@ def doctor(as_json: bool, **flags: Any) -> int:
         if result.install
         else "not ready"
         if result.problems
-        else f"ready for {', '.join(result.arches)}"
+        else f"ready for {', '.join((*result.arches, *result.projects))}"
     )
     out.finish(
         total,
-        {"problems": result.problems, "install": result.install, "arches": result.arches},
+        {
+            "problems": result.problems,
+            "install": result.install,
+            "arches": result.arches,
+            "projects": result.projects,
+        },
         result.notices,
     )
     return KbisectError.exit_status if result.problems else 0

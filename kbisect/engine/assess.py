@@ -42,7 +42,7 @@ class PassRules:
     # judged only through a builder that is known to show it.
     thorough: bool = True
     accept_identical: bool = False
-    skip_missing: bool = False  # pass over kernels, configs and workloads that cannot be had here
+    skip_missing: bool = False  # pass over the contexts that cannot be had here
 
 
 QUICK_LOOK = PassRules(thorough=False)
@@ -57,7 +57,7 @@ class Assessor:
     preprocessed: Callable[[str], str]
 
     def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
-        excuses = {unit: "is not in this kernel" for unit in sighting.units if unit not in self.scope.units}
+        excuses = {unit: "is not in this build" for unit in sighting.units if unit not in self.scope.units}
         present = [unit for unit in sighting.units if unit not in excuses]
         excuses |= {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
         units = [unit for unit in present if unit not in excuses]

@@ -65,9 +65,12 @@ class Describer:
         self, kind: Kind, units: Iterable[str], signature: str, title: str, lines: list[str]
     ) -> Finding:
         ordered = sorted(units)
-        by_message = kind in ("compile", "link")
+        by_message, arch, subject = kind in ("compile", "link"), self.arch, self.context.subject
         return Finding(
-            id=id_for_message(self.arch, kind, signature) if by_message else id_for_units(self.arch, ordered),
+            id=id_for_message(arch, kind, signature, subject)
+            if by_message
+            else id_for_units(arch, ordered, subject),
+            subject=subject,
             arch=self.arch,
             kind=kind,
             title=self.relative(title),

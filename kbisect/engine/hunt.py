@@ -144,7 +144,8 @@ class Hunter:
         room: float,
         thorough: bool,
     ) -> Question:
-        known = [finding for finding in known if finding.arch == self.describer.arch]
+        here = self.describer.arch, self.describer.context.subject
+        known = [finding for finding in known if (finding.arch, finding.subject) == here]
         passed = self._passed_before()
         priors = {unit: CULPRIT_PRIOR for finding in known for unit in finding.units}
         priors |= {unit: PASSED_PRIOR for unit, content in mix.items() if passed.get(unit) == content}

@@ -54,8 +54,8 @@ class Runner:
 
     @contextmanager
     def built(self, probe: Probe) -> Iterator[Artifact | BuildFailure]:
-        with self.cache.scratch() as scratch:
-            yield self.builder_for(probe).build(probe.mix, scratch)
+        with built_by(self.builder_for(probe), probe.mix, self.cache) as built:
+            yield built
 
     def run(self, probe: Probe) -> Verdict:
         with self.built(probe) as built:
@@ -103,6 +103,17 @@ class Runner:
         return (failures[-1] if failures else verdict).but(failures=len(failures), trials=trials)
 
 
+@contextmanager
+def built_by(builder: Builder, mix: Mix, cache: Cache) -> Iterator[Artifact | BuildFailure]:
+    with cache.scratch() as scratch:
+        built = builder.build(mix, scratch)
+        try:
+            yield built
+        finally:
+            if isinstance(built, Artifact):
+                built.release()
+
+
 def proven(subject: Subject, judge: Judge[Any], cache: Cache) -> Runner:
     """The baseline must pass through the subject's own build. A faster builder that fails it is not used."""
     if not judge.is_deterministic:
@@ -111,7 +122,7 @@ def proven(subject: Subject, judge: Judge[Any], cache: Cache) -> Runner:
     home = cache.path("verdicts", digest(key, "references"))
     references = load(home, dict[str, Reference])
     if not references:
-        with cache.lock(key, "first boot"):
+        with cache.lock(key, "test of the baseline"):
             references = load(home, dict[str, Reference]) or _references(subject, judge, cache)
             store(home, references)
     return Runner(subject, judge, cache, references)
@@ -119,8 +130,7 @@ def proven(subject: Subject, judge: Judge[Any], cache: Cache) -> Runner:
 
 def _references(subject: Subject, judge: Judge[Any], cache: Cache) -> dict[str, Reference]:
     def learn(builder: Builder) -> Reference:
-        with cache.scratch() as scratch:
-            built = builder.build({}, scratch)
+        with built_by(builder, {}, cache) as built:
             if isinstance(built, BuildFailure):
                 raise BaselineFails(
                     f"{builder.name} refuses the baseline: {link_errors(built.output)[0].text}"

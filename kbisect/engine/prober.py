@@ -34,7 +34,7 @@ class Prober:
         self.is_deterministic = runner.judge.is_deterministic
         self.repeats = 1 if self.is_deterministic else repeats
         checks = [set(reference.passed) for reference in runner.references.values()]
-        # As a check that needs kallsyms does, which only Kbuild links in.
+        # A faster builder may leave out something that a check needs.
         self.own_build_checks_more = not checks[-1] <= checks[0]
         self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"
         self._this_run: dict[str, Verdict] = {}
@@ -60,7 +60,7 @@ class Prober:
             known[missing[place]] = verdict = self._vouched_for(probe, verdict)
             self._remember(probe, verdict)
             builder = self.builder_for(probe)
-            way = f" through {builder}" if builder == self.builders[-1] else ""
+            way = f" through {builder}" if builder != self.builders[0] else ""
             units = " ".join(probe.mix) if len(probe.mix) <= 4 else f"{len(probe.mix)} units"
             self._log(f"probe{way}: {units}: {verdict.kind} {verdict.title}")
         return [known[index] for index in range(len(probes))]

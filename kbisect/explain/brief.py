@@ -9,7 +9,7 @@ from kbisect.model.finding import Finding
 
 _NATURES = {
     "cumulative": "It takes many units, as stack depth or image size would. No smaller set was seen to fail.",
-    "mix-only": "The all-candidate kernel passes, so look for an ABI mismatch with the oracle's objects.",
+    "mix-only": "The all-candidate build passes, so look for an ABI mismatch with the oracle's objects.",
     "flaky": "It fails in about {rate:.0%} of runs.",
 }
 SOURCE_LINES = 40
@@ -36,6 +36,7 @@ class Clues:
     frames: list[str] = field(default_factory=list)  # those far larger than the oracle's
     # The rest comes with an explanation.
     remark: str = ""
+    sanitizer: str = ""
     source: list[str] = field(default_factory=list)
     lines_that_ran: list[str] = field(default_factory=list)
     slices: list[SliceNote] = field(default_factory=list)
@@ -58,18 +59,19 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
             for sighting in finding.sightings[:3]
         ),
         *([f"It was hidden behind {code_span(finding.follows)}."] if finding.follows else []),
-        "The cause may be in the compiler, or in kernel code that only the oracle forgives.",
+        "The cause may be in the compiler, or in code that only the oracle forgives.",
         f"After a change, run `kbisect recheck {finding.id}`.",
     ]
     # What the console never showed, as when its driver is the culprit.
     unprinted = list(takewhile(lambda line: line not in clues.printed, reversed(clues.log)))[::-1]
+    is_unsaid = finding.kind == "wrong-result" and clues.detail not in finding.console.splitlines()
     guesses = [] if finding.narrowed in ("function", "data") else clues.functions
     for heading, body in (
         ("Its source", _first(clues.source, SOURCE_LINES)),
         ("What the first cure changes (cure.diff)", clues.cure_diff[:8]),
         ("The lines that ran: the oracle's code | the candidate's", _near_the_stop(clues.lines_that_ran)),
         ("How the objects differ", [one_line(line, 160) for line in clues.differences[:5]]),
-        ("What failed", [clues.detail] if finding.kind == "wrong-result" else []),
+        ("What failed", [clues.detail] if is_unsaid else []),
         ("What it printed", [finding.console]),
         ("The kernel's log goes on", unprinted[-4:]),
         ("Where the CPU was" if finding.kind == "hang" else "Backtrace", clues.backtrace[:6]),
@@ -84,6 +86,8 @@ def render_brief(finding: Finding, clues: Clues, files: Sequence[str]) -> str:
 
 def _answer(finding: Finding, clues: Clues) -> Iterator[str]:
     yield _place(finding, code_span(clues.remark, 400) if clues.remark else "")
+    if clues.sanitizer:
+        yield f"The bug is probably the project's: the oracle's code trips {code_span(clues.sanitizer, 300)}."
     if finding.curing_pass:
         yield f"Pass: of the single passes, only {code_span(finding.curing_pass)} cures it."
     if others := [name for name in finding.cures if name != finding.curing_pass]:

@@ -104,7 +104,7 @@ class Bundler:
         write_text(draft / "log-buffer.txt", full.log_buffer)
         write_text(draft / "backtrace.txt", "\n".join(clues.backtrace))
         write_text(draft / "functions.txt", "\n".join(seen.functions))
-        if not seen.functions:
+        if not seen.blocks:
             return {}
         path = examiner.trail(case, proven)
         write_text(draft / "path-taken.txt", trail.render(path, seen.addresses))
@@ -118,6 +118,7 @@ class Bundler:
     ) -> None:
         exhibits = self.instruments.exhibits
         clues.remark, clues.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
+        clues.sanitizer = diagnosis.sanitizer
         for unit, made in diagnosis.slices.items():
             made.save(draft / folder_of(unit))
             clues.slices.append(

@@ -12,6 +12,7 @@ from kbisect.engine.objects import Objects, mix_of
 from kbisect.explain.case import Case
 from kbisect.model.unit import Mix, Switch
 
+ALL_OFF = "without any of the passes"
 CURES = "cures it"
 NO_CHANGE = "no change"
 SAME_CODE = "not tried: it leaves the code as it was"
@@ -26,6 +27,8 @@ class Cures:
     def curing(self) -> list[Switch]:
         """Single passes first: they change least."""
         found = [switch for switch, result in self.results if result == CURES]
+        if any(switch.is_pass for switch in found):
+            found = [switch for switch in found if switch.name != ALL_OFF]
         return sorted(found, key=lambda switch: not switch.is_pass)
 
     @property
@@ -42,7 +45,7 @@ def _swaps_a_tool(switch: Switch) -> bool:
 def all_passes_off(passes: Sequence[Switch]) -> Switch:
     names = dict.fromkeys(name for switch in passes for name in switch.env)
     return Switch(
-        "without any of the passes",
+        ALL_OFF,
         add=[word for switch in passes for word in switch.add],
         env={name: ",".join(one.env[name] for one in passes if name in one.env) for name in names},
     )

@@ -24,6 +24,7 @@ class Diagnosis:
     why_no_slice: str = ""
     cures: Cures = Cures()  # noqa: RUF009
     mark: Mark | None = None
+    sanitizer: str = ""  # what one says of the oracle's build of those functions
 
     def applied_to(self, finding: Finding) -> Finding:
         return finding.but(
@@ -57,7 +58,11 @@ class Diagnoser:
         narrowing = narrow(case.probe, case.seen, ways, case.prober, self.max_probes)
         slices, problem = self._slices(case, narrowing)
         cures = self._cures(case, narrowing.functions, slices)
-        return Diagnosis(narrowing, slices, problem, cures, same_code(case, narrowing, self.instruments))
+        mark, sanitizer = same_code(case, narrowing, self.instruments), self.instruments.sanitizer
+        complaint = (
+            sanitizer.complaint(case, narrowing.functions) if sanitizer and narrowing.functions else ""
+        )
+        return Diagnosis(narrowing, slices, problem, cures, mark, complaint)
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:
         if len(case.compiled) > 1:

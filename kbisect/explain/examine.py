@@ -122,7 +122,7 @@ class Examiner:
 
     def _at_the_stop(self, case: Case) -> Mark | None:
         seen = case.seen
-        if not seen.functions or not (_ILLEGAL.search(seen.title) or _EARLY_FAULT.search(seen.title)):
+        if not seen.blocks or not (_ILLEGAL.search(seen.title) or _EARLY_FAULT.search(seen.title)):
             return None
         steps = [step for steps in self.trail(case, most=1).values() for step in steps]
         stop = [step for step in steps if [step.address] == seen.addresses[:1] and seen.kind == "crash"]

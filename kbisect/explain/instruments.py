@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kbisect.base.cache import Cache
 from kbisect.explain.examine import Examiner
 from kbisect.explain.exhibits import Exhibits
+from kbisect.explain.sanitize import Sanitizer
 from kbisect.explain.slicing import Slicer
 from kbisect.explain.split import Splitter
 from kbisect.model.protocols import Subject
@@ -17,8 +18,11 @@ class Instruments:
     examiner: Examiner
     splitter: Splitter
     slicer: Slicer
+    sanitizer: Sanitizer | None = None
 
 
-def instruments(subject: Subject, candidate: Candidate, cache: Cache) -> Instruments:
-    parts = subject, candidate, cache
-    return Instruments(Exhibits(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts))
+def instruments(
+    subject: Subject, candidate: Candidate, cache: Cache, *, sanitizes: bool = False
+) -> Instruments:
+    parts, sanitizer = (subject, candidate, cache), Sanitizer(subject, candidate) if sanitizes else None
+    return Instruments(Exhibits(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), sanitizer)

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kbisect.base.text import some
 from kbisect.model.arch import Architecture
 from kbisect.model.finding import Mark
 from kbisect.toolchain.code import Instruction, disassemble, routines
@@ -29,7 +30,7 @@ def weak_calls(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Ma
             callees.append(callee.names[0])
     if not callees:
         return None
-    return Mark("weak calls", f"calls to weak functions, such as {callees[0]}, have no relocation{_PROOF}")
+    return Mark("weak calls", f"calls to the weak {some(sorted({*callees}), 3)} have no relocation{_PROOF}")
 
 
 def patch_sites(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Mark | None:

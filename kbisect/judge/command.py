@@ -22,7 +22,7 @@ _INTERPRETER = re.compile(r"(ba|da|z)?sh|(python|perl|ruby|lua|node)[\d.]*|expec
 def script_digest(command: str, folder: Path) -> str:
     """Of the programs and scripts that a command names by path. Its data and its logs may change freely."""
     found, bases, before = [], [folder], ""
-    for word in _words(re.sub(r"\$PWD\b|\$\{PWD\}|\$\(pwd\)", ".", command)):
+    for word in words_of(re.sub(r"\$PWD\b|\$\{PWD\}|\$\(pwd\)", ".", command)):
         paths = [base / os.path.expanduser(os.path.expandvars(word)) for base in bases]
         if before == "cd":
             bases.append(paths[-1])
@@ -34,12 +34,12 @@ def script_digest(command: str, folder: Path) -> str:
     return digest([*map(file_digest, dict.fromkeys(found))])[:8] if found else ""
 
 
-def _words(command: str) -> Iterator[str]:
+def words_of(command: str) -> Iterator[str]:
     """What is quoted may be one path, or a command of its own."""
     for quote, inner, word in re.findall(r"""(["'])(.*?)\1|([<>;&|()]|[^\s<>;&|()"']+)""", command, re.S):
         yield inner or word
         if quote and re.search(r"""[\s"']""", inner):
-            yield from _words(inner)
+            yield from words_of(inner)
 
 
 def _is_own_program(path: Path, folder: Path) -> bool:

@@ -38,6 +38,9 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     loads_elf: bool
     qemu: list[str]
     command_line: str
+    # For projects: QEMU's user mode, and Debian's package with the C library for cross builds.
+    user_qemu: str
+    libc: str
     # Finds the program counter in QEMU's `info registers`.
     pc_pattern: str
     # Units that are built into the image, but that no boot under QEMU runs.
@@ -80,3 +83,7 @@ def architecture(name: str) -> Architecture:
         if wanted in _read(known).aliases:
             return _read(known)
     raise UsageError(f"unknown arch {name!r}; use one of {', '.join(names)}")
+
+
+def is_arch(name: str) -> bool:
+    return any(name.strip().lower() in (known, *_read(known).aliases) for known in arch_names())

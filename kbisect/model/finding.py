@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 
 SCHEMA = 1
+LINUX = "linux"
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
@@ -29,6 +30,12 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     test_script: str | None = None  # a digest of the scripts that --test names
 
     @property
+    def subject(self) -> str:
+        """A project's name stands in a kernel's place, where an earlier release cannot match it."""
+        project = re.match(r"(\S+) \(project\b", self.kernel)
+        return project[1] if project else LINUX
+
+    @property
     def basics(self) -> "Context":
         return Context(self.kernel, self.config, self.workload)
 
@@ -39,6 +46,8 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         off = f" without {self.config_off}" if self.config_off else ""
         script = f" with the test script {self.test_script}" if self.test_script else ""
+        if self.subject != LINUX:
+            return f"{self.kernel}, build {self.config}, test {self.workload}{script}"
         return f"Linux {self.kernel}, config {self.config}{off}, {self.workload} workload{script}"
 
 
@@ -101,7 +110,7 @@ class Kinship(msgspec.Struct, frozen=True, kw_only=True):
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     id: Id
-    subject: str = "linux"
+    subject: str = LINUX
     arch: str
     kind: Kind
     title: str
@@ -197,19 +206,20 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return merged.but(**{name: getattr(fresh, name) for name in missing})
 
 
-def _id(arch: str, name: str, text: str) -> str:
-    return f"{arch}-{name}-{hashlib.sha256(f'{arch} {text}'.encode()).hexdigest()[:8]}"
+def _id(arch: str, subject: str, name: str, text: str) -> str:
+    start = arch if subject == LINUX else f"{arch}-{re.sub(r'[^a-z0-9_-]', '_', subject.lower())[:36]}"
+    whole = arch if subject == LINUX else f"{arch} {subject}"
+    return f"{start}-{name}-{hashlib.sha256(f'{whole} {text}'.encode()).hexdigest()[:8]}"
 
 
-def id_for_units(arch: str, units: Iterable[str]) -> str:
+def id_for_units(arch: str, units: Iterable[str], subject: str = LINUX) -> str:
     ordered = sorted(units)
-    return _id(
-        arch, re.sub(r"[^a-z0-9_]", "_", PurePosixPath(ordered[0]).stem.lower())[:24], " ".join(ordered)
-    )
+    stem = PurePosixPath(ordered[0]).stem.lower().removesuffix("" if subject == LINUX else ".c")
+    return _id(arch, subject, re.sub(r"[^a-z0-9_]", "_", stem)[:24], " ".join(ordered))
 
 
-def id_for_message(arch: str, kind: str, message: str) -> str:
-    return _id(arch, kind, message)
+def id_for_message(arch: str, kind: str, message: str, subject: str = LINUX) -> str:
+    return _id(arch, subject, kind, message)
 
 
 def timestamp(seconds: float | None = None) -> str:

@@ -1,7 +1,7 @@
 """All that the engine knows of the world. Each part travels to cluster workers, so it must pickle."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -14,14 +14,17 @@ Effort = int  # how many times the baseline's work a mix may take before it coun
 
 @dataclass(frozen=True)
 class Artifact:
-    """A built mix. It lasts as long as `scratch`, where a judge may write too."""
+    """A built mix. It lasts as long as `scratch`, where a judge may write too, and until `release`."""
 
     units: Collection[str]  # those taken from the candidate
     scratch: Path
-    image: Path  # what is run
+    image: Path  # what is run, or the tree in which a test runs
     elf: Path
     symbols: str = ""  # the output of `nm -S`
     link_map: str = ""  # with objects named as units; not every builder has one
+    defined_in: Mapping[str, Sequence[str]] = field(default_factory=dict)  # or else each function's units
+    reset: Callable[[], object] = bool  # undoes what a test did to it
+    release: Callable[[], object] = bool
 
 
 @dataclass(frozen=True)

@@ -39,14 +39,15 @@ class Command:
     """How the subject's own build compiled a unit."""
 
     unit: str
-    folder: Path  # where it ran; the oracle's object lies below
+    folder: Path  # where it ran
     flags: list[str]  # without the compiler, the depfile, the output and the source
     source: str
     tail: str = ""  # shell that the build runs on the fresh object (objtool), which it calls "$1"
+    kept_at: Path | None = None  # the oracle's object, unless that is the unit's path in `folder`
 
     @property
     def oracle_object(self) -> Path:
-        return self.folder / self.unit
+        return self.kept_at or self.folder / self.unit
 
 
 class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -18,6 +18,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.
     refused: bool = False
     log_buffer: str = ""
+    sanitizer: str = ""  # what UBSan or ASan reported, even in a pass
     backtrace: list[str] = []
     addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
     # The rest comes from the execution trace, which needs a link map.

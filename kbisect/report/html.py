@@ -48,7 +48,9 @@ def render_html(board: Board, history: History) -> str:
         (finding for finding in board.findings.values() if finding.fixed), key=lambda f: f.fixed_at
     )
     unfixed = sorted(board.unfixed(), key=lambda finding: (finding.id not in news, finding.id))
-    culprits = {(finding.arch, unit): finding.id for finding in unfixed for unit in finding.units}
+    culprits = {
+        (finding.arch, finding.subject, unit): finding.id for finding in unfixed for unit in finding.units
+    }
     totals = night.totals([finding.id for finding in unfixed]) if night else {}
     page = _template().render(
         board=board, night=night, news=news, totals=totals, panels=_panels(history), culprits=culprits,

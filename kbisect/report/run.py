@@ -32,7 +32,7 @@ def worth(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def summary(outcome: Outcome, causes: int, accept_identical: bool) -> str:
+def summary(outcome: Outcome, causes: int, accept_identical: bool, *, traced: bool) -> str:
     units = count(len(outcome.sample), "unit")
     if outcome.tested_nothing and not accept_identical:
         return f"not tested: {units}, all identical to the oracle's objects (--accept-identical allows that)"
@@ -44,7 +44,7 @@ def summary(outcome: Outcome, causes: int, accept_identical: bool) -> str:
     if untraced < len(outcome.passed):
         parts.append("{} ran ({} of {} functions)".format(len(outcome.ran), *_functions(outcome)))
     rest = {
-        "booted untraced": untraced,
+        "booted untraced": untraced if traced else 0,
         "compiled only": len(outcome.compiled_only),
         "identical to the oracle's": len(outcome.identical),
     }

@@ -24,7 +24,9 @@ _ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.
 _NOT_AN_ERROR = re.compile(r'[|"]|\b(warning|note):')
 _POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
 _LINKER_NOISE = re.compile(
-    r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$", re.I
+    r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$"
+    r"|^collect2:.*returned|linker command failed",
+    re.I,
 )
 
 

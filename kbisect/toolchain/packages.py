@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
@@ -15,11 +15,14 @@ _PROGRAMS = {
 _HEADERS = {"gelf.h": "libelf-dev", "openssl/bio.h": "libssl-dev", "stdio.h": "libc6-dev"}
 
 
-def missing_programs(arch: Architecture, unused: Iterable[str] = ()) -> dict[str, str]:
-    wanted = _PROGRAMS | arch.packages
+def missing(wanted: Mapping[str, str], unused: Collection[str]) -> dict[str, str]:
     return {
         name: package for name, package in wanted.items() if name not in unused and not shutil.which(name)
     }
+
+
+def missing_programs(arch: Architecture, unused: Collection[str] = ()) -> dict[str, str]:
+    return missing(_PROGRAMS | arch.packages, unused)
 
 
 def missing_headers() -> dict[str, str]:
@@ -34,6 +37,10 @@ def install_command(packages: Iterable[str]) -> str:
     return f"{'sudo ' if os.geteuid() else ''}apt-get install {' '.join(dict.fromkeys(packages))}"
 
 
-def require(arch: Architecture, unused: Iterable[str]) -> None:
-    if missing := missing_programs(arch, unused):
-        raise Undecided(f"missing {', '.join(missing)}; run: {install_command(missing.values())}")
+def require(arch: Architecture, unused: Collection[str]) -> None:
+    require_all(missing_programs(arch, unused))
+
+
+def require_all(absent: Mapping[str, str]) -> None:
+    if absent:
+        raise Undecided(f"missing {', '.join(absent)}; run: {install_command(absent.values())}")

@@ -11,8 +11,16 @@ from kbisect.model.arch import architecture
 from kbisect.subject.linux.config import read_request
 from kbisect.subject.linux.source import VERSION, default_kernel
 from kbisect.toolchain import packages
+from kbisect.toolchain.userland import watch_library
+from kbisect.workflows.aims import aims
 from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.compilers import get_candidate, get_oracle
+from kbisect.workflows.wiring.compilers import (
+    get_candidate,
+    get_oracle,
+    missing_for_projects,
+    oracle_identity,
+)
+from kbisect.workflows.wiring.project import checked_entry
 from kbisect.workflows.wiring.team import open_team
 
 NEEDED_GIB = 3
@@ -24,29 +32,36 @@ class Examination:
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     install: str = ""
+    projects: list[str] = field(default_factory=list)
 
 
 def examine(settings: Settings) -> Examination:
-    result = Examination(settings.arches)
-    missing = packages.missing_headers()
-    for arch in map(architecture, settings.arches):
-        absent = packages.missing_programs(arch)
+    planned = aims(settings)
+    result = Examination(list(dict.fromkeys(aim.arch for aim in planned)))
+    result.projects = list(dict.fromkeys(aim.project for aim in planned if aim.project))
+    has_kernel = any(not aim.project for aim in planned)
+    missing = packages.missing_headers() if has_kernel else {}
+    for aim in planned:
+        arch, own = architecture(aim.arch), settings.but(**aim.changes)
+        absent = missing_for_projects(arch) if aim.project else packages.missing_programs(arch)
         missing |= absent
         try:
-            read_request(settings.config, arch)
+            checked_entry(aim.project, own) if aim.project else read_request(own.config, arch)
             if not absent:
-                cache = Cache.open(Path(settings.cache))
-                if why := get_candidate(settings, arch, get_oracle(settings, arch), cache).why_unknown:
+                cache, oracle = Cache.open(Path(settings.cache)), get_oracle(own, arch)
+                if why := get_candidate(own, arch, oracle, cache).why_unknown:
                     result.notices.append(why)
+                if aim.project:
+                    watch_library(arch, oracle, oracle_identity(oracle, arch, cache), cache)
         except KbisectError as error:
             result.problems.append(str(error))
     if missing:
         result.problems.append(f"missing: {', '.join(missing)}")
         result.install = packages.install_command(missing.values())
     kernel = settings.kernel or default_kernel()
-    if VERSION.fullmatch(kernel):
+    if has_kernel and VERSION.fullmatch(kernel):
         result.notices.append(f"Linux {kernel} is downloaded on first use")
-    elif not os.path.exists(kernel):
+    elif has_kernel and not os.path.exists(kernel):
         result.problems.append(f"no kernel at {kernel}; mend --kernel")
     if os.path.isdir(settings.cache) and shutil.disk_usage(settings.cache).free < NEEDED_GIB << 30:
         result.problems.append(

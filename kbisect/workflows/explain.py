@@ -32,7 +32,7 @@ def explain(team: Team, targets: Targets, checkout: Checkout, finding: Finding) 
 
 
 def reduce(
-    team: Team, targets: Targets, checkout: Checkout, finding: Finding, seconds: float
+    team: Team, targets: Targets, checkout: Checkout, finding: Finding, jobs: int, seconds: float
 ) -> tuple[Finding, Reduction]:
     deadline = time.monotonic() + seconds
     if not finding.is_build_error:
@@ -41,10 +41,10 @@ def reduce(
             f"`kbisect explain {finding.id}` gives its slice"
         )
     require_cvise()
-    explained, plan = explain(team, targets, checkout, finding), targets.plan(finding.arch)
-    bundle = plan.settings.bundles / finding.id
+    explained, target = explain(team, targets, checkout, finding), where_it_failed(targets, finding)[0]
+    bundle = target.bundler.folder / finding.id
     folder = bundle / folder_of(units_to_study(explained)[0])
     if not (folder / SLICE).exists():
         raise Undecided(f"{finding.id} has no slice to reduce; {bundle}/brief.md says why")
     with team.lease_kept():
-        return explained, reduce_slice(folder, plan.cache, plan.settings.jobs, deadline - time.monotonic())
+        return explained, reduce_slice(folder, target.bundler.cache, jobs, deadline - time.monotonic())

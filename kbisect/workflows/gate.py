@@ -1,12 +1,13 @@
 """`gate`: the quick check before a push. The compiler is not shared yet, so nothing is published."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kbisect.board.lifecycle import Failure, Witness, advance, unlisted
 from kbisect.board.snapshot import Board
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
+from kbisect.workflows.aims import Aim
 from kbisect.workflows.checkout import Checkout
 from kbisect.workflows.hunting import explain_causes, hunt
 from kbisect.workflows.recheck import Rechecked, Rechecker
@@ -20,7 +21,7 @@ class Gate:
     rechecked: int = 0
     sampled: int = 0
     complete: bool = True
-    tested: bool = True  # on each arch, some object differed from the oracle's
+    tested: bool = True  # on each target, some object differed from the oracle's
     blocking: dict[str, Finding] = field(default_factory=dict)
     known: dict[str, Finding] = field(default_factory=dict)
     untested: list[Rechecked] = field(default_factory=list)
@@ -31,13 +32,13 @@ def gate(
     targets: Targets,
     checkout: Checkout,
     rechecker: Rechecker,
-    arches: Sequence[str],
-    sampling: Sampling,
+    samplings: Mapping[Aim, Sampling],
+    otherwise: Sampling,
 ) -> Gate:
     checkout.build()
     result, failing = Gate(), []
     # Whatever else now stops a fixed finding's units is found by hunting in them.
-    extra: dict[str, list[str]] = {}
+    extra: dict[Aim, list[str]] = {}
     for rechecked in rechecker.recheck_fixed(board.findings.values()):
         assessment, finding = rechecked.assessment, rechecked.finding
         result.rechecked += 1
@@ -46,10 +47,12 @@ def gate(
         elif assessment.result == "not-tested":
             result.untested.append(rechecked)
         elif assessment.result == "failing" or assessment.uncovered:
-            extra.setdefault(finding.arch, []).extend(finding.units)
-    for arch in dict.fromkeys((*arches, *extra)):
-        target = targets.open(arch, sampling.only)
-        sample = sorted({*target.scope.draw(sampling), *(target.scope.units.keys() & extra.get(arch, ()))})
+            for aim in filter(None, [targets.usual(finding.arch, finding.subject)]):
+                extra.setdefault(aim, []).extend(finding.units)
+    for aim in dict.fromkeys((*samplings, *extra)):
+        sampling = samplings.get(aim, otherwise)
+        target = targets.aimed_at(aim, sampling.only)
+        sample = sorted({*target.scope.draw(sampling), *(target.scope.units.keys() & extra.get(aim, ()))})
         result.sampled += len(sample)
         outcome = hunt(target, sample, board.findings.values(), lambda finding: None, thorough=True)
         result.tested &= not outcome.tested_nothing

@@ -11,6 +11,7 @@ from kbisect.board.team import Team
 from kbisect.engine.assess import QUICK_LOOK, PassRules
 from kbisect.engine.sample import Sampling, seed_for
 from kbisect.model.finding import Finding
+from kbisect.workflows.aims import Aim
 from kbisect.workflows.checkout import Checkout
 from kbisect.workflows.hunting import hunt
 from kbisect.workflows.recheck import Rechecker, assess_everywhere
@@ -39,24 +40,24 @@ class Assigner:
     passed_over: set[str] = field(default_factory=set)
     seen: set[str] = field(default_factory=set)  # by this call's hunts
 
-    def next(self, hunt_on: Sequence[str]) -> Assignment:
-        """If the board has nothing to give, it hunts on these arches."""
+    def next(self, hunt_on: Sequence[Aim]) -> Assignment:
+        """If the board has nothing to give, it hunts on these targets."""
         self.team.catch_up()
         self.team.read()
         with self.team.lease_kept():
             return self._next(hunt_on)
 
-    def _next(self, hunt_on: Sequence[str]) -> Assignment:
+    def _next(self, hunt_on: Sequence[Aim]) -> Assignment:
         if finding := self._take():
             return Assignment(finding)
-        clean = False
-        for fraction in FRACTIONS if hunt_on else ():
-            clean = True
-            for arch in hunt_on:
-                found_nothing = self._hunt(arch, fraction)
-                clean &= found_nothing
-                if not found_nothing and (finding := self._take()):
+        found_nothing: dict[Aim, bool] = {}
+        for fraction in FRACTIONS:
+            # A project is small, so all of it is taken at once.
+            for aim in [aim for aim in hunt_on if not (aim.project and aim in found_nothing)]:
+                found_nothing[aim] = self._hunt(aim, 1 if aim.project else fraction)
+                if not found_nothing[aim] and (finding := self._take()):
                     return Assignment(finding)
+        clean = bool(hunt_on) and all(found_nothing.values())
         if any(one.kin.is_deferred for one in self.team.board.unfixed()) and (
             finding := self._take(deferred=True)
         ):
@@ -136,8 +137,8 @@ class Assigner:
             self.team.tell(f"{finding.id}: {why}")
         return "failing" if assessment.result == "failing" else "unsure"
 
-    def _hunt(self, arch: str, fraction: float) -> bool:
-        target = self.targets.open(arch, self.only)
+    def _hunt(self, aim: Aim, fraction: float) -> bool:
+        target = self.targets.aimed_at(aim, self.only)
         sample = target.scope.draw(Sampling(seed_for(str(self.team.agent)), fraction, self.only))
         # The last round leaves nothing out, since two units that passed apart can fail together.
         if fraction < 1:

@@ -15,7 +15,8 @@ from kbisect.board.team import Team
 from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
 from kbisect.engine.hunt import Outcome
 from kbisect.engine.sample import Sampling
-from kbisect.model.finding import Finding, timestamp
+from kbisect.model.finding import LINUX, Finding, timestamp
+from kbisect.workflows.aims import Aim, aims
 from kbisect.workflows.blame import blame, record_blame
 from kbisect.workflows.hunting import explain_causes, hunt
 from kbisect.workflows.recheck import assess_everywhere
@@ -52,8 +53,7 @@ class Nightly:
         self._team, self._settings, self._only, self._log = team, settings, only, log
         self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
         self._outsider = "--cc is of no known commit" if settings.repo and as_it_is else ""
-        configs = [[name] for name in settings.nightly_configs] or [settings.config]
-        self._planned = [(arch, config) for arch in settings.arches for config in configs]
+        self._planned = aims(settings, nightly=True)
         self._commit = ""
         self._results: list[TargetResult] = []
         self._evidence = Evidence()
@@ -83,7 +83,12 @@ class Nightly:
         return night
 
     def _in_trouble(self, why: str) -> list[TargetResult]:
-        return [TargetResult(arch=arch, config=_name(config), trouble=why) for arch, config in self._planned]
+        return [self._trouble(aim, why) for aim in self._planned]
+
+    def _trouble(self, aim: Aim, why: str) -> TargetResult:
+        config = "+".join(name.rpartition("/")[2] for name in aim.config or self._settings.config) or "tiny"
+        label = f"{aim.project} (project)" if aim.project else ""
+        return TargetResult(arch=aim.arch, config=aim.project or config, kernel=label, trouble=why)
 
     def _build_and_test(self, history: History) -> None:
         before, settings = self._team.read().findings, self._settings
@@ -109,16 +114,16 @@ class Nightly:
                 self._team.publish([failing[finding.id]])
 
         decided: list[tuple[Target, set[str]]] = []
-        for arch, config in self._planned:
+        for aim in self._planned:
             try:
-                target = targets.open(arch, self._only, config=config)
+                target = targets.aimed_at(aim, self._only)
                 sample = target.scope.draw(Sampling(only=self._only))
                 outcome = hunt(target, sample, before.values(), publish, thorough=True)
                 explain_causes(target, outcome, self._team.board, publish)
             except KbisectError as error:
                 if not isinstance(error, Undecided) and len(self._planned) == 1:
                     raise
-                self._results.append(TargetResult(arch=arch, config=_name(config), trouble=str(error)))
+                self._results.append(self._trouble(aim, str(error)))
                 continue
             self._results.append(_summary(target, outcome))
             self._evidence.maps.append(_source_map(target, outcome, history, whole=not self._only))
@@ -219,7 +224,10 @@ def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[
         for night in reversed(history.nights)
         if night.commit
         and finding.id not in (*night.new, *night.regressed, *night.open)
-        and any(target.arch == finding.arch and not target.trouble for target in night.targets)
+        and any(
+            (target.arch, target.subject) == (finding.arch, finding.subject) and not target.trouble
+            for target in night.targets
+        )
     ]
     # A night from before the last fix would lead to the commit that broke it the time before.
     fix = finding.fixed_commit
@@ -232,8 +240,9 @@ def _number(history: History) -> int:
     return max((night.number for night in history.nights), default=0) + 1
 
 
-def _name(config: list[str]) -> str:
-    return "+".join(name.rpartition("/")[2] for name in config) or "tiny"
+def _config(target: Target) -> str:
+    """A project's chart goes on when its build command changes."""
+    return target.context.config if target.context.subject == LINUX else target.context.subject
 
 
 def _summary(target: Target, outcome: Outcome) -> TargetResult:
@@ -245,7 +254,7 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
         trouble = "the search could not finish; see the log"
     return TargetResult(
         arch=target.arch,
-        config=target.context.config,
+        config=_config(target),
         kernel=target.context.kernel,
         trouble=trouble,
         units=len(outcome.sample),
@@ -259,7 +268,7 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
 
 
 def _source_map(target: Target, outcome: Outcome, history: History, whole: bool) -> SourceMap:
-    arch, config = target.arch, target.context.config
+    arch, config = target.arch, _config(target)
     earlier = history.maps.get((arch, config))
     units: dict[str, UnitState] = {} if whole or not earlier else dict(earlier.units)
     units |= dict.fromkeys(outcome.sample, "not-tested")

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 from kbisect.engine.sample import Sampling
 from kbisect.subject.linux.source import default_kernel
-from kbisect.workflows.settings import Settings
+from kbisect.workflows.projects import name_from
+from kbisect.workflows.settings import KERNEL_ONLY, Settings
 from kbisect.workflows.wiring.target import Plan
 
 _REPRODUCED = ("oracle", "toolchain", "initramfs", "success", "qemu_args", "append", "test")
@@ -32,7 +33,16 @@ def provenance(plan: Plan, versions: Mapping[str, str], sampling: Sampling) -> d
 
 def _reproducer(settings: Settings, cc: str, sampling: Sampling) -> list[str]:
     argv = ["kbisect", "run", "--arch", settings.arches[0], "--seed", str(sampling.seed)]
-    argv += ["--fraction", repr(sampling.fraction), "--kernel", settings.kernel or default_kernel()]
+    argv += ["--fraction", repr(sampling.fraction)]
+    if entry := settings.projects.get(settings.project or ""):
+        # A recipe's files and a project's name go by what is typed.
+        is_by_name = entry.here == settings.folder and name_from(entry.source) != settings.project
+        build = " && ".join(f"({step})" for step in (entry.configure, entry.build or "make") if step)
+        argv += ["--project", str(settings.project) if is_by_name else entry.source]
+        argv += [] if is_by_name else ["--project-build", build if entry.configure else entry.build or "make"]
+        settings = settings.but(test=entry.test, **{name: getattr(Settings(), name) for name in KERNEL_ONLY})
+    else:
+        argv += ["--kernel", settings.kernel or default_kernel()]
     if sampling.shard != (1, 1):
         argv += ["--shard", "{}/{}".format(*sampling.shard)]
     if settings.asm:

@@ -29,7 +29,7 @@ class Rechecked:
 def assess_everywhere(
     targets: Targets, finding: Finding, rules: PassRules, *, bundle: bool = False
 ) -> Assessment:
-    """Under each kernel, config and workload that it failed under. One failure settles it."""
+    """In each context in which it failed. One failure settles it."""
     results = []
     for sighting in finding.sightings if finding.arch in arch_names() else ():
         target = targets.matching(finding.arch, sighting.context)
@@ -46,9 +46,10 @@ def assess_everywhere(
             return result
         results.append(result)
     if not results:
-        if not (rules.skip_missing and finding.arch in arch_names()):
-            return Assessment("not-tested", "nothing here can build and boot it")
-        target = targets.open(finding.arch)
+        usual = targets.usual(finding.arch, finding.subject)
+        if not (usual and rules.skip_missing and finding.arch in arch_names()):
+            return Assessment("not-tested", "nothing here can build and run it")
+        target = targets.aimed_at(usual)
         return target.assessor.assess(finding, Sighting(target.context, finding.units), rules)
     untested = next((result for result in results if result.result == "not-tested"), None)
     return untested or Assessment(
@@ -61,10 +62,9 @@ class Rechecker:
     team: Team
     targets: Targets
     checkout: Checkout
-    arches: Sequence[str] = ()  # none stands for all
 
     def in_scope(self, finding: Finding) -> bool:
-        return not self.arches or finding.arch in self.arches
+        return self.targets.in_scope(finding)
 
     def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
         """With no names: this agent's claims, or else all that is open."""

@@ -48,7 +48,7 @@ def where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sightin
         if target and target.scope.units.keys() >= set(sighting.units):
             return target, sighting
     raise Undecided(
-        f"{finding.id} needs a kernel, config or workload that is not set up here; see `kbisect show`"
+        f"{finding.id} needs a source, config or test that is not set up here; see `kbisect show`"
     )
 
 
@@ -56,7 +56,7 @@ def _debug(
     runner: Runner, debugger: Debugger | None, probe: Probe, port: int, say: Callable[[str], None]
 ) -> None:
     if not debugger:
-        raise UsageError("--gdb cannot reach inside --test; drop one of them")
+        raise UsageError("--gdb needs a boot by kbisect, and cannot reach inside a test; drop it")
     with runner.built(probe) as built:
         if isinstance(built, BuildFailure):
             raise Undecided(

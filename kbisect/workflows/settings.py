@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,8 @@ import msgspec
 from kbisect.base.errors import UsageError
 from kbisect.base.files import read_toml, write_atomically
 from kbisect.base.text import split_words
-from kbisect.model.arch import architecture
+from kbisect.model.arch import architecture, is_arch
+from kbisect.workflows.projects import Entry, check_name, name_from, with_recipe
 
 FILE_NAME = "kbisect.toml"
 DEFAULT_ARCH = "x86_64"
@@ -23,6 +24,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """docs/settings.md explains each. Paths are absolute by the time that they get here."""
 
     arch: list[str] = []
+    targets: list[str] = []
+    project: str | None = None  # by then a name in `projects`, which has taken in `project_build` and `test`
+    project_build: str | None = None
+    projects: dict[str, Entry] = {}
     cc: str | None = None
     cc_files: list[str] = []
     oracle: str = "{triple}-gcc"
@@ -102,7 +107,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 _DERIVED = ("folder", "has_file", "cc_folder", "cc_agreed", "cc_overridden", "repo_folder", "is_demo")
 NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
-_LISTS = ("arch", "cc_files", "pinned", "config", "nightly_configs", "make_arg")
+KERNEL_ONLY = (
+    "kernel",
+    "config",
+    "nightly_configs",
+    "make_arg",
+    "initramfs",
+    "success",
+    "qemu_args",
+    "append",
+)
+_LISTS = ("arch", "targets", "cc_files", "pinned", "config", "nightly_configs", "make_arg")
 _ALWAYS_PATHS = ("cc_files", "initramfs", "cache")
 _NAMES_OR_PATHS = ("toolchain", "kernel", "config", "nightly_configs")
 _URLS_OR_PATHS = ("board", "repo")
@@ -139,7 +154,66 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         # The same relative path, typed in another folder, is another file.
         is_moved = values["cc_folder"] != str(top) and re.search(r"(^|\s)[\w.]+/", values["cc"])
         values |= {"cc_agreed": True, "cc_overridden": differs or bool(is_moved)}
-    return _checked(msgspec.convert(values, Settings, strict=False))
+    rank = {name: place for place, (*_, layer) in enumerate(layers) for name in layer}
+    settings = _with_targets(msgspec.convert(values, Settings, strict=False), rank)
+    return _checked(_with_project(settings, rank, [folder for _, folder, _ in layers]))
+
+
+def _with_targets(settings: Settings, rank: Mapping[str, int]) -> Settings:
+    """An option that is given later than `targets` narrows them. `rank` says how late each was given."""
+    since = rank.get("targets", rank.get("projects", len(NAMES)))
+    if any(rank.get(name, -1) > since for name in KERNEL_ONLY) and not settings.project:
+        return settings.but(targets=list(settings.arches))
+    if rank.get("arch", -1) <= since or not settings.targets:
+        return settings
+    wanted = [architecture(name).name for name in settings.arch]
+    firsts = {text: text.partition("/")[0] for text in settings.targets}
+    kept = [
+        text for text, first in firsts.items() if not is_arch(first) or architecture(first).name in wanted
+    ]
+    return settings.but(targets=kept or wanted)
+
+
+def _with_project(settings: Settings, rank: Mapping[str, int], folders: Sequence[Path]) -> Settings:
+    """A `test` or an option of the kernel's that was set before `project` is not meant for it."""
+    if not settings.project:
+        if settings.project_build:
+            raise UsageError("--project-build needs a project; give --project too")
+        return settings
+    own = {name for name, place in rank.items() if place >= rank["project"]}
+    if wrong := next((name for name in KERNEL_ONLY if name in own), ""):
+        raise UsageError(f"--{wrong.replace('_', '-')} is only for the kernel; drop it or --project")
+    name, test = settings.project.lower(), settings.test if "test" in own else None
+    entry = settings.projects.get(name)
+    if not entry:
+        folder = folders[rank["project"]]
+        path = os.path.normpath(folder / os.path.expanduser(settings.project))
+        if not os.path.exists(path):
+            raise UsageError(
+                f"no project at {path}; give --project a folder, a tarball or a name from {FILE_NAME}"
+            )
+        name, entry = name_from(path), Entry(path, here=str(folder))
+        entry = entry if test else with_recipe(name, entry)
+    if settings.project_build:
+        entry = entry.but(build=settings.project_build)
+    if test:
+        entry, settings = entry.but(test=test, here=str(folders[rank["test"]])), settings.but(test=None)
+    return settings.but(project=name, project_build=None, projects=settings.projects | {name: entry})
+
+
+def _entries(table: Any, folder: Path) -> Any:
+    if not isinstance(table, dict) or not all(isinstance(fields, dict) for fields in table.values()):
+        raise UsageError(f"bad projects in {FILE_NAME}; write each as a table, like [projects.lua]")
+    entries = {}
+    for key, fields in table.items():
+        check_name(name := key.strip().lower())
+        try:
+            entry = msgspec.convert({field.lower(): value for field, value in fields.items()}, Entry)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"bad [projects.{key}] in {FILE_NAME} ({error}); see docs/projects.md") from None
+        source = os.path.normpath(folder / os.path.expanduser(entry.source.strip()))
+        entries[name] = msgspec.to_builtins(with_recipe(name, entry.but(source=source, here=str(folder))))
+    return entries
 
 
 def _from_file(file: Path) -> dict[str, Any]:
@@ -166,11 +240,13 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _tidy(name: str, value: Any, folder: Path) -> Any:
+    if name == "projects":
+        return _entries(value, folder)
     if name == "fraction" and isinstance(value, int | float) and not isinstance(value, bool):
         value = str(value)
     if name in _LISTS:
         items = value if isinstance(value, list | tuple) else [value]
-        if name == "arch":
+        if name in ("arch", "targets"):
             items = [
                 part for item in items for part in (item.split(",") if isinstance(item, str) else [item])
             ]

@@ -1,6 +1,6 @@
 """The targets of one command, and the way from a finding's labels back to one that can test it again.
 
-A board only names a kernel, a config and a workload. Commands and paths come from this machine alone.
+A board only names a subject, its config and its test. Commands and paths come from this machine alone.
 """
 
 import os
@@ -15,9 +15,14 @@ import msgspec
 from kbisect.base.errors import UsageError
 from kbisect.base.files import digest, load, store
 from kbisect.board.lifecycle import Witness
-from kbisect.model.finding import Context
+from kbisect.model.arch import architecture
+from kbisect.model.finding import LINUX, Context, Finding
+from kbisect.workflows.aims import Aim, aims, is_in_scope
+from kbisect.workflows.projects import Entry
 from kbisect.workflows.settings import Settings
+from kbisect.workflows.wiring.compilers import spellings
 from kbisect.workflows.wiring.linux import CONTEXT_SETTINGS, plan_linux, settings_for
+from kbisect.workflows.wiring.project import plan_project
 from kbisect.workflows.wiring.target import Plan, Target, open_target
 
 
@@ -59,7 +64,7 @@ class Targets:
 
     def witness(self, arch: str, commit: str, outsider: str, lacks: frozenset[str]) -> Witness:
         """`outsider` says what the compiler's repository has against it."""
-        command = () if self._settings.cc_agreed else self.plan(arch).spellings()
+        command = () if self._settings.cc_agreed else spellings(self._settings, architecture(arch))
         outsider = self._why_altered() or outsider
         return Witness("" if outsider else commit, outsider, lacks, command=command)
 
@@ -67,12 +72,15 @@ class Targets:
         settings = self._settings.but(arch=[arch], **changes)
         key = digest(settings)
         if key not in self._plans:
-            plan = self._plans[key] = plan_linux(settings, only)
+            if settings.project:
+                plan = plan_project(settings)
+                saved = {"entry": settings.projects[settings.project], "oracle": settings.oracle}
+            else:
+                plan = plan_linux(settings, only)
+                saved = {name: getattr(settings, name) for name in CONTEXT_SETTINGS}
             settings.make_state()
-            store(
-                self._home(arch, plan.context),
-                _Saved({name: getattr(settings, name) for name in CONTEXT_SETTINGS}),
-            )
+            store(self._home(arch, plan.context), _Saved(saved))
+            self._plans[key] = plan
         return self._plans[key]
 
     def open(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> Target:
@@ -82,9 +90,22 @@ class Targets:
             self._open[key] = open_target(plan, self._log)
         return self._open[key]
 
+    def aimed_at(self, aim: Aim, only: tuple[str, ...] = ()) -> Target:
+        return self.open(aim.arch, only, **aim.changes)
+
+    def usual(self, arch: str, subject: str) -> Aim | None:
+        """As today's settings have it. None for a project that they do not name."""
+        if subject == LINUX:
+            return Aim(arch)
+        return Aim(arch, subject) if subject in self._settings.projects else None
+
+    def in_scope(self, finding: Finding) -> bool:
+        return is_in_scope(finding, self._settings)
+
     def matching(self, arch: str, context: Context) -> Target | None:
-        if self.plan(arch).context.matches(context):
-            return self.open(arch)
+        usual = self.usual(arch, context.subject)
+        if usual and self.plan(arch, (), **usual.changes).context.matches(context):
+            return self.aimed_at(usual)
         for changes in self._guesses(arch, context):
             found = None
             with suppress(UsageError):  # a file that it names is gone
@@ -94,9 +115,20 @@ class Targets:
         return None
 
     def _guesses(self, arch: str, context: Context) -> Iterator[dict[str, Any]]:
-        if saved := load(self._home(arch, context), _Saved):
-            yield {name: saved.settings[name] for name in CONTEXT_SETTINGS if name in saved.settings}
-        yield from settings_for(context)
+        saved, subject = load(self._home(arch, context), _Saved), context.subject
+        if subject == LINUX:
+            earlier = (
+                [{name: saved.settings[name] for name in CONTEXT_SETTINGS if name in saved.settings}]
+                if saved
+                else []
+            )
+            named = [aim.changes for aim in aims(self._settings) if aim.config and aim.arch == arch]
+            yield from (
+                {"project": None, **changes} for changes in (*earlier, *named, *settings_for(context))
+            )
+        elif saved:
+            entry = msgspec.convert(saved.settings["entry"], Entry)
+            yield {"project": subject, "projects": {subject: entry}, "oracle": saved.settings["oracle"]}
 
     def _home(self, arch: str, context: Context) -> Path:
         return self._settings.state / "setups" / f"{digest(arch, context.basics)}.json"

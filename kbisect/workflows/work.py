@@ -13,6 +13,7 @@ from kbisect.base.text import one_line
 from kbisect.board.team import Team
 from kbisect.engine.assess import PassRules
 from kbisect.model.finding import Finding, timestamp
+from kbisect.workflows.aims import aims
 from kbisect.workflows.briefing import briefing
 from kbisect.workflows.checkout import Checkout
 from kbisect.workflows.next import Assigner
@@ -49,7 +50,7 @@ class Worker:
                 assigner = Assigner(
                     self.team, targets, checkout, rechecker, self.related, self.only, self.given_up
                 )
-                assignment = assigner.next(settings.arches)
+                assignment = assigner.next(aims(settings))
                 self.team.notices.extend(targets.notices())
                 self._pass_on_notices()
                 if assignment.finding:
@@ -85,7 +86,7 @@ class Worker:
         targets = Targets(self.settings, self.log)
         checkout = Checkout(self.settings, self.team, targets, self.log)
         checkout.build()
-        return targets, checkout, Rechecker(self.team, targets, checkout, self.settings.arch)
+        return targets, checkout, Rechecker(self.team, targets, checkout)
 
     def _pass_on_notices(self) -> None:
         while self.team.notices:

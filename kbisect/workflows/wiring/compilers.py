@@ -1,28 +1,92 @@
 """Settings -> the oracle and the candidate."""
 
+import os
+import shlex
 import shutil
 import sys
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kbisect import toolchain
+from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.errors import UsageError
-from kbisect.base.files import data_folder
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import data_folder, digest, load, store
 from kbisect.model.arch import Architecture
 from kbisect.toolchain import packages
 from kbisect.toolchain.candidate import Candidate
-from kbisect.toolchain.identity import anchor, split_command
+from kbisect.toolchain.identity import anchor, identify, split_command
 from kbisect.toolchain.profile import choose_profile
+from kbisect.toolchain.userland import runner
 from kbisect.workflows.settings import Settings
 
 
 def get_oracle(settings: Settings, arch: Architecture) -> tuple[str, ...]:
+    """Also checks for the other programs that the subject needs."""
     oracle = anchor(split_command(arch.expand(settings.oracle), "--oracle"), Path(settings.folder))
     unused = {arch.tool("gcc")} - {oracle[0]}
-    packages.require(arch, unused | ({arch.qemu[0]} if settings.test else set()))
+    if settings.project:
+        packages.require_all(missing_for_projects(arch, unused))
+    else:
+        packages.require(arch, unused | ({arch.qemu[0]} if settings.test else set()))
     if not shutil.which(oracle[0]):
         raise UsageError(f"cannot run the oracle {oracle[0]}; install it, or mend --oracle")
     return tuple(oracle)
+
+
+def missing_for_projects(arch: Architecture, unused: Collection[str] = ()) -> dict[str, str]:
+    wanted = arch.packages | {"git": "git", "tar": "tar", "prlimit": "util-linux"}
+    wanted |= {arch.user_qemu: "qemu-user"} if runner(arch) else {}
+    return packages.missing(wanted, (arch.qemu[0], *unused))
+
+
+def oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache) -> str:
+    linker = Path(shutil.which(arch.tool("ld")) or arch.tool("ld"))
+    return identify(oracle, cache, helpers=choose_profile(None, oracle).helpers, extra_files=[linker])
+
+
+def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path) -> None:
+    """On a cluster's worker."""
+    cache = candidate.cache
+    if not tree.is_dir():
+        raise Undecided(f"it does not see the cache at {cache.root}; share that folder under the same path")
+    Cache.open(cache.root.parent)
+    if candidate.has_changed():
+        raise Undecided("it has a different candidate; install the same one everywhere")
+    if oracle_identity(candidate.oracle, candidate.arch, cache) != oracle_key:
+        raise Undecided("it has a different oracle or linker; install the same one everywhere")
+
+
+def spellings(settings: Settings, arch: Architecture) -> tuple[str, ...]:
+    """Of the candidate's command and profile: with whole paths, and as a teammate's checkout has them."""
+    if settings.cc is None:
+        return ("the demo compiler",)
+    program, *rest = words = _located(split_command(settings.cc, "--cc"), settings, arch)
+    is_file = os.path.isabs(settings.toolchain or "")
+    profile = settings.toolchain if is_file else choose_profile(settings.toolchain, words).name
+    short = whole = f"{shlex.join([shutil.which(program) or program, *rest])} (profile {profile})"
+    for folder in filter(None, (settings.repo_folder, settings.checkout, settings.folder)):
+        short = short.replace(f"{folder}/", "./")
+    return tuple(dict.fromkeys((whole, short.replace("'", ""))))
+
+
+def versions(candidate: Candidate, key: str, qemu: str) -> dict[str, str]:
+    home, arch = candidate.cache.path("notes", digest("versions", key)), candidate.arch
+    found = load(home, dict[str, str])
+    if not found:
+        from importlib.metadata import PackageNotFoundError, version
+
+        programs = {"oracle": candidate.oracle, "ld": [arch.tool("ld")], "qemu": [qemu], "make": ["make"]}
+        found = {
+            name: process.run([*argv, "--version"], timeout=30).output.partition("\n")[0]
+            for name, argv in programs.items()
+            if shutil.which(argv[0])
+        }
+        with suppress(PackageNotFoundError):
+            found["kbisect"] = version("kbisect")
+        store(home, found)
+    return found | {"candidate": f"{shlex.join(candidate.words)} (content {candidate.identity[:12]})"}
 
 
 def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...], cache: Cache) -> Candidate:

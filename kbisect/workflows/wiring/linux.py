@@ -1,17 +1,13 @@
 """Settings -> Linux as the subject, and a boot or --test as its judge."""
 
 import re
-import shlex
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import digest, load, store
+from kbisect.base.files import digest
 from kbisect.base.text import split_words
 from kbisect.explain.instruments import instruments
 from kbisect.judge.boot.debugger import wait_for_debugger
@@ -19,7 +15,7 @@ from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require
 from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.command import CommandJudge, script_digest
-from kbisect.model.arch import Architecture, architecture
+from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.subject.linux.baseline import Baseline, get_baseline
 from kbisect.subject.linux.config import Request, config_names, configure, read_request
@@ -28,10 +24,15 @@ from kbisect.subject.linux.source import DEBIAN_SOURCES, Source, check_against_s
 from kbisect.subject.linux.subject import Linux
 from kbisect.toolchain import packages
 from kbisect.toolchain.candidate import Candidate
-from kbisect.toolchain.identity import anchor, identify
-from kbisect.toolchain.profile import choose_profile
+from kbisect.toolchain.identity import anchor
 from kbisect.workflows.settings import Settings, parse_size
-from kbisect.workflows.wiring.compilers import get_candidate, get_oracle
+from kbisect.workflows.wiring.compilers import (
+    get_candidate,
+    get_oracle,
+    oracle_identity,
+    require_same_compilers,
+    versions,
+)
 from kbisect.workflows.wiring.target import Parts, Plan
 
 _WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
@@ -55,8 +56,8 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
         ClusterPool.check_reachable(settings.scheduler)
     source = get_source(settings.kernel, settings.kernel_mirror, cache)
     kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
-    oracle_identity = _oracle_identity(oracle, arch, cache)
-    tools_key = digest(source.key, arch.name, oracle_identity, oracle, kbuild.make_args)
+    oracle_key = oracle_identity(oracle, arch, cache)
+    tools_key = digest(source.key, arch.name, oracle_key, oracle, kbuild.make_args)
     configured = partial(configure, request, candidate.profile.config_off, kbuild, tools_key, cache)
 
     def before_building() -> None:
@@ -67,7 +68,7 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     def prepare() -> Parts:
         config = configured()
         baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
-        return _parts(settings, baseline, candidate, oracle_identity, config.notices)
+        return _parts(settings, baseline, candidate, oracle_key, config.notices)
 
     # Only what this config would have had on: profiles that give the same kernel give the same context.
     unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]
@@ -103,7 +104,7 @@ def _context(
 
 
 def _parts(
-    settings: Settings, baseline: Baseline, candidate: Candidate, oracle_identity: str, notices: list[str]
+    settings: Settings, baseline: Baseline, candidate: Candidate, oracle_key: str, notices: list[str]
 ) -> Parts:
     cache = candidate.cache
     subject, boots = Linux(baseline, cache, candidate), None
@@ -115,8 +116,8 @@ def _parts(
         subject=subject,
         judge=judge,
         instruments=instruments(subject, candidate, cache),
-        versions=partial(_versions, candidate, digest(baseline.key, judge.key)),
-        vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_identity, boots),
+        versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
+        vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_key, boots),
         debugger=partial(wait_for_debugger, boots.machine) if boots else None,
         notices=notices,
         is_for_another_target=partial(_is_another_arch, baseline.kbuild),
@@ -143,45 +144,9 @@ def _machine(settings: Settings, baseline: Baseline, cache: Cache) -> Machine:
     return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
 
 
-def _oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache) -> str:
-    linker = Path(shutil.which(arch.tool("ld")) or arch.tool("ld"))
-    return identify(oracle, cache, helpers=choose_profile(None, oracle).helpers, extra_files=[linker])
-
-
-def _vet_worker(tree: Path, candidate: Candidate, oracle_identity: str, boots: BootJudge | None) -> None:
-    arch, cache = candidate.arch, candidate.cache
-    if not tree.is_dir():
-        raise Undecided(f"it does not see the cache at {cache.root}; share that folder under the same path")
-    Cache.open(cache.root.parent)
+def _vet_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
+    arch = candidate.arch
+    require_same_compilers(candidate, oracle_key, tree)
     packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])
-    same = {
-        "candidate": not candidate.has_changed(),
-        "oracle or linker": _oracle_identity(candidate.oracle, arch, cache) == oracle_identity,
-        "QEMU or kbisect": not boots or boots.key == machine_key(boots.machine, cache),
-    }
-    for what, is_same in same.items():
-        if not is_same:
-            raise Undecided(f"it has a different {what}; install the same one everywhere")
-
-
-def _versions(candidate: Candidate, key: str) -> dict[str, str]:
-    home, arch = candidate.cache.path("notes", digest("versions", key)), candidate.arch
-    versions = load(home, dict[str, str])
-    if not versions:
-        from importlib.metadata import PackageNotFoundError, version
-
-        programs = {
-            "oracle": candidate.oracle,
-            "ld": [arch.tool("ld")],
-            "qemu": arch.qemu[:1],
-            "make": ["make"],
-        }
-        versions = {
-            name: process.run([*argv, "--version"], timeout=30).output.partition("\n")[0]
-            for name, argv in programs.items()
-            if shutil.which(argv[0])
-        }
-        with suppress(PackageNotFoundError):
-            versions["kbisect"] = version("kbisect")
-        store(home, versions)
-    return versions | {"candidate": f"{shlex.join(candidate.words)} (content {candidate.identity[:12]})"}
+    if boots and boots.key != machine_key(boots.machine, candidate.cache):
+        raise Undecided("it has a different QEMU or kbisect; install the same one everywhere")

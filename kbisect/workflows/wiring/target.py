@@ -1,8 +1,5 @@
 """A subject and a judge -> the engine's parts for one target."""
 
-import os
-import shlex
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,10 +19,12 @@ from kbisect.explain.bundle import Bundler
 from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.instruments import Instruments
 from kbisect.explain.marks import Marker
+from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
 from kbisect.toolchain.profile import Profile, shipped_profiles
 from kbisect.workflows.settings import Settings
+from kbisect.workflows.wiring.compilers import spellings
 
 Debugger = Callable[[Artifact, int, Callable[[str], None]], None]
 
@@ -54,18 +53,6 @@ class Plan:
     candidate: Compiler
     profile: Profile
     prepare: Callable[[], Parts]
-
-    def spellings(self) -> tuple[str, ...]:
-        """Of the candidate's command and profile: with whole paths, and as a teammate's checkout has them."""
-        settings, (program, *rest) = self.settings, self.candidate.words
-        if settings.cc is None:
-            return ("the demo compiler",)
-        profile = settings.toolchain if os.path.isabs(settings.toolchain or "") else self.profile.name
-        whole = f"{shlex.join([shutil.which(program) or program, *rest])} (profile {profile})"
-        short = whole
-        for folder in filter(None, (settings.repo_folder, settings.checkout, settings.folder)):
-            short = short.replace(f"{folder}/", "./")
-        return tuple(dict.fromkeys((whole, short.replace("'", ""))))
 
 
 @dataclass(frozen=True)
@@ -126,7 +113,8 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
         notices.append(plan.candidate.why_unknown)
     objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
     prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
-    describer = Describer(arch, plan.context, subject.units, subject.source, plan.spellings())
+    found_with = spellings(settings, architecture(arch))
+    describer = Describer(arch, plan.context, subject.units, subject.source, found_with)
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     marker = Marker(objects, prober, parts.instruments.examiner, cache, log)

@@ -1,0 +1,43 @@
+"""Is it the project's own bug? The oracle's build of the function at fault is run under UBSan and ASan."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kbisect.base.text import one_line
+from kbisect.engine.probe import Probe
+from kbisect.explain.case import Case
+from kbisect.model.protocols import Subject
+from kbisect.toolchain.candidate import Candidate
+from kbisect.toolchain.profile import choose_profile
+
+SANITIZERS = {"undefined": "UBSan", "address": "ASan"}
+_REPORT = re.compile(
+    r"^.*?(?:runtime error: |ERROR: AddressSanitizer: )(.*)\n(?:.*\n){0,4}?((?: +#\d .*\n)+)", re.M
+)
+NEAR_FRAMES = 3  # a report may come from a helper, or from memcpy
+
+
+@dataclass(frozen=True)
+class Sanitizer:
+    subject: Subject
+    candidate: Candidate
+
+    def complaint(self, case: Case, functions: Mapping[str, Sequence[str]]) -> str:
+        """Empty if neither has one about these functions."""
+        words = self.candidate.oracle
+        oracle = replace(
+            self.candidate, words=words, files=(), profile=choose_profile(None, words)
+        ).identified()
+        names = {name for some in functions.values() for name in some}
+        for option, title in SANITIZERS.items():
+            mix = {}
+            for unit in functions:
+                command = self.subject.command(unit)
+                flags = [*command.flags, "-w", "-g", "-O0", f"-fsanitize={option}"]
+                mix[unit] = oracle.compile(replace(command, flags=flags)).object
+            reports = case.verdict(Probe(mix)).sanitizer if all(mix.values()) else ""
+            for what, frames in _REPORT.findall(reports):
+                if near := [name for name in re.findall(r" in (\w+)", frames)[:NEAR_FRAMES] if name in names]:
+                    return f"{title}, in {near[0]}: {one_line(what.partition(' on address')[0], 160)}"
+        return ""

@@ -1,0 +1,1 @@
+"""A project's own test as a Judge."""

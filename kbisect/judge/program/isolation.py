@@ -1,0 +1,70 @@
+"""Keeping tests out of each other's way, and leaving nothing of one behind."""
+
+import fcntl
+import os
+import resource
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@contextmanager
+def ended_whole() -> Iterator[list[str]]:
+    """Gives words to put before a command. When the block ends, so does all that the command started.
+
+    A server leaves its process group, and may rewrite its environment. It keeps its limits, so one that
+    nothing uses is set to a number of our own.
+    """
+    tag = (1 << 62) + secrets.randbits(60)
+    try:
+        yield ["prlimit", f"--rttime={tag}:"]
+    finally:
+        while tagged := [pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _has(pid, tag)]:
+            for pid in tagged:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
+def _has(pid: int, tag: int) -> bool:
+    try:
+        is_ours = resource.prlimit(pid, resource.RLIMIT_RTTIME)[0] == tag
+        return is_ours and Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:  # it has ended, or is another user's
+        return False
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
+def without_interference(lock: Path, run: Callable[[], T], has_failed: Callable[[T], bool]) -> T:
+    """Tests run side by side, but one that failed beside another is run again alone.
+
+    If it then passes, they want the same port or file, and from then on they take turns.
+    """
+    takes_turns, mine = lock.with_suffix(".turns"), secrets.token_bytes(8)
+    with open(os.open(lock, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+        if not takes_turns.exists():
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                was_first = True
+            except BlockingIOError:
+                was_first = False
+            os.pwrite(file.fileno(), mine, 0)
+            fcntl.flock(file, fcntl.LOCK_SH)
+            result = run()
+            if not has_failed(result) or (was_first and os.pread(file.fileno(), 8, 0) == mine):
+                return result
+        fcntl.flock(file, fcntl.LOCK_EX)
+        result = run()
+        if not has_failed(result):
+            takes_turns.touch()
+        return result

@@ -1,0 +1,1 @@
+"""Any C project that builds with $CC, as a Subject."""
