@@ -6,6 +6,7 @@ import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
@@ -65,8 +66,11 @@ def _run_cvise(script: Path, draft: Path, jobs: int, seconds: float) -> bool:
     test.chmod(0o755)
     argv = ["cvise", "--n", str(jobs), "--tidy", str(test), draft.name]
     deadline, said = time.monotonic() + seconds, b""
-    env = os.environ | {"TMPDIR": str(draft.parent)}
-    with Progress("reducing"), process.started(argv, cwd=draft.parent, env=env) as child:
+    with (
+        Progress("reducing"),
+        TemporaryDirectory(ignore_cleanup_errors=True) as short,  # it keeps a socket there, so no long path
+        process.started(argv, cwd=draft.parent, env=os.environ | {"TMPDIR": short}) as child,
+    ):
         while (left := deadline - time.monotonic()) > 0:
             chunk = process.read_some(child, min(left, 1))
             said = (said + (chunk or b""))[-4096:]

@@ -82,6 +82,8 @@ def _build(site: Site, watch: Path) -> Index:
     products = {name: sorted({key for key, _ in found}) for name, found in _products(site.tree)}
     records = _records(site, {key for keys in products.values() for key in keys})
     _require_units(site, records)
+    known = {record.key for record in records.values()}
+    products = {name: keys for name, keys in products.items() if known.intersection(keys)}
     ran = sorted(programs_run(site.home, site.tree) & products.keys())
     index = Index(records, products, ran, _implied_flags(site.recipe.oracle))
     store(site.home / "index.json", index)
@@ -113,8 +115,9 @@ def _records(site: Site, linked: set[str]) -> dict[str, Record]:
     for home in (site.home / "records").glob("*"):
         ((output, source), flags), folder, given = marshal.loads((home / "call").read_bytes())
         output, source = (path.removeprefix(f"{TREE}/") for path in (output, source))
-        # Neither holds for what configure only tried out.
-        if home.name in linked or all((site.tree / path).exists() for path in (output, source)):
+        # What configure only tried out is gone by now.
+        is_kept = home.name in linked or all((site.tree / path).exists() for path in (output, source))
+        if is_kept and os.path.isdir(folder):
             if not (site.tree / source).exists():
                 (site.tree / source).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(home / "source", site.tree / source)
