@@ -190,9 +190,9 @@ def test_errors_are_sliced_and_reduced(user, source):
         ("compile", ["is_less"]),
         ("link", ["parse_readings"]),
     ]
-    result = user.json("reduce", error["id"], "--time-limit", "25s", "--cc", cc)
+    result = user.json("reduce", error["id"], "--cc", cc)
     reduced = Path(result["bundle"], "order/reduced.c")
-    assert 0 < reduced.stat().st_size < reduced.with_name("slice.c").stat().st_size
+    assert result["finished"] and 0 < reduced.stat().st_size < reduced.with_name("slice.c").stat().st_size
     assert subprocess.run(["sh", reduced.with_name("check.sh"), reduced]).returncode == 1
 
 

@@ -49,10 +49,9 @@ def reduce(folder: Path, cache: Cache, jobs: int, seconds: float) -> Reduction:
     with cache.scratch() as scratch:
         draft = Path(shutil.copyfile(start, scratch / REDUCED))
         is_finished = _run_cvise(script, draft, jobs, seconds)
-        if shows_it(draft):  # it may have been stopped while writing
-            text = draft.read_bytes()
-        else:
-            text, is_finished = start.read_bytes(), False
+        # It may have been stopped while writing, or after a step that adds text so as to remove more.
+        is_better = draft.stat().st_size <= start.stat().st_size and shows_it(draft)
+        text = (draft if is_better else start).read_bytes()
     if result.exists() and file_digest(result) != load(folder / _OURS, str):
         set_aside(result)
     write_atomically(result, text)
