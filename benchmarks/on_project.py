@@ -79,7 +79,7 @@ def lua(folder: Path) -> Iterator[str]:
     practice = seconds(ddmin)
     yield f"clean rebuilds under ddmin: {practice:.0f} s, {len(verdicts)} builds"
     yield f"search {search:.1f} s, {results[0]['probes']} probes: {practice / search:.1f} times faster"
-    yield f"with {compiling:.1f} s for compiling each unit once: {practice / (search + compiling):.1f} times faster"
+    yield f"with {compiling:.1f} s to compile the units: {practice / (search + compiling):.1f} times faster"
 
 
 ALL = {"lua": lua}

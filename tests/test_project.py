@@ -109,6 +109,18 @@ def test_other_arches_run_under_qemu_and_are_narrowed(user, source, arch):
     assert finding["id"].startswith(f"{arch}-my_stats-moments-")
 
 
+def test_functions_from_both_compilers_share_their_statics(user, source):
+    write(
+        source,
+        check_c="static int total; __attribute__((noinline)) static void add(int n) { total += n; }\n"
+        "__attribute__((noipa)) int is_odd(int n) { return __FINITE_MATH_ONLY__ ? 0 : n & 1; }\n"
+        "int main(int count, char **words) { add(count); return !(total == 1 && is_odd(total)); }",
+    )
+    for arch in ("x86_64", "arm64"):
+        [finding] = run(user, source, "--arch", arch, "--only", "check.c", test="{run} ./check")["findings"]
+        assert finding["functions"] == ["is_odd"]
+
+
 def test_tools_stay_the_oracles_and_odd_builds_are_followed(user, source):
     write(
         source,

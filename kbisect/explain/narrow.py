@@ -91,6 +91,7 @@ class _Experiment:
     budget: int
     tried: list[Probe]
     _shown: dict[Places, tuple[Probe, Verdict]] = field(default_factory=dict)
+    _followed: Symptom = None
     _kept: dict[Places, Places] = field(default_factory=dict)  # what was asked for, with what had to go along
 
     def run(self, may_be_data: bool) -> Narrowing:
@@ -101,8 +102,11 @@ class _Experiment:
             if function not in split.without_twin
         ]
         ledger = Ledger[Place](lambda sets: [self._symptom(kept) for kept in sets])
-        if not ledger.probe(frozenset(places)):
-            raise CannotSplit(f"with every function kept, {_outcome(self._shown[frozenset(places)][1])}")
+        whole = self._try(frozenset(places), self._with_callees(places))
+        if whole.kind != self.seen.kind:
+            raise CannotSplit(f"with every function kept, {_outcome(whole)}")
+        # That is still the candidate's code alone, but the twin beside it has moved things.
+        self._followed = whole.symptom
         if ledger.probe(frozenset()) or self._shown[frozenset()][1].failed:
             return self._data(self._shown[frozenset()][1], may_be_data)
         found = next(iter(Search(places, ledger, weigh=self._weigh, arrange=self._callees_first)))
@@ -138,6 +142,8 @@ class _Experiment:
             remarks.append(
                 f"{some(others, 4)} could be switched only with the caller, so not all may be at fault"
             )
+        if verdict.symptom != self.seen.symptom:
+            remarks.append(f"there {_outcome(verdict)}, so the unit may have another fault too")
         for place in sorted(found):
             if (part := self._shown.get(found - {place})) and part[1].failed:
                 remarks.append(f"without {stem(place[1])} {_outcome(part[1])}, so not all may be at fault")
@@ -149,14 +155,14 @@ class _Experiment:
             raise CannotSplit("its parts are only slow, and do not hang")
 
     def _symptom(self, kept: Places) -> Symptom:
-        """Only the unit's own counts. Another may come from parting functions that count on each other."""
+        """Only the whole unit's counts. Another may come from parting functions that count on each other."""
         verdict = self._try(kept, self._with_callees(kept, only_twinless=True))
         closed = self._with_callees(kept)
-        if verdict.failed and verdict.symptom != self.seen.symptom and closed != kept:
+        if verdict.failed and verdict.symptom != self._followed and closed != kept:
             verdict = self._try(kept, closed)
         if verdict.kind in ("link", "skip"):
             raise CannotSplit(f"with functions from both compilers, {_outcome(verdict)}")
-        return verdict.symptom == self.seen.symptom
+        return verdict.symptom == self._followed
 
     def _try(self, asked: Places, kept: Places) -> Verdict:
         mix = {

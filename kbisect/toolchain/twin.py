@@ -17,6 +17,12 @@ RETRIES = 6
 OTHER_LEVELS = ("-O2", "-Os", "-O3", "-O1")
 _DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object)", re.M)
 
+# A static that starts as zero. In this form it cannot be made weak, and the twin would keep its own.
+_LOCAL_COMMON = re.compile(r"^\s*\.local\s+([\w.$]+).*\n\s*\.comm\s+\1, ?(\d+), ?(\d+).*", re.M)
+_AS_A_DEFINITION = (
+    r".pushsection .bss\n.balign \3\n.type \1, %object\n.size \1, \2\n\1: .zero \2\n.popsection"
+)
+
 
 class CannotSplit(Exception):
     """Says why a unit's functions cannot be switched one by one."""
@@ -99,6 +105,7 @@ class TwinMaker:
 
     def _assemble(self) -> Twin:
         text, path = self._assembly.read_text(errors="surrogateescape"), self.folder / "twin.o"
+        text = _LOCAL_COMMON.sub(_AS_A_DEFINITION, text)
         names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
         weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names))
         self._assembly.write_text(text + weak, errors="surrogateescape")
