@@ -143,6 +143,41 @@ twice:
     assert found(result) == [("wrong-result", "parse~2.o")]
 
 
+def test_a_test_that_builds_again_gets_the_mix_or_is_refused(user, source):
+    assert found(run(user, source, "--no-explain", test="rm *.o && make && ./check")) == [
+        ("wrong-result", "parse.o")
+    ]
+    assert (
+        "again without the mix"
+        in run(user, source, test="rm *.o && make CC=gcc && ./check", status=3)["error"]
+    )
+
+
+def test_a_path_that_is_compiled_in_leads_to_the_mix(user, source):
+    write(source, drive_c='#include <stdlib.h>\nint main(void) { return !!system(TOP "/check"); }')
+    subprocess.run(["make", "-s"], cwd=source, check=True)
+    build = r"""make && {cc} -c -DTOP=\"$PWD\" drive.c && {cc} -o drive drive.o"""
+    result = run(user, source, "--no-explain", "--project-build", build, test="./drive")
+    assert found(result) == [("wrong-result", "parse.o")]
+
+
+def test_a_check_that_the_build_runs_is_no_link_error_and_what_is_not_tested_is_named(user, source):
+    result = run(user, source, "--no-explain", "--project-build", "make && ./check", test="./check")
+    assert (
+        found(result) == [("wrong-result", "parse.o")] and "the build exits" in result["findings"][0]["title"]
+    )
+    build = "{cc} -O2 -c check.c && {cc} -o check check.o moments.c order.c parse.c"
+    result = run(user, source, "--project-build", build, test="true", status=0)
+    assert result["compiled_only"] == ["check.o"]
+    assert "moments.c, order.c, parse.c" in result["notices"][0] and "runs nothing" in result["notices"][1]
+
+
+def test_a_weaker_copy_of_a_project_fixes_nothing(user, source):
+    [finding] = run(user, source, "--no-explain")["findings"]
+    write(source, check_c="int main(void) { return 0; }")
+    assert user.json("recheck", finding["id"], status=3)["findings"][0]["result"] == "not-tested"
+
+
 def test_a_crash_has_a_backtrace_and_the_projects_own_bug_is_called_so(user, source):
     write(
         source,
@@ -239,6 +274,12 @@ def test_bad_projects_get_one_line(user, source, tmp_path):
     refuses("--test", "echo no; false", saying="fails on the baseline (status 1: no)", status=3)
     refuses("--test", f"mkdir {tmp_path}/once", saying="the test is flaky", status=3)
     refuses(*test, "--arch", "riscv", saying="put {run} before", status=3)
+    (user.folder / "out.txt").touch()
+    refuses("--test", "./check | tee out.txt", saying="the test writes out.txt")
+    subprocess.run(["make", "-s"], cwd=source, check=True)
+    refuses("--test", shlex.quote(f"{source}/check"), saying="which no mix is built into")
+    (source / "rules.mk").write_text(f"TOP = {source}\n")
+    refuses(*test, saying="a build would write there")
     with tarfile.open(tmp_path / "bad.tar", "w") as archive:
         archive.addfile(tarfile.TarInfo("../outside"), io.BytesIO())
     refuses(*test, path=tmp_path / "bad.tar", saying="reaches outside its folder")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from kbisect.base.process import Result
 from kbisect.model.unit import Command, Compiled, Mix, Switch, Unit
 from kbisect.model.verdict import Reference, Verdict
 
@@ -23,6 +24,10 @@ class Artifact:
     symbols: str = ""  # the output of `nm -S`
     link_map: str = ""  # with objects named as units; not every builder has one
     defined_in: Mapping[str, Sequence[str]] = field(default_factory=dict)  # or else each function's units
+    # The rest is for a test that runs in a built tree.
+    compiler: Path | None = None  # with which it may build again
+    failed_step: Result | None = None  # of the build, other than a link; it stands in for the test
+    require_intact: Callable[[], object] = bool  # raises if the test has built without the mix
     reset: Callable[[], object] = bool  # undoes what a test did to it
     release: Callable[[], object] = bool
 

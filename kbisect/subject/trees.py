@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
@@ -23,7 +24,7 @@ def cached_tree(
     path: Path, cache: Cache, vet: Callable[[Path], None], *, keep_times: bool = False
 ) -> tuple[Path, str]:
     """The copy and its key. `vet` sees a new copy before it is kept, and may raise or change it."""
-    key = _tree_digest(path, cache) if path.is_dir() else cache.file_digest(path)
+    key = _tree_digest(path, cache, keep_times) if path.is_dir() else cache.file_digest(path)
     home = cache.path("sources", digest(key, "with times") if keep_times else key)
     if not home.exists():
         with cache.lock(key, "source"), cache.scratch() as scratch, Progress(f"unpacking {path.name}"):
@@ -39,18 +40,19 @@ def cached_tree(
 
 def _left_out(folder: str, names: list[str], cache: Cache) -> set[str]:
     is_above_the_cache = os.path.realpath(folder) == str(cache.root.parent.parent)
-    return {
-        name
-        for name in names
-        if name in NOT_SOURCE or (is_above_the_cache and name == cache.root.parent.name)
-    }
+    unwanted = (*NOT_SOURCE, cache.root.parent.name) if is_above_the_cache else NOT_SOURCE
+    return {name for name in names if name in unwanted or _is_special(os.path.join(folder, name))}
 
 
-def _tree_digest(tree: Path, cache: Cache) -> str:
+def _is_special(path: str) -> bool:
+    return S_IFMT(os.lstat(path).st_mode) not in (S_IFREG, S_IFDIR, S_IFLNK)
+
+
+def _tree_digest(tree: Path, cache: Cache, with_modes: bool) -> str:
     """By content, reading only the files whose stat changed since the last run."""
     memo_path = cache.path("notes", digest("tree", str(tree.resolve())))
     memo = load(memo_path, dict[str, tuple[int, int, str]]) or {}
-    seen = {}
+    seen, modes = {}, {}
     for folder, folders, names in os.walk(tree):
         left_out = _left_out(folder, folders + names, cache)
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
@@ -62,10 +64,11 @@ def _tree_digest(tree: Path, cache: Cache) -> str:
             if not known or known[:2] != (stat.st_size, stat.st_ctime_ns):
                 content = os.readlink(path) if os.path.islink(path) else file_digest(path)
                 known = (stat.st_size, stat.st_ctime_ns, content)
-            seen[relative] = known
+            seen[relative], modes[relative] = known, stat.st_mode & 0o100
+        modes[ascii(folder[len(str(tree)) :])] = 0
     if seen != memo:
         store(memo_path, seen)
-    return digest({name: known[2] for name, known in seen.items()})
+    return digest({name: known[2] for name, known in seen.items()}, *([modes] if with_modes else []))
 
 
 def _copy(tree: Path, key: str, scratch: Path, cache: Cache, keep_times: bool) -> Path:
@@ -78,7 +81,7 @@ def _copy(tree: Path, key: str, scratch: Path, cache: Cache, keep_times: bool) -
     except shutil.Error as error:
         blame_the_machine_first(process.Result(1, str(error)), scratch, f"copying {tree}")
         raise UsageError(f"cannot copy {tree}: {error.args[0][0][2]}; make it readable") from None
-    if _tree_digest(tree, cache) != key:
+    if _tree_digest(tree, cache, keep_times) != key:
         raise Undecided(f"{tree} changed while it was being read; run again")
     return copy
 

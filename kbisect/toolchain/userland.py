@@ -49,9 +49,9 @@ def watching(arch: Architecture, library: Path, folder: Path) -> dict[str, str]:
 
 
 def programs_run(folder: Path, tree: Path) -> set[str]:
-    """Those in the tree, by their paths in it."""
+    """Those in the tree are named by their paths in it."""
     paths = os.fsdecode((folder / "ran").read_bytes()).split("\n") if (folder / "ran").exists() else []
-    return {path.removeprefix(f"{tree}/") for path in paths if path.startswith(f"{tree}/")}
+    return {path.removeprefix(f"{tree}/") for path in paths if path}
 
 
 def crash_frames(folder: Path) -> list[tuple[Path, int]]:

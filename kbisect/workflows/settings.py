@@ -159,10 +159,20 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
     return _checked(_with_project(settings, rank, [folder for _, folder, _ in layers]))
 
 
-def _with_targets(settings: Settings, rank: Mapping[str, int]) -> Settings:
+def _with_targets(settings: Settings, rank: dict[str, int]) -> Settings:
     """An option that is given later than `targets` narrows them. `rank` says how late each was given."""
     since = rank.get("targets", rank.get("projects", len(NAMES)))
-    if any(rank.get(name, -1) > since for name in KERNEL_ONLY) and not settings.project:
+    later = {name for name, place in rank.items() if place > since}
+    [first, *others] = [text.lower() for text in settings.targets] or [""]
+    if (
+        later & {"test", "project_build"}
+        and first in settings.projects
+        and not others
+        and not settings.project
+    ):
+        rank["project"] = since + 1
+        return settings.but(project=first)
+    if later & {*KERNEL_ONLY, "test"} and not settings.project:
         return settings.but(targets=list(settings.arches))
     if rank.get("arch", -1) <= since or not settings.targets:
         return settings

@@ -13,11 +13,12 @@ from tempfile import TemporaryDirectory
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.errors import BaselineFails, Undecided
+from kbisect.base.descendants import ended_whole
+from kbisect.base.errors import BaselineFails, Undecided, UsageError
 from kbisect.base.files import load, store
 from kbisect.base.text import one_line, printable
 from kbisect.base.trouble import LOW_DISK_BYTES
-from kbisect.judge.program.isolation import ended_whole, free_port, without_interference
+from kbisect.judge.program.isolation import free_port, without_interference
 from kbisect.model.arch import Architecture
 from kbisect.model.protocols import Artifact, Effort
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
@@ -43,10 +44,11 @@ class Frame:
 class Run:
     result: process.Result
     seconds: float
-    programs: set[str]  # those of the tree that ran
+    programs: set[str]  # those that ran; in the tree, by their paths in it
     frames: list[Frame] = field(default_factory=list)  # of a crash, in the project's own code
     suspects: dict[str, list[str]] = field(default_factory=dict)  # the mix's units for each of those
     sanitizer: str = ""
+    step: str = "test"
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class ProgramJudge:
         return self.run(artifact, effort * reference.usage["seconds"])
 
     def run(self, artifact: Artifact, seconds: float) -> Run:
+        if artifact.failed_step:
+            return Run(artifact.failed_step, 0, set(), step="build")
         lock = self.cache.root / "locks" / self.key
         return without_interference(
             lock, lambda: self._once(artifact, seconds), lambda run: not run.result.ok
@@ -99,10 +103,7 @@ class ProgramJudge:
     def _once(self, artifact: Artifact, seconds: float) -> Run:
         tree, arch = artifact.image, self.arch
         artifact.reset()
-        for name, path in self.files.items():
-            if not os.path.isabs(name) and ".." not in Path(name).parts and not (tree / name).exists():
-                (tree / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, tree / name)
+        brought = self._bring_files(tree)
         with TemporaryDirectory(dir=artifact.scratch) as folder, ended_whole() as tagged:
             reports, port, run = Path(folder), str(free_port()), userland.runner(arch)
             (reports / "tmp").mkdir()
@@ -116,11 +117,19 @@ class ProgramJudge:
             }
             env |= {"UBSAN_OPTIONS": sanitizers, "ASAN_OPTIONS": f"{sanitizers}:verify_asan_link_order=0"}
             command = arch.expand(self.command).replace("{run}", run).replace("{port}", port)
+            command, env["CC"] = command.replace("{cc}", str(artifact.compiler)), str(artifact.compiler)
             start = time.monotonic()
             result = process.run(
                 [*tagged, "/bin/sh", "-c", command], cwd=tree, env=env, timeout=seconds, stream=len
             )
             taken = time.monotonic() - start
+            artifact.require_intact()
+            for name in (
+                name for name in brought if (tree / name).exists() and (tree / name).stat().st_mtime
+            ):
+                raise UsageError(
+                    f"the test writes {name}, and would start with {self.files[name]}; delete that"
+                )
             if not result.ok and shutil.disk_usage(reports).free < LOW_DISK_BYTES:
                 raise Undecided(f"the disk that holds {tree} is full, while testing; free space")
             frames = [] if result.ok else _symbolized(userland.crash_frames(reports), tree, arch)
@@ -135,32 +144,46 @@ class ProgramJudge:
                 result, taken, userland.programs_run(reports, tree), frames, suspects, logs[:KEPT_OUTPUT]
             )
 
+    def _bring_files(self, tree: Path) -> list[str]:
+        names = [
+            name
+            for name in self.files
+            if not os.path.isabs(name) and ".." not in Path(name).parts and not (tree / name).exists()
+        ]
+        for name in names:
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            os.utime(shutil.copy(self.files[name], tree / name), (0, 0))
+        return names
+
     def compare(self, seen: Run, reference: Reference) -> Verdict:
         result = seen.result
         slow = seen.seconds > 0.7 * PROVISIONAL * reference.usage["seconds"] and not result.timed_out
         if result.ok:
             return Verdict(kind="pass", slow=slow, sanitizer=seen.sanitizer)
-        if result.status == CANNOT_TELL:
+        if result.status == CANNOT_TELL and seen.step == "test":
             return Verdict(kind="skip", title="the test could not tell")
-        kind, signature = "wrong-result", f"the test exits with status {result.status}"
+        kind, signature = "wrong-result", f"the {seen.step} exits with status {result.status}"
         if result.timed_out:
-            kind, signature = "hang", "the test sleeps for good" if result.slept else "the test spins"
+            kind, signature = "hang", f"the {seen.step} {'sleeps for good' if result.slept else 'spins'}"
         elif result.signal in (*_FAULTS, *_FROM_OUTSIDE):
             place = f" in {seen.frames[0].function}" if seen.frames and result.signal in _FAULTS else ""
             kind, signature = "crash", f"{signal.strsignal(result.signal)}{place}"
         lines = [one_line(line, 300) for line in result.output.splitlines() if line.strip()]
         said = next(filter(_COMPLAINT.search, lines), lines[-1] if lines else "")
+        if seen.frames and kind == "wrong-result":  # a harness has turned the signal into a status
+            said = f"a crash in {seen.frames[0].function}"
+        was_stopped = result.status in (126, 127) or result.signal in _FROM_OUTSIDE
         suspects: dict[str, float] = {}
         for rank, units in enumerate(seen.suspects.values(), 1):
             suspects = dict.fromkeys(units, rank**-1.3) | suspects
         return Verdict(
             kind=kind,
-            signature="the test never ends" if kind == "hang" else signature,
+            signature=f"the {seen.step} never ends" if kind == "hang" else signature,
             title=f"{signature}: {one_line(said, 80)}" if said and kind == "wrong-result" else signature,
             detail=said,
             output=printable(result.output[-KEPT_OUTPUT:]),
             # The machine can cause these too, so the oracle's objects must then get through.
-            refused=not result.timed_out and (result.status in (126, 127) or result.signal in _FROM_OUTSIDE),
+            refused=seen.step == "build" or (was_stopped and not result.timed_out),
             sanitizer=seen.sanitizer,
             backtrace=[f"{frame.function}+{frame.offset:#x}  {frame.module}" for frame in seen.frames],
             suspects=suspects,

@@ -4,6 +4,7 @@ import marshal
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -22,7 +23,7 @@ from kbisect.subject.project.wrapper import TREE
 from kbisect.toolchain.messages import first_complaint
 from kbisect.toolchain.userland import programs_run, watching
 
-FORMAT = 1  # raise it when the wrapper records differently
+FORMAT = 2  # raise it when the wrapper records differently
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -43,6 +44,10 @@ class Index(msgspec.Struct, frozen=True):
     # Each program, library and archive, with the keys of the units in it.
     products: dict[str, list[str]]
     run_by_the_build: list[str]
+    # What is not tested: each program's C that is compiled and linked in one step, and ready-made archives.
+    in_one_step: dict[str, list[str]]
+    prebuilt: list[str]
+    seconds: float
     implied_flags: list[str]  # what the oracle does unasked, and another compiler may not
 
 
@@ -67,6 +72,7 @@ def get_baseline(recipe: Recipe, key: str, watch: Path, cache: Cache) -> Baselin
 
 
 def _build(site: Site, watch: Path) -> Index:
+    start = time.monotonic()
     with Progress("building the baseline, once"):
         step, result = _attempt(site, watch, in_parallel=True)
         if not result.ok and step == "build":  # not every makefile can take -j
@@ -85,7 +91,10 @@ def _build(site: Site, watch: Path) -> Index:
     known = {record.key for record in records.values()}
     products = {name: keys for name, keys in products.items() if known.intersection(keys)}
     ran = sorted(programs_run(site.home, site.tree) & products.keys())
-    index = Index(records, products, ran, _implied_flags(site.recipe.oracle))
+    source = site.recipe.source
+    prebuilt = sorted({str(path.relative_to(source)) for path in source.rglob("*.a")} - products.keys())
+    seconds, flags = time.monotonic() - start, _implied_flags(site.recipe.oracle)
+    index = Index(records, products, ran, _in_one_step(site), prebuilt, seconds, flags)
     store(site.home / "index.json", index)
     return index
 
@@ -144,11 +153,24 @@ def _records(site: Site, linked: set[str]) -> dict[str, Record]:
     return records
 
 
+def _in_one_step(site: Site) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for line in os.fsdecode((site.home / "calls").read_bytes()).splitlines():
+        output, _, source = line.partition("\0")
+        if (site.tree / output).exists() and source.startswith(f"{site.tree}/") and os.path.exists(source):
+            found.setdefault(output, []).append(source.removeprefix(f"{site.tree}/"))
+    return found
+
+
 def _require_units(site: Site, records: dict[str, Record]) -> None:
-    if not (site.home / "called").exists():
+    if not (site.home / "calls").exists():
         raise UsageError(
             "the build never called kbisect's compiler wrapper; hand it over, as in "
             "--project-build 'make CC={cc}'"
+        )
+    if not records and (site.home / "outside").exists():
+        raise UsageError(
+            "the build puts its objects outside the project's folder; build in a folder inside it"
         )
     if not records:
         raise UsageError(

@@ -1,10 +1,11 @@
 """The project's own build, in a lane, with the wrapper handing it the mix's objects."""
 
 import os
+import time
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kbisect.base import process
@@ -17,8 +18,9 @@ from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.lane import Lane
 from kbisect.subject.project.site import Site, stamps
 from kbisect.subject.project.wrapper import ORACLE, TREE
-from kbisect.toolchain.messages import first_complaint
 
+PATIENCE = 30  # times the baseline's build
+CLOCK_TICK_NS = 20_000_000  # files are dated by a coarser clock
 _RUNTIMES = {b"__asan_init": "-fsanitize=address", b"__ubsan_handle_": "-fsanitize=undefined"}
 
 
@@ -30,45 +32,64 @@ class ProjectBuild:
     name: str = "its own build"
 
     def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
+        baseline = self.baseline
         with ExitStack() as held:
-            lane = Lane(self.baseline.site.recipe, self.baseline.key, self.cache)
+            seconds = max(PATIENCE * baseline.index.seconds, 60)
+            lane = Lane(baseline.site.recipe, baseline.key, seconds, self.cache)
             held.callback(lane.release)
-            link_flags = self._runtimes(mix)
-            if failure := self._bring_about(mix, link_flags, lane):
-                return failure
-            if not link_flags:  # other programs are linked with them too, and must not stay so
+            site, link_flags = lane.site, self._runtimes(mix)
+            failed = self._bring_about(mix, link_flags, lane)
+            if failed and (said := _linkers_words(site, failed)):
+                return BuildFailure(said)
+            # With a sanitizer other programs are linked to it too, and must not stay so.
+            if is_kept := not (failed or link_flags):
                 lane.save(mix)
-            tree = lane.site.tree
             return Artifact(
-                mix, scratch, tree, tree, defined_in=self._defined_in,
-                reset=bool if link_flags else lane.restore, release=held.pop_all().close,
+                mix, scratch, site.tree, site.tree, defined_in=self._defined_in, compiler=site.compiler,
+                failed_step=failed, reset=lane.restore if is_kept else bool,
+                require_intact=partial(self._require_intact, site, mix, time.time_ns()),
+                release=held.pop_all().close,
             )  # fmt: skip
 
-    def _bring_about(self, mix: Mix, link_flags: list[str], lane: Lane) -> BuildFailure | None:
+    def _bring_about(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
+        """Gives the command that failed, if one did."""
         site, before = lane.site, lane.restore()
         if before is not None:
+            self._instruct(site, mix, link_flags)
             changed = [unit for unit in {*before, *mix} if before.get(unit) != mix.get(unit)]
             if not changed:
                 return None
-            self._instruct(site, mix, link_flags)
             stale: list[str] = []
             for _ in range(2):  # the second time for a makefile that does not know what depends on what
                 self._outdate(site, changed, stale)
                 if not (result := site.run(site.recipe.build)).ok:
-                    return _failure(site, result)
+                    return result
                 if not (stale := self._stale_products(site, mix)) and not self._unserved(site, changed):
                     return None
         site.start_afresh()
         self._instruct(site, mix, link_flags)
         for command in filter(None, (site.recipe.configure, site.recipe.build)):
             if not (result := site.run(command)).ok:
-                return _failure(site, result)
+                return result
         if missed := self._stale_products(site, mix) or self._unserved(site, mix):
             raise Undecided(
-                f"the build did not take {missed[0]} from the wrapper this time; "
-                "make it compile and link the same way each time, or add that to `pinned`"
+                f"the build did not make {missed[0]} through the wrapper this time; "
+                "make it compile and link the same files, under the same names, each time"
             )
         return None
+
+    def _require_intact(self, site: Site, mix: Mix, since: int) -> None:
+        """A test may build again, and must do that through the wrapper."""
+        index = self.baseline.index
+        wanted = {index.records[unit].key: content for unit, content in mix.items()}
+        for name, keys in index.products.items():
+            path = site.tree / name
+            if name not in self.tools and path.exists() and path.stat().st_ctime_ns > since - CLOCK_TICK_NS:
+                held = dict(stamps(path))
+                if not held or any(held.get(key, wanted[key]) != wanted[key] for key in wanted.keys() & keys):
+                    raise Undecided(
+                        f"the test builds {name} again without the mix; have it use CC={{cc}}, or not build"
+                    )
 
     def _instruct(self, site: Site, mix: Mix, link_flags: list[str]) -> None:
         index = self.baseline.index
@@ -78,6 +99,7 @@ class ProjectBuild:
             keys.setdefault(place, {})[tuple(one.flags)] = one.key
         site.instruct(
             records=str(self.baseline.records),
+            first_tree=str(self.baseline.site.tree),
             keys=keys,
             mix={
                 index.records[unit].key: (str(self.cache.object_path(made)), made)
@@ -132,9 +154,8 @@ class ProjectBuild:
         return found
 
 
-def _failure(site: Site, result: process.Result) -> BuildFailure:
-    """Make echoes each command, so what the linker said is kept apart."""
+def _linkers_words(site: Site, failed: process.Result) -> str:
+    """Empty if no link failed. Then it was another step, such as a check that the build runs."""
     said = (site.home / "said").read_text(errors="replace")
-    blame_the_machine_first(process.Result(1, f"{said}\n{result.output}"), site.home, "building a mix")
-    problem = "the build timed out" if result.timed_out else first_complaint(result)
-    return BuildFailure(f"{said}{'' if 'error' in said else problem}\n".replace(f"{site.tree}/", ""))
+    blame_the_machine_first(process.Result(1, f"{said}\n{failed.output}"), site.home, "building a mix")
+    return said.replace(f"{site.tree}/", "")

@@ -17,7 +17,7 @@ from kbisect.subject.project.site import Recipe, Site
 
 
 class Lane:
-    def __init__(self, recipe: Recipe, key: str, cache: Cache) -> None:
+    def __init__(self, recipe: Recipe, key: str, seconds: float, cache: Cache) -> None:
         """Takes the first that is free, until `release`."""
         for number in count():
             self._lock = (cache.root / "locks" / f"{key}-{number}").open("ab")
@@ -26,7 +26,8 @@ class Lane:
                 break
             except BlockingIOError:
                 self._lock.close()
-        self.site = Site(cache.path("lanes", f"{key}-{number}").resolve(), recipe)
+        # Its path is as long as the baseline's, so that the wrapper can put one in the other's place.
+        self.site = Site(cache.path("lanes", f"{key}-{number:03}").resolve(), recipe, seconds)
         self._saved, self._mix = self.site.home / "saved", self.site.home / "mix.json"
 
     def release(self) -> None:

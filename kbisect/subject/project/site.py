@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base import process, slots
+from kbisect.base.descendants import ended_whole
 from kbisect.model.arch import Architecture
 from kbisect.subject.project import wrapper
 from kbisect.toolchain.userland import inherited_environment, runner
@@ -35,6 +36,11 @@ class Recipe:
 class Site:
     home: Path
     recipe: Recipe
+    seconds: float = BUILD_SECONDS  # for one command
+
+    @property
+    def compiler(self) -> Path:
+        return self.home / "cc"
 
     @property
     def tree(self) -> Path:
@@ -48,7 +54,7 @@ class Site:
         """Tells the wrapper what to do from now on."""
         (self.home / "plan").write_bytes(marshal.dumps({"oracle": self.recipe.oracle, **plan}))
         start = shlex.join([sys.executable, "-S", "-I", wrapper.__file__, str(self.home)])
-        stub, text = self.home / "cc", f'#!/bin/sh\nexec {start} "$@"\n'
+        stub, text = self.compiler, f'#!/bin/sh\nexec {start} "$@"\n'
         if not stub.exists() or stub.read_text() != text:  # some builds start over for a newer compiler
             stub.write_text(text)
             stub.chmod(0o755)
@@ -56,7 +62,7 @@ class Site:
             (self.home / name).write_bytes(b"")
 
     def run(self, command: str, *, in_parallel: bool = False, more: Mapping[str, str] = {}) -> process.Result:
-        arch, cc = self.recipe.arch, str(self.home / "cc")
+        arch, cc = self.recipe.arch, str(self.compiler)
         env = inherited_environment(arch) | {"CC": cc, "GIT_CEILING_DIRECTORIES": str(self.home), **more}
         if runner(arch):
             env |= {name.upper(): arch.tool(name) for name in ("ar", "ranlib", "strip")}
@@ -64,10 +70,11 @@ class Site:
         if jobserver:
             env["MAKEFLAGS"] = jobserver.makeflags
         command = arch.expand(command).replace("{cc}", cc).replace("{run}", runner(arch))
-        return process.run(
-            ["/bin/sh", "-c", command], cwd=self.tree, env=env, timeout=BUILD_SECONDS, stream=len,
-            pass_fds=jobserver.descriptors if jobserver else (),
-        )  # fmt: skip
+        with ended_whole() as tagged:
+            return process.run(
+                [*tagged, "/bin/sh", "-c", command], cwd=self.tree, env=env, timeout=self.seconds, stream=len,
+                pass_fds=jobserver.descriptors if jobserver else (),
+            )  # fmt: skip
 
 
 def stamps(path: Path) -> set[tuple[str, str]]:

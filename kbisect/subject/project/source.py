@@ -1,11 +1,13 @@
 """A project's source, made fit to be built many times over."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import UsageError
+from kbisect.base.files import digest, file_digest, load, store
 from kbisect.subject.trees import cached_tree, links_leaving
 
 
@@ -29,17 +31,42 @@ def _tidy(tree: Path, original: Path) -> None:
                 "put a copy in its place, or give a folder that holds both"
             )
     _drop_earlier_builds(tree)
+    _require_no_way_back(tree, original)
 
 
 def _drop_earlier_builds(tree: Path) -> None:
     """They hold the original's paths, and would spare the build its compiles."""
-    for sign in ("CMakeCache.txt", "meson-private"):
+    for sign in ("CMakeCache.txt", "meson-private", "config.status"):
         for found in list(tree.rglob(sign)):
-            if not any((found.parent / name).exists() for name in ("CMakeLists.txt", "meson.build")):
+            if not any(
+                (found.parent / name).exists() for name in ("CMakeLists.txt", "meson.build", "configure")
+            ):
                 shutil.rmtree(found.parent, ignore_errors=True)
-            elif found.is_file():
-                found.unlink()
-    stems = {path.stem for path in tree.rglob("*.[cS]")}
-    for path in (*tree.rglob("*.o"), *tree.rglob("*.lo")):
-        if path.name.partition(".")[0].rpartition("-")[2] in stems or path.stem in stems:
+    for path in (*tree.rglob("*.o"), *tree.rglob("*.lo"), *tree.rglob("*.obj")):
+        if path.is_file() and (path.suffix == ".lo" or path.read_bytes()[:4] == b"\x7fELF"):
             path.unlink()
+
+
+def _require_no_way_back(tree: Path, original: Path) -> None:
+    """A build in the copy would go on in the original."""
+    own = re.compile(
+        b"|".join(re.escape(os.fsencode(path)) + rb"(?![\w.-])" for path in (original, original.resolve()))
+    )
+    for name in ("[Mm]akefile", "GNUmakefile", "*.mk", "*.ninja", "config.status", "CMakeCache.txt"):
+        for path in tree.rglob(name):
+            if path.is_file() and own.search(path.read_bytes()):
+                raise UsageError(
+                    f"{original / path.relative_to(tree)} holds the folder's own path, so a build would "
+                    "write there; give a folder that is not configured, as after `make distclean`"
+                )
+
+
+def code_digest(tree: Path, key: str, cache: Cache) -> str:
+    """Of the C alone, which teammates share whatever else lies in their folders."""
+    home = cache.path("notes", digest("code", key))
+    if not (found := load(home, str)):
+        paths = (path for path in tree.rglob("*.[chS]") if path.is_file())
+        store(
+            home, found := digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
+        )
+    return found

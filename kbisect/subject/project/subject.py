@@ -1,5 +1,6 @@
 """A C project as a Subject."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.files import write_atomically
+from kbisect.base.text import some
 from kbisect.model.protocols import Builder
 from kbisect.model.unit import Command, Mix, Unit
 from kbisect.subject.project.baseline import Baseline
@@ -20,7 +22,7 @@ from kbisect.subject.project.wrapper import TREE
 class Project:
     baseline: Baseline
     cache: Cache
-    tested: Collection[str]  # the programs that the test was seen to run
+    programs: Collection[str]  # that the test was seen to run
 
     @property
     def key(self) -> str:
@@ -29,6 +31,35 @@ class Project:
     @property
     def source(self) -> Path:
         return self.baseline.site.tree
+
+    @cached_property
+    def tested(self) -> set[str]:
+        return self.baseline.index.products.keys() & self.programs
+
+    @cached_property
+    def _may_run_unseen(self) -> bool:
+        """A static program is not seen, and one that the test links itself is no product."""
+        index = self.baseline.index
+        programs = [name for name in index.products if not name.endswith(".a")]
+        is_own = any(
+            not os.path.isabs(name) or name.startswith(str(self.cache.root)) for name in self.programs
+        )
+        return is_own or any(b"libc.so" not in (self.source / name).read_bytes() for name in programs)
+
+    def notices(self) -> list[str]:
+        index, found = self.baseline.index, []
+        used = (
+            files
+            for output, files in index.in_one_step.items()
+            if output in {*self.programs, *index.products}
+        )
+        if sources := sorted({name for files in used for name in files}):
+            found.append(f"compiled and linked in one step, so only by the oracle: {some(sources, 3)}")
+        if index.prebuilt:
+            found.append(f"built beforehand, so not tested: {some(index.prebuilt, 3)}")
+        if not any(unit.can_run for unit in self.units.values()):
+            found.append("the test runs nothing that the build made, so units are only compiled and linked")
+        return found
 
     @cached_property
     def _builder(self) -> ProjectBuild:
@@ -47,7 +78,8 @@ class Project:
         for name, record in self.baseline.index.records.items():
             products = holders.get(record.key, set())
             if not products or products.difference(self._builder.tools):
-                can_run = not self.tested or any(one in self.tested or _is_library(one) for one in products)
+                can_run = any(one in self.tested or _is_library(one) for one in products)
+                can_run |= not self.tested and self._may_run_unseen
                 found[name] = Unit(name, record.source, record.oracle_digest, True, can_run)
         return found
 

@@ -12,6 +12,12 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False  # typing is slow to import
+if TYPE_CHECKING:
+    from typing import Any
+
+    Plan = dict[str, Any]  # as ProjectBuild writes it
+
 STAMP = b"kbisect-stamp:"
 ORACLE = "oracle"
 TREE = "\0"  # stands for the path of the tree, which differs from one site to the next
@@ -132,7 +138,9 @@ def _identity(call: Call, tree: str) -> tuple[tuple[str, str], tuple[str, ...]]:
 def _record(call: Call, site: str, tree: str) -> None:
     from hashlib import sha256
 
-    if call.output.startswith(f"{tree}/") and os.path.isfile(call.output):
+    if not call.output.startswith(f"{tree}/"):
+        _append(f"{site}/outside", b"")
+    elif os.path.isfile(call.output):
         identity, elf = _identity(call, tree), _read(call.output)
         key = sha256(ascii(identity).encode()).hexdigest()[:16]
         os.makedirs(home := f"{site}/records/{key}", exist_ok=True)
@@ -144,46 +152,72 @@ def _record(call: Call, site: str, tree: str) -> None:
         _stamp(call, elf, key, ORACLE)
 
 
-def _serve(call: Call, key: str, records: str, chosen: tuple[str, str] | None, site: str, tree: str) -> None:
-    path, content = chosen or (f"{records}/{key}/object", ORACLE)
-    _stamp(call, _read(path), key, content)
+def _serve(call: Call, key: str, plan: "Plan", site: str) -> None:
+    records, tree = plan["records"], os.fsencode(f"{site}/tree")
+    path, content = plan["mix"].get(key) or (f"{records}/{key}/object", ORACLE)
+    elf, first = _read(path), os.fsencode(plan["first_tree"])
+    # Where the tree's path is compiled in, a test would otherwise run the baseline's programs.
+    _stamp(call, elf.replace(first, tree) if len(first) == len(tree) else elf, key, content)
     if call.depfile and os.path.exists(saved := f"{records}/{key}/depfile"):
-        _write(call.depfile, _read(saved).replace(TREE.encode(), os.fsencode(tree)))
-    with open(f"{site}/served", "a") as served:
-        served.write(f"{key}\n")
+        _write(call.depfile, _read(saved).replace(TREE.encode(), tree))
+    _append(f"{site}/served", f"{key}\n".encode())
 
 
-def main(site: str, words: list[str]) -> int:
-    plan, tree = marshal.loads(_read(f"{site}/plan")), f"{site}/tree"
-    calls, output = parse(expanded(words))
-    oracle, product = [*plan["oracle"], *words], os.path.abspath(output).removeprefix(f"{tree}/")
-    if "records" not in plan:
-        _write(f"{site}/called", b"")
-        if not calls:
-            return os.execvp(oracle[0], oracle)
-        status = os.spawnvp(os.P_WAIT, oracle[0], oracle)
-        for call in () if status else calls:
-            _record(call, site, tree)
-        return status
+def _append(path: str, content: bytes) -> None:
+    with open(path, "ab") as file:
+        file.write(content)
+
+
+def _for_the_baseline(oracle: list[str], calls: list[Call], output: str, site: str) -> int:
+    sources = [] if calls else [os.path.abspath(word) for word in oracle if word.endswith(".c")]
+    _append(f"{site}/calls", b"".join(os.fsencode(f"{output}\0{source}\n") for source in sources))
+    if not calls:
+        return os.execvp(oracle[0], oracle)
+    status = os.spawnvp(os.P_WAIT, oracle[0], oracle)
+    for call in () if status else calls:
+        _record(call, site, f"{site}/tree")
+    return status
+
+
+def _compile(oracle: list[str], calls: list[Call], plan: "Plan", site: str) -> int:
     keys = []
     for call in calls:
-        place, flags = _identity(call, tree)
+        place, flags = _identity(call, f"{site}/tree")
         known = plan["keys"].get(place, {})
         # Flags decide only between units that share all else. They may hold the time of day.
         keys.append(known.get(flags) or (min(known.values()) if len(known) == 1 else ""))
-    if calls and (all(keys) or not (status := os.spawnvp(os.P_WAIT, oracle[0], oracle))):
-        for call, key in zip(calls, keys, strict=True):
-            if key:
-                _serve(call, key, plan["records"], plan["mix"].get(key), site, tree)
-        return 0
+    status = 0 if all(keys) else os.spawnvp(os.P_WAIT, oracle[0], oracle)
+    for call, key in zip(calls, keys, strict=True):
+        if key and not status:
+            _serve(call, key, plan, site)
+    return status
+
+
+def _link(oracle: list[str], site: str) -> int:
+    """Make echoes each command, so what a failed link says is kept apart too."""
+    errors, said = os.dup(2), os.memfd_create("said")
+    os.dup2(said, 2)
+    status = os.spawnvp(os.P_WAIT, oracle[0], oracle)
+    text = os.pread(said, os.fstat(said).st_size, 0)
+    os.write(errors, text)
+    if status:
+        _append(f"{site}/said", text or b"the linker failed without a message\n")
+    return status
+
+
+def main(site: str, words: list[str]) -> int:
+    plan = marshal.loads(_read(f"{site}/plan"))
+    calls, output = parse(expanded(words))
+    oracle, product = [*plan["oracle"], *words], os.path.abspath(output).removeprefix(f"{site}/tree/")
+    if "records" not in plan:
+        return _for_the_baseline(oracle, calls, product, site)
     if calls:
-        return status
+        return _compile(oracle, calls, plan, site)
     if product in plan["tools"]:
         _write(output, _read(plan["tools"][product]), 0o777)
         return 0
     if product in plan["products"]:
-        os.dup2(os.open(f"{site}/said", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), 2)
-        oracle += plan["link_flags"]
+        return _link([*oracle, *plan["link_flags"]], site)
     return os.execvp(oracle[0], oracle)
 
 

@@ -1,12 +1,14 @@
 """Settings -> a C project as the subject, and its test as the judge."""
 
 import os
+import re
 from functools import partial
 from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, file_digest, load, store
+from kbisect.base.process import Result
 from kbisect.engine.probe import built_by
 from kbisect.explain.instruments import instruments
 from kbisect.judge.command import words_of
@@ -17,8 +19,9 @@ from kbisect.model.protocols import BuildFailure
 from kbisect.subject.project.baseline import FORMAT, Baseline, get_baseline, require_no_lto
 from kbisect.subject.project.builder import ProjectBuild
 from kbisect.subject.project.site import Recipe
-from kbisect.subject.project.source import get_source
+from kbisect.subject.project.source import code_digest, get_source
 from kbisect.subject.project.subject import Project
+from kbisect.toolchain.messages import first_complaint
 from kbisect.toolchain.userland import runner, watch_library
 from kbisect.workflows.projects import Entry, recipe_folder, recipes
 from kbisect.workflows.settings import Settings
@@ -40,6 +43,11 @@ def checked_entry(name: str, settings: Settings) -> Entry:
         raise UsageError(
             f"{name} has no test; give --test COMMAND, or `test` in its entry (only {', '.join(recipes())} "
             "come with one)"
+        )
+    own = re.escape(entry.source) + r"(?![\w.-])"
+    if os.path.isdir(entry.source) and re.search(own, f"{entry.configure} {entry.build}"):
+        raise UsageError(
+            f"the build of {name} runs in a copy, and would write to {entry.source}; use relative paths"
         )
     return entry
 
@@ -68,7 +76,7 @@ def plan_project(settings: Settings) -> Plan:
         judge = ProgramJudge(
             test, files, arch, watch, settings.test_repeats, cache, digest(key, test, scripts)
         )
-        subject = Project(baseline, cache, _programs_tested(baseline, judge))
+        subject = Project(baseline, cache, _programs_tested(baseline, judge, Path(entry.source)))
         return Parts(
             subject=subject,
             judge=judge,
@@ -76,12 +84,13 @@ def plan_project(settings: Settings) -> Plan:
             instruments=instruments(subject, candidate, cache, sanitizes=not runner(arch)),
             versions=partial(versions, candidate, key, runner(arch)),
             vet_worker=partial(require_same_compilers, candidate, oracle_key, baseline.site.tree),
+            notices=subject.notices(),
             is_for_another_target=lambda pattern: True,
         )
 
-    origin = "" if os.path.isdir(entry.source) else f", tarball {source_key[:8]}"
+    label = f"{name} (project, source {code_digest(source, source_key, cache)[:8]})"
     built = digest(commands[:2], [Path(word).name for word in oracle])[:8]
-    context = Context(f"{name} (project{origin})", f"{name}@{built}", digest(commands[2])[:8], "", scripts)
+    context = Context(label, f"{name}@{built}", digest(commands[2])[:8], "", scripts)
     return Plan(settings, cache, context, candidate, candidate.profile, prepare)
 
 
@@ -98,16 +107,24 @@ def _files_named(test: str, source: Path, here: Path) -> dict[str, Path]:
     return found
 
 
-def _programs_tested(baseline: Baseline, judge: ProgramJudge) -> list[str]:
+def _programs_tested(baseline: Baseline, judge: ProgramJudge, original: Path) -> list[str]:
     home = judge.cache.path("notes", f"{judge.key}.programs")
     programs = load(home, list[str])
     if programs is None:
         with built_by(ProjectBuild(baseline, judge.cache), {}, judge.cache) as built:
-            if isinstance(built, BuildFailure):
+            if isinstance(built, BuildFailure) or built.failed_step:
+                failure = Result(1, built.output) if isinstance(built, BuildFailure) else built.failed_step
                 raise Undecided(
-                    f"the project builds once but not again ({built.output.strip()[:200]}); "
+                    f"the project builds once but not again ({failure and first_complaint(failure)}); "
                     "make its build depend on nothing outside its folder"
                 )
-            programs = sorted(judge.steady(built).programs & baseline.index.products.keys())
+            programs = sorted(judge.steady(built).programs)
+        for program in filter(os.path.isabs, programs):
+            if any(
+                Path(program).is_relative_to(folder) for folder in (original.resolve(), baseline.site.tree)
+            ):
+                raise UsageError(
+                    f"the test runs {program}, which no mix is built into; name it as it is in the built tree"
+                )
         store(home, programs)
     return programs
