@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import plants
 import pytest
 from distributed import Client
-from harness import Project, found, only, wait_until
+from harness import TESTS, Project, found, only, wait_until
 
 pytestmark = pytest.mark.kernel
 
@@ -55,6 +55,22 @@ def test_a_cluster_gives_the_local_findings_though_a_worker_is_killed(project, c
     remote.env["PASSES"] = "only here"
     remote.refuses(
         "run", "--scheduler", client.scheduler.address, *sample, saying="different candidate", status=3
+    )
+
+
+def test_a_project_is_probed_on_a_cluster(project, cluster):
+    options = (
+        "--project",
+        TESTS.parent / "examples/stats",
+        "--test",
+        "./check",
+        "--cc",
+        "gcc -ffinite-math-only",
+    )
+    result = project.json("run", *options, "--scheduler", cluster[0].scheduler.address, status=1)
+    assert (found(result), result["findings"][0]["functions"]) == (
+        [("wrong-result", "parse.o")],
+        ["drop_missing"],
     )
 
 

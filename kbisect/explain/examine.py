@@ -181,7 +181,7 @@ class Examiner:
                         ours.write(scratch / "unit.o")
                         mended[unit] = self.cache.keep_object(scratch / "unit.o")
             verdict = case.with_mix(mended) if marks else case.seen
-            if verdict.symptom != case.seen.symptom and verdict.kind != "skip" and not verdict.refused:
+            if verdict.signature != case.seen.signature and verdict.kind != "skip" and not verdict.refused:
                 return replace(marks[0], key=f"{marks[0].key} {arch.name}")
         return None
 
