@@ -23,6 +23,14 @@ _AS_A_DEFINITION = (
     r".pushsection .bss\n.balign \3\n.type \1, %object\n.size \1, \2\n\1: .zero \2\n.popsection"
 )
 
+# GCC gives up at the first function that must be inlined and cannot be. This names them all in one go.
+_VET = """
+#if defined KBISECT_TWIN && __GNUC__ >= 9
+#define KBISECT_VET(name) _Static_assert(!__builtin_has_attribute(name, always_inline), "");
+#else
+#define KBISECT_VET(name)
+#endif"""
+
 
 class CannotSplit(Exception):
     """Says why a unit's functions cannot be switched one by one."""
@@ -39,7 +47,10 @@ def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Comm
     """The unit with a trailer: these functions and variables are there by name, and in their plain form."""
     source = command.folder / command.source
     trailer = [
-        *(f"extern __typeof__({name}) {name} __attribute__((used, noipa));" for name in names),
+        *(
+            f"KBISECT_VET({name}) extern __typeof__({name}) {name} __attribute__((used, noipa));"
+            for name in names
+        ),
         # Some of them lie in sections that the kernel's link discards, so this must too.
         'static const volatile void *const kbisect_kept[] __attribute__((used, section(".discard.k"))) = {0,',
         *(f"(const volatile void *)&{name}," for name in names),
@@ -48,7 +59,7 @@ def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Comm
     copy = folder / command.unit.removesuffix(Path(command.unit).name) / source.name
     copy.parent.mkdir(parents=True, exist_ok=True)
     first = b'#line 1 "%s"\n' % os.fsencode(command.source)
-    last = "\n".join(['\n#line 1 "kbisect-trailer"', *trailer, ""]).encode()
+    last = "\n".join([_VET, '#line 1 "kbisect-trailer"', *trailer, ""]).encode()
     copy.write_bytes(first + source.read_bytes().removeprefix(b"\xef\xbb\xbf") + last)
     flags = [flag for flag in command.flags if not flag.startswith("-Werror")]
     return replace(command, flags=[*flags, "-w", "-iquote", str(source.parent)], source=str(copy))
@@ -65,15 +76,16 @@ class TwinMaker:
         """With each of `names` that the source has and that compiles on its own; gives those too."""
         wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
         for _ in range(RETRIES):
-            result = self._to_assembly(standing_alone(self.command, wanted, self.folder), *flags)
+            result = self._to_assembly(
+                standing_alone(self.command, wanted, self.folder), "-DKBISECT_TWIN", *flags
+            )
             if result.ok:
                 return self._assemble(), wanted
             # Only assembly defines it, it must be inlined, or it needs a constant from its caller.
-            lines = {int(number) for number in re.findall(r"kbisect-trailer:(\d+):\d+: error", result.output)}
-            named = set(
-                re.findall(r"'always_inline' '(\w+)", result.output)
-                or re.findall(r"(?:In function|inlined from) '(\w+)", result.output)
+            lines = set(
+                map(int, re.findall(r"kbisect-trailer:(\d+):\d+: (?:error|note: in exp)", result.output))
             )
+            named = set(re.findall(r"(?:In function|inlined from) '(\w+)", result.output))
             fewer = [
                 name
                 for place, name in enumerate(wanted, 1)

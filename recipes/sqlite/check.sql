@@ -8,7 +8,7 @@ INSERT INTO item SELECT i, i % 7, printf('item-%05d', i * 7919 % 20011), i / 4.0
 
 INSERT INTO checks SELECT 'sum', sum(id), 200010000 FROM item;
 INSERT INTO checks SELECT 'average', avg(price), 2500.125 FROM item;
-INSERT INTO checks SELECT 'index', count(*), 14 FROM item WHERE kind = 3 AND price BETWEEN 25 AND 49.75;
+INSERT INTO checks SELECT 'index', count(*), 15 FROM item WHERE kind = 3 AND price BETWEEN 25 AND 49.75;
 INSERT INTO checks SELECT 'order', name, 'item-20010' FROM item ORDER BY name || '' DESC LIMIT 1;
 INSERT INTO checks SELECT 'group', group_concat(n), '2857,2858,2857'
     FROM (SELECT count(*) n FROM item GROUP BY id % 7 HAVING id % 7 < 3);
@@ -19,7 +19,7 @@ INSERT INTO checks SELECT 'compound', count(*), 4 FROM (SELECT kind FROM item EX
 INSERT INTO checks VALUES
     ('text', upper(substr(replace(trim('  a-b-c '), '-', '+'), 2)) || length('n' || char(228)), '+B+C2'),
     ('patterns', ('Hello' LIKE 'h_l%') + ('abc' GLOB 'a[b-d]?') + instr('banana', 'nan'), 5),
-    ('numbers', 7 / 2 || ' ' || -7 % 3 || ' ' || round(2.567, 2) || ' ' || (1 << 40), '3 -1 2.57 1099511627776'),
+    ('numbers', printf('%s %s %s %s', 7 / 2, -7 % 3, round(2.567, 2), 1 << 40), '3 -1 2.57 1099511627776'),
     ('overflow', typeof(9223372036854775807 + 1), 'real'),
     ('casts', CAST('12abc' AS INT) || hex(CAST('A' AS BLOB)) || quote(2.5), '12412.5'),
     ('null', coalesce(nullif(1, 1), NULL IN (1), 9), 9),
