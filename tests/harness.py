@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_dir
 
-from kbisect.workflows.settings import load_settings
+from kbisect.workflows.loading import load_settings
 from kbisect.workflows.targets import Targets
 
 TESTS = Path(__file__).parent

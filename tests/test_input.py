@@ -16,7 +16,8 @@ from kbisect.model.arch import architecture
 from kbisect.subject.linux.config import configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.source import get_source
-from kbisect.workflows.settings import NAMES, load_settings
+from kbisect.workflows.loading import load_settings
+from kbisect.workflows.settings import NAMES
 
 TREE = {"Makefile": b"VERSION = 6\nPATCHLEVEL = 9\nSUBLEVEL = 0\n", "Kconfig": b"", "fs/pipe.c": b"int a;"}
 

@@ -1,9 +1,10 @@
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from kbisect.board.history import History, Night, SourceMap, TargetResult
+from kbisect.board.history import History
 from kbisect.board.snapshot import Board
 from kbisect.model.finding import Finding, Note
+from kbisect.model.night import Night, SourceMap, TargetResult
 from kbisect.report.html import render_html
 from kbisect.report.junit import render_junit
 from kbisect.report.markdown import render_markdown

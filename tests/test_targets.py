@@ -6,8 +6,8 @@ import pytest
 
 from kbisect.model.finding import Context, id_for_units
 from kbisect.workflows.aims import aims
+from kbisect.workflows.loading import load_settings
 from kbisect.workflows.projects import name_from
-from kbisect.workflows.settings import load_settings
 
 FILE = """
 test = "./boot-it"

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from kbisect.board.history import Night, SourceMap, map_file, night_file
+from kbisect.board.history import map_file, night_file
 from kbisect.board.lifecycle import Failure, Pass, Step, advance
 from kbisect.board.snapshot import Board, Edit, Files, closing_files, finding_files
+from kbisect.model.night import Night, SourceMap
 
 
 @dataclass

@@ -16,7 +16,7 @@ class _Waiting(msgspec.Struct):
 
 class Outbox:
     def __init__(self, home: Path, *, adopts: bool) -> None:
-        """`home` lies beside those of this project's other boards.
+        """`home` lies beside those of this folder's other boards.
 
         With `adopts`, it also has what waits for a board that never answered: its URL was mistyped.
         """

@@ -136,7 +136,7 @@ class Board:
             return
         for word in (name, *re.findall(r"[\w./+-]+", text.replace("\\", "/"))):
             parts = word.rstrip(".").split("/")
-            # "linux/fs/pipe.c" names fs/pipe.c too.
+            # "vendor/fs/pipe.c" names fs/pipe.c too.
             self.locks |= {
                 "/".join(parts[start:]): one_line(path, 80) for start in range(min(len(parts), 20))
             }

@@ -6,8 +6,9 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import load, store
+from kbisect.workflows.loading import load_settings
 from kbisect.workflows.projects import Entry
-from kbisect.workflows.settings import KERNEL_ONLY, Settings, load_settings, parse_fraction
+from kbisect.workflows.settings import KERNEL_ONLY, Settings, parse_fraction
 
 if TYPE_CHECKING:
     from kbisect.board.team import Team

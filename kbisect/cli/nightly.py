@@ -38,9 +38,10 @@ def nightly(
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.files import write_report
     from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded, shortest, since
+    from kbisect.workflows.loading import load_settings
     from kbisect.workflows.nightly import Nightly
     from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.settings import load_settings, parse_duration
+    from kbisect.workflows.settings import parse_duration
     from kbisect.workflows.wiring.team import open_team
 
     settings, out = load_settings(flags), Output(as_json)

@@ -99,8 +99,8 @@ def selftest(as_json: bool, faults: int, seed: int, only_running: bool, **flags:
     from kbisect.report.run import selftest_lines
     from kbisect.report.terminal import Output
     from kbisect.workflows import selftest as workflow
+    from kbisect.workflows.loading import load_settings
     from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.settings import load_settings
     from kbisect.workflows.targets import Targets
 
     settings, out = load_settings(flags).but(cc=None), Output(as_json, max_items=3)

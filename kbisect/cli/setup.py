@@ -69,7 +69,7 @@ def doctor(as_json: bool, **flags: Any) -> int:
     """Say what is missing, and how to install it. Exits 3 if anything is."""
     from kbisect.report.terminal import Output
     from kbisect.workflows.doctor import examine
-    from kbisect.workflows.settings import load_settings
+    from kbisect.workflows.loading import load_settings
 
     out = Output(as_json)
     result = examine(load_settings(flags))
@@ -106,7 +106,8 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
 
     from kbisect.base.cache import Cache
     from kbisect.report.terminal import Output
-    from kbisect.workflows.settings import load_settings, parse_size
+    from kbisect.workflows.loading import load_settings
+    from kbisect.workflows.settings import parse_size
 
     if action == "size" and (everything or flags["cache_limit"]):
         raise UsageError("--limit and --all are for pruning; write `kbisect cache prune`")

@@ -22,6 +22,8 @@ from kbisect.toolchain.flags import without_includes
 from kbisect.toolchain.trail import Trail
 from kbisect.toolchain.twin import CannotSplit, TwinMaker
 
+WITH_LINES = "-gdwarf-4"  # for version 5, objdump can give a line of a header to the source itself
+
 
 def write_text(path: Path, text: str) -> None:
     """What is empty is left out of a bundle."""
@@ -86,9 +88,7 @@ class Exhibits:
         return rows
 
     def _text(self, unit: str, file: str) -> list[str]:
-        command = self.subject.command(unit)
-        # The twin's lines may name its own copy of the source, which is gone by now.
-        path = command.folder / (command.source if Path(file).name == Path(command.source).name else file)
+        path = self.subject.command(unit).folder / file
         return path.read_text(errors="replace").split("\n") if path.is_file() else []
 
     def lines_that_ran(
@@ -117,7 +117,7 @@ class Exhibits:
         return rows
 
     def _candidate_lines(self, unit: str) -> dict[str, Routine]:
-        candidate, command = self.candidate.switched(Switch("", add=["-g"])), self.subject.command(unit)
+        candidate, command = self.candidate.switched(Switch("", add=[WITH_LINES])), self.subject.command(unit)
         with self.cache.scratch() as scratch:
             compiled, _ = attempt(candidate, replace(command, tail=""), scratch / "unit.o")
             return {} if compiled.errors else routines(candidate.arch, scratch / "unit.o", with_lines=True)
@@ -127,5 +127,5 @@ class Exhibits:
             maker = TwinMaker(
                 self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
             )
-            return routines(self.candidate.arch, maker.alone(functions, "-g")[0].path, with_lines=True)
+            return routines(self.candidate.arch, maker.alone(functions, WITH_LINES)[0].path, with_lines=True)
         return {}

@@ -48,7 +48,8 @@ class Splitter:
         with _readable(), self._twin_maker(unit) as maker:
             functions, variables = _defined(self.cache.object_path(content))
             has_clones = any(name.partition(".cold")[0] != stem(name) for name in functions)
-            twin = maker.alike(functions) if has_clones else None
+            levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
+            twin = maker.alike(functions, levels) if has_clones else None
             twin = twin or maker.alone({*map(stem, functions), *variables})[0]
             return self._split(unit, content, twin, not self.candidate.profile.changes_static_calls)
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from kbisect.base.files import write_atomically
-from kbisect.board.history import Night, read_history
+from kbisect.board.history import read_history
 from kbisect.board.team import Team
+from kbisect.model.night import Night
 from kbisect.report.html import render_html
 from kbisect.report.junit import render_junit
 from kbisect.report.markdown import render_markdown

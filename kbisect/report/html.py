@@ -8,8 +8,9 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined, Template
 
 from kbisect.base.text import printable
-from kbisect.board.history import History, Night, SourceMap, TargetResult
+from kbisect.board.history import History
 from kbisect.board.snapshot import Board
+from kbisect.model.night import Night, SourceMap, TargetResult
 
 SHOWN_NIGHTS = 60
 SHOWN_FIXED = 50

@@ -3,8 +3,8 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kbisect.base.text import one_line, printable, some
-from kbisect.board.history import Night
 from kbisect.board.snapshot import Board
+from kbisect.model.night import Night
 
 
 def render_junit(board: Board, night: Night | None) -> str:

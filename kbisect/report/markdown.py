@@ -3,8 +3,8 @@
 import re
 
 from kbisect.base.text import one_line, some
-from kbisect.board.history import Night
 from kbisect.board.snapshot import Board
+from kbisect.model.night import Night
 from kbisect.report.terminal import since
 
 MAX_ROWS = 20

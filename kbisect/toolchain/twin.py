@@ -96,10 +96,11 @@ class TwinMaker:
             wanted = fewer
         raise CannotSplit(f"the oracle cannot compile its functions apart ({_first(result)})")
 
-    def alike(self, functions: Collection[str]) -> Twin | None:
+    def alike(self, functions: Collection[str], likely_levels: Sequence[str]) -> Twin | None:
         """One with just these functions. A GCC that made the same clones gave them the same arguments."""
-        for level in ((), *((other,) for other in OTHER_LEVELS if other not in self.command.flags)):
-            if self._to_assembly(self.command, *level).ok:
+        own = [flag for flag in self.command.flags if flag.startswith("-O")][-1:] or ["-O0"]
+        for level in dict.fromkeys((*likely_levels, *own, *OTHER_LEVELS)):
+            if self._to_assembly(self.command, level).ok:
                 defined = _DEFINED.findall(self._assembly.read_text(errors="replace"))
                 if {name for name, kind in defined if kind == "function"} == set(functions):
                     return self._assemble()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from kbisect.base.errors import KbisectError, Stopped, Undecided
-from kbisect.board.history import MAPS, History, Night, SourceMap, TargetResult, UnitState, read_history
+from kbisect.board.history import MAPS, History, read_history
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
 from kbisect.board.night import Evidence, Recorded, record_night
 from kbisect.board.snapshot import Board, Edit
@@ -16,6 +16,7 @@ from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
 from kbisect.engine.hunt import Outcome
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import LINUX, Finding, timestamp
+from kbisect.model.night import Night, SourceMap, TargetResult, UnitState
 from kbisect.workflows.aims import Aim, aims
 from kbisect.workflows.blame import blame, record_blame
 from kbisect.workflows.hunting import explain_causes, hunt

@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import time
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from kbisect.base.errors import BaselineFails, Undecided, UsageError
 from kbisect.base.files import load, store
 from kbisect.base.text import one_line, printable
 from kbisect.base.trouble import LOW_DISK_BYTES
+from kbisect.judge.program.backtrace import Frame, symbolized
 from kbisect.judge.program.isolation import free_port, without_interference
 from kbisect.model.arch import Architecture
 from kbisect.model.protocols import Artifact, Effort
@@ -31,13 +31,6 @@ BASELINE_SECONDS = 3600
 _FAULTS = [signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "ILL", "FPE", "ABRT", "TRAP", "SYS")]
 _COMPLAINT = re.compile(r"\b(fail(ed|ure|s)?|error|assert\w*|not ok)\b|^\S+:\d+: |: \S+:\d+: ", re.I)
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-
-
-@dataclass(frozen=True)
-class Frame:
-    function: str
-    offset: int
-    module: str
 
 
 @dataclass(frozen=True)
@@ -101,50 +94,46 @@ class ProgramJudge:
         )
 
     def _once(self, artifact: Artifact, seconds: float) -> Run:
-        tree, arch = artifact.image, self.arch
+        tree = artifact.image
         artifact.reset()
         brought = self._bring_files(tree)
-        with TemporaryDirectory(dir=artifact.scratch) as folder, ended_whole() as tagged:
-            reports, port, run = Path(folder), str(free_port()), userland.runner(arch)
-            (reports / "tmp").mkdir()
-            sanitizers = f"log_path={reports}/sanitizer:print_stacktrace=1:detect_leaks=0"
-            env = userland.inherited_environment(arch) | userland.watching(arch, self.watch, reports)
-            env |= {
-                "TMPDIR": f"{reports}/tmp",
-                "KBISECT_ARCH": arch.name,
-                "KBISECT_RUN": run,
-                "KBISECT_PORT": port,
-            }
-            env |= {"UBSAN_OPTIONS": sanitizers, "ASAN_OPTIONS": f"{sanitizers}:verify_asan_link_order=0"}
-            command = arch.expand(self.command).replace("{run}", run).replace("{port}", port)
-            command, env["CC"] = command.replace("{cc}", str(artifact.compiler)), str(artifact.compiler)
-            start = time.monotonic()
-            result = process.run(
-                [*tagged, "/bin/sh", "-c", command], cwd=tree, env=env, timeout=seconds, stream=len
-            )
+        with TemporaryDirectory(dir=artifact.scratch) as folder:
+            reports, start = Path(folder), time.monotonic()
+            result = self._start(artifact, reports, seconds)
             taken = time.monotonic() - start
             artifact.require_intact()
-            for name in (
-                name for name in brought if (tree / name).exists() and (tree / name).stat().st_mtime
-            ):
-                raise UsageError(
-                    f"the test writes {name}, and would start with {self.files[name]}; delete that"
-                )
+            for name in brought:
+                if (tree / name).exists() and (tree / name).stat().st_mtime:
+                    raise UsageError(
+                        f"the test writes {name}, and would start with {self.files[name]}; delete that"
+                    )
             if not result.ok and shutil.disk_usage(reports).free < LOW_DISK_BYTES:
                 raise Undecided(f"the disk that holds {tree} is full, while testing; free space")
-            frames = [] if result.ok else _symbolized(userland.crash_frames(reports), tree, arch)
+            frames = [] if result.ok else symbolized(userland.crash_frames(reports), tree, self.arch)
+            homes = {frame.function: artifact.defined_in.get(frame.function, ()) for frame in frames}
             suspects = {
-                frame.function: [
-                    unit for unit in artifact.defined_in.get(frame.function, ()) if unit in artifact.units
-                ]
-                for frame in frames
+                name: [unit for unit in units if unit in artifact.units] for name, units in homes.items()
             }
             logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
             return Run(
                 result, taken, userland.programs_run(reports, tree), frames, suspects, logs[:KEPT_OUTPUT]
             )
 
+    def _start(self, artifact: Artifact, reports: Path, seconds: float) -> process.Result:
+        arch, run, port, cc = self.arch, userland.runner(self.arch), str(free_port()), str(artifact.compiler)
+        (reports / "tmp").mkdir()
+        sanitizers = f"log_path={reports}/sanitizer:print_stacktrace=1:detect_leaks=0"
+        env = userland.inherited_environment(arch) | userland.watching(arch, self.watch, reports)
+        env |= {"KBISECT_ARCH": arch.name, "KBISECT_RUN": run, "KBISECT_PORT": port}
+        env |= {"CC": cc, "TMPDIR": f"{reports}/tmp"}
+        env |= {"UBSAN_OPTIONS": sanitizers, "ASAN_OPTIONS": f"{sanitizers}:verify_asan_link_order=0"}
+        command = arch.expand(self.command).replace("{run}", run).replace("{port}", port).replace("{cc}", cc)
+        with ended_whole() as tagged:
+            argv = [*tagged, "/bin/sh", "-c", command]
+            return process.run(argv, cwd=artifact.image, env=env, timeout=seconds, stream=len)
+
     def _bring_files(self, tree: Path) -> list[str]:
+        """Dated 1970, so that a write shows."""
         names = [
             name
             for name in self.files
@@ -190,21 +179,3 @@ class ProgramJudge:
             functions=[name for name, units in seen.suspects.items() if units],
             slow=slow,
         )
-
-
-def _symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architecture) -> list[Frame]:
-    tables: dict[Path, list[tuple[int, int, str]]] = {}
-    frames = []
-    for given, address in addresses:
-        if (path := (tree / given).resolve()).is_relative_to(tree):
-            if path not in tables:
-                listing = process.run([arch.tool("nm"), "-S", path], limit=256 << 20).output
-                rows = re.findall(r"^(\w+) (\w+) [tTW] ([^.$\s]+)", listing, re.M)
-                tables[path] = sorted(
-                    (int(start, 16) & ~arch.mode_bits, int(size, 16), name) for start, size, name in rows
-                )
-            index = bisect_right(tables[path], (address + 1,)) - 1
-            start, size, name = tables[path][index] if index >= 0 else (0, 0, "")
-            if address < start + size:
-                frames.append(Frame(name, address - start, str(path.relative_to(tree))))
-    return frames

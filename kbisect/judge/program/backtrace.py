@@ -1,0 +1,35 @@
+"""A crash's addresses -> the project's functions, from the programs that this probe built."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.model.arch import Architecture
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    offset: int
+    module: str
+
+
+def symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architecture) -> list[Frame]:
+    tables: dict[Path, list[tuple[int, int, str]]] = {}
+    frames = []
+    for given, address in addresses:
+        if (path := (tree / given).resolve()).is_relative_to(tree):
+            if path not in tables:
+                listing = process.run([arch.tool("nm"), "-S", path], limit=256 << 20).output
+                rows = re.findall(r"^(\w+) (\w+) [tTW] ([^.$\s]+)", listing, re.M)
+                tables[path] = sorted(
+                    (int(start, 16) & ~arch.mode_bits, int(size, 16), name) for start, size, name in rows
+                )
+            index = bisect_right(tables[path], (address + 1,)) - 1
+            start, size, name = tables[path][index] if index >= 0 else (0, 0, "")
+            if address < start + size:
+                frames.append(Frame(name, address - start, str(path.relative_to(tree))))
+    return frames

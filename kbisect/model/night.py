@@ -1,0 +1,62 @@
+"""What is remembered of each night. These are released formats: add fields, change none."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+
+from kbisect.model.finding import SCHEMA, Commit, Context
+
+UnitState = Literal["passed", "never-ran", "failing", "not-tested"]
+
+
+class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
+    """One target on one night."""
+
+    arch: str
+    config: str
+    kernel: str = ""
+    trouble: str = ""  # why it could not decide
+    units: int = 0
+    built: int = 0  # compiled by the candidate, and not just the oracle's object again
+    booted: int = 0  # in a mix that passed
+    ran: int = 0
+    compiles: int = 0
+    probes: int = 0
+    extra_probes: int = 0
+
+    @property
+    def subject(self) -> str:
+        return Context(self.kernel, self.config, "").subject
+
+
+class Night(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    number: int
+    time: str
+    commit: Commit = ""
+    subject: str = ""
+    targets: list[TargetResult] = []
+    new: list[str] = []
+    regressed: list[str] = []
+    fixed: list[str] = []
+    open: list[str] = []
+
+    def totals(self, unfixed: Collection[str]) -> dict[str, int]:
+        """For every output alike. With it, the groups account for each finding that is not fixed."""
+        counts = {group: len(names) for group, names in self.groups.items()}
+        others = len(set(unfixed).difference(*self.groups.values()))
+        return counts | ({"left as they were": others} if others else {})
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        return {"regressed": self.regressed, "new": self.new, "fixed": self.fixed, "open": self.open}
+
+
+class SourceMap(msgspec.Struct, frozen=True, kw_only=True):
+    """Only the latest is kept for each target; git has the rest."""
+
+    schema: int = SCHEMA
+    arch: str
+    config: str
+    units: dict[str, UnitState]
