@@ -72,13 +72,21 @@ def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, b
         return Narrowing("unit", "it did not fail again")
     reasons: list[str] = []
     tried: list[Probe] = []
+    rough = None
     for way in ways:
         try:
             splits = {unit: way(unit, content) for unit, content in failing.mix.items()}
             experiment = _Experiment(failing, seen, splits, prober, budget, tried)
-            return replace(experiment.run(may_be_data=not reasons), probes=len(tried))
+            found = experiment.run(may_be_data=not (reasons or rough))
         except CannotSplit as error:
             reasons.append(one_line(str(error), 180))
+            continue
+        if not rough and found.remark and len(found.names) > 1:
+            rough = found  # the next way may part those that this one could not
+        elif not rough or {*found.names} < {*rough.names}:
+            return replace(found, probes=len(tried))
+    if rough:
+        return replace(rough, probes=len(tried))
     return Narrowing("unit", "; with the source split, ".join(dict.fromkeys(reasons)), probes=len(tried))
 
 
@@ -133,7 +141,7 @@ class _Experiment:
         verdict = self._shown[found][1]
         ran = self._ran(verdict)
         # Without a trace, any of them may have run.
-        inseparable = {place for place in self._kept[found] - found if place in ran or not verdict.blocks}
+        inseparable = {place for place in self._gone_along(found) if place in ran or not verdict.blocks}
         functions: dict[str, list[str]] = {}
         for unit, name in sorted({(unit, stem(name)) for unit, name in found | inseparable}):
             functions.setdefault(unit, []).append(name)
@@ -148,6 +156,14 @@ class _Experiment:
             if (part := self._shown.get(found - {place})) and part[1].failed:
                 remarks.append(f"without {stem(place[1])} {_outcome(part[1])}, so not all may be at fault")
         return Narrowing("function", "; ".join(remarks[:2]), functions)
+
+    def _gone_along(self, found: Places) -> Places:
+        """Callees that had to be kept with it. Those that pass under the oracle's callers are cleared."""
+        twinless = self._with_callees(found, only_twinless=True)
+        others = self._kept[found] - twinless
+        closed = self._with_callees(others)
+        is_clear = others and found.isdisjoint(closed) and self._try(closed, closed).kind == "pass"
+        return (twinless if is_clear else self._kept[found]) - found
 
     def _require_no_mere_delay(self, kept: Places) -> None:
         probe, verdict = self._shown[kept]

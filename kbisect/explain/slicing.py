@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 SLICE = "slice.c"
 REPAIRS = 12
+LONGEST = 8000  # lines; past this, a short slice that is not verified is of more use
 
 
 class CannotSlice(Exception):
@@ -158,7 +159,7 @@ class _Bench:
 
             for _ in range(REPAIRS):
                 text = source.slice([*roots, *repairs], needs_body, emitted)
-                if text in seen:
+                if text in seen or (declared_only is not emitted and text.count("\n") > LONGEST):
                     break
                 seen.add(text)
                 if (missing := self._missing(text)) is None:
