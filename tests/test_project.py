@@ -202,6 +202,19 @@ def test_a_crash_has_a_backtrace_and_the_projects_own_bug_is_called_so(user, sou
     assert "probably the project's" in (user.bundle(finding) / "brief.md").read_text()
 
 
+def test_clangs_passes_are_bisected(user, source):
+    write(
+        source,
+        order_c="int is_small(int n) { int next = n + 1; return next > n; }",
+        check_c="int is_small(int); int main(void) { return is_small(2147483647); }",
+    )
+    options = ("--project-build", "make CFLAGS='-O2 -fwrapv'", "--only", "order.c")
+    [finding] = run(user, source, *options, cc="clang-19 -fno-wrapv")["findings"]
+    assert finding["functions"] == ["is_small"] and re.fullmatch(
+        r"stopping before \w+Pass", finding["curing_pass"]
+    )
+
+
 def test_a_hang_is_found_and_nothing_of_a_test_outlives_it(user, source):
     write(source, check_c="int main(void) { while (__FINITE_MATH_ONLY__); }")
     test = (
