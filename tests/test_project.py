@@ -243,16 +243,20 @@ def test_a_test_that_cannot_tell_or_is_killed(user, source, ending, status, kind
 
 def test_errors_are_sliced_and_reduced(user, source):
     with (source / "order.c").open("a") as file:
-        file.write("int is_less(int a, unsigned b) { return a < b; }\n")
+        file.write("int is_less(int a, unsigned b)\n{\n" + "a += 3;\n" * 20 + "return a < b;\n}\n")
     cc = "gcc -Werror=sign-compare -Dstrtod=no_such_thing"
     error, link = run(user, source, cc=cc)["findings"]
     assert [(one["kind"], one["functions"]) for one in (error, link)] == [
         ("compile", ["is_less"]),
         ("link", ["parse_readings"]),
     ]
-    result = user.json("reduce", error["id"], "--cc", cc)
-    reduced = Path(result["bundle"], "order/reduced.c")
-    assert result["finished"] and 0 < reduced.stat().st_size < reduced.with_name("slice.c").stat().st_size
+    reduced = user.bundle(error) / "order/reduced.c"
+    # To the end takes minutes. How soon the first step comes depends on the machine.
+    assert any(
+        user.json("reduce", error["id"], "--time-limit", limit, "--cc", cc)["lines"] < 20
+        for limit in ("15s", "1m", "20m")
+    )
+    assert "is_less" in reduced.with_name("slice.c").read_text()
     assert subprocess.run(["sh", reduced.with_name("check.sh"), reduced]).returncode == 1
 
 
