@@ -41,7 +41,8 @@ class Splice:
             self.calls[owner].add(user)
         for name, routine in self._routines.items():
             is_plain = statics_too or not routine.is_static or self.function_of[name] not in called
-            if is_plain and ".cold" not in name and offered.issuperset(routine.names):
+            is_the_same = twin.has_the_same_clones or name == stem(name)
+            if is_plain and is_the_same and ".cold" not in name and offered.issuperset(routine.names):
                 self._pairs[name] = name
         self.without_twin = frozenset(self.function_of.values()).difference(self._pairs.values())
         # The names that code can run under, and be the oracle's, once every function is switched.
@@ -247,6 +248,8 @@ def _paired_data(ours: Object, theirs: Object) -> dict[str, str]:
 
     def variables(source: Object) -> dict[str, Symbol]:
         found = [symbol for symbol in source.symbols if symbol.kind in _DATA and not symbol.is_undefined]
+        # A constant with a dot may be a compiler's own table, such as CSWTCH.3, and each keeps those.
+        found = [one for one in found if "." not in one.name or _is_writable(one)]
         # Inside a function, GCC calls one count.3, and others call it f.count or f.count.3.
         inner = {one: re.sub(r"^.*\.", ".", re.sub(r"\.\d+$", "", f".{one.name}")) for one in found}
         times = Counter(name for one, name in inner.items() if "." in one.name)

@@ -41,6 +41,7 @@ class Twin:
     path: Path  # every function and variable is weak in it, so that each use of one has a relocation
     aliases: frozenset[str]
     added_later: frozenset[str]  # the sections that the build's own tool put in
+    has_the_same_clones: bool = False  # otherwise an f.constprop.0 in both may take other arguments
 
 
 def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Command:
@@ -103,7 +104,7 @@ class TwinMaker:
             if self._to_assembly(self.command, level).ok:
                 defined = _DEFINED.findall(self._assembly.read_text(errors="replace"))
                 if {name for name, kind in defined if kind == "function"} == set(functions):
-                    return self._assemble()
+                    return replace(self._assemble(), has_the_same_clones=True)
         return None
 
     @property
