@@ -26,6 +26,8 @@ def with_fault(assembly, function, arch):
 
 
 def main(function, arch, triple, *arguments):
+    if "-o" not in arguments:
+        arguments = (*arguments[:-1], "-o", Path(arguments[-1]).with_suffix(".o").name, arguments[-1])
     *flags, mode, _, output, source = arguments
     compiler = [f"{triple}-gcc", *flags, "-Os", "-w"]
     if mode == "-E" or function not in Path(source).read_text(errors="replace"):

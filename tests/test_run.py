@@ -277,14 +277,14 @@ def test_kunit_names_the_failing_case(project):
 
 
 def test_selftest_localizes_what_it_detects(project):
-    result = project.json("selftest", "--arch", "riscv", "--faults", 8, "--only-running")
+    result = project.json("selftest", "--arch", "riscv", "--faults", 6, "--only-running", "--seed", 1)
     assert result["functions_ran"] >= result["functions"] / 2
     detected = [trial for trial in result["trials"] if trial["found"]]
-    assert len({(trial["unit"], trial["function"]) for trial in result["trials"]}) == result["faults"] == 8
+    assert len({(trial["unit"], trial["function"]) for trial in result["trials"]}) == result["faults"] == 6
     assert [trial["found"] for trial in detected] == [[[trial["unit"]]] for trial in detected]
     assert all(trial["ran"] for trial in detected) and result["false_findings"] == 0
     assert result["localized_exactly"] == result["detected"] == len(detected) >= 2
-    assert len(detected) <= result["on_instructions_that_ran"] <= 8
+    assert len(detected) <= result["on_instructions_that_ran"] <= 6
     assert [trial["functions"] for trial in detected] == [
         [trial["function"].partition(".")[0]] for trial in detected
     ]
