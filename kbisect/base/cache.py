@@ -71,6 +71,11 @@ class Cache:
         path.replace(self.object_path(content))
         return content
 
+    def keep_copy(self, path: Path, content: str) -> None:
+        """Of an object whose digest is known."""
+        if not self.object_path(content).exists():
+            write_atomically(self.object_path(content), path.read_bytes())
+
     @contextmanager
     def lock(self, key: str, waiting_for: str) -> Iterator[None]:
         from filelock import FileLock

@@ -94,8 +94,8 @@ def _answer(finding: Finding, clues: Clues) -> Iterator[str]:
         yield f"{'Also cured' if finding.curing_pass else 'Cured'} by: {code_span(some(others, 8), 400)}."
     elif clues.switches and not finding.cures:
         yield "Pass: no switch cures it; see switches.txt."
-    if finding.kin.early in finding.marks and not finding.is_build_error:
-        yield f"Evidence: {code_span(finding.marks[0].evidence, 300)}."
+    if finding.kin.early and not finding.is_build_error:
+        yield f"Evidence: {code_span(finding.kin.early.evidence, 300)}."
     if clues.frames:
         yield f"Frames: {code_span(some(clues.frames, 3), 300)}."
     same = "gives the same error on it" if finding.is_build_error else "emits the same code for it"

@@ -107,9 +107,11 @@ class Diagnoser:
 
 def same_code(case: Case, narrowing: Narrowing, instruments: Instruments) -> Mark | None:
     """A function from a header can fail in many units."""
+    if not narrowing.is_exact:
+        return None
     functions = narrowing.functions
     shapes = {unit: instruments.examiner.shapes(case.mix[unit], names) for unit, names in functions.items()}
-    if not narrowing.is_exact or not _has_all(shapes, functions):
+    if not _has_all(shapes, functions):
         return None
     key = digest(case.finding.arch, case.seen.symptom, list(shapes.values()))[:16]
     return Mark(f"code {key}", f"this very code for {some(narrowing.names, 3)} fails, and in this way")

@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kbisect.base.cache import Cache
+from kbisect.engine.probe import built_by
 from kbisect.explain.case import Case
 from kbisect.explain.repairs import REPAIRS
 from kbisect.model.arch import architecture
@@ -81,8 +82,7 @@ class Examiner:
     def trail(self, case: Case, first: Sequence[str] = (), most: int = TRACED_FUNCTIONS) -> Trail:
         """Of these functions, and of the likeliest of the others that ran."""
         seen = case.seen
-        with self.cache.scratch() as scratch:
-            built = self.subject.builders(case.mix)[0].build(case.mix, scratch)
+        with built_by(self.subject.builders(case.mix)[0], case.mix, self.cache) as built:
             if not isinstance(built, Artifact):
                 return {}
             layout = Layout(built.symbols, built.link_map)

@@ -51,15 +51,16 @@ class Slicer:
 
     def around(self, unit: str, content: str, functions: Sequence[str]) -> Slice:
         arch, path = self.candidate.arch, self.cache.object_path(content)
-        code = [one for name, one in routines(arch, path).items() if stem(name) in functions]
-        wanted, called = shapes(arch, path, functions), {name for one in code for name in one.mentions()}
+        code = {name: one for name, one in routines(arch, path).items() if stem(name) in functions}
+        wanted = {name: one.shape() for name, one in code.items()}
+        called, emitted = {name for one in code.values() for name in one.mentions()}, _emitted(path)
         has_code = {*map(stem, wanted)} == {*functions}  # the source split can name one that was inlined
         with self.cache.scratch() as scratch:
             bench = _Bench(self.candidate, self.subject.command(unit), scratch)
             best = None
             for source in bench.sources():
                 roots = [place for name in functions if (place := source.definition(name)) is not None]
-                for text in bench.slices(source, roots, _emitted(path), called):
+                for text in bench.slices(source, roots, emitted, called):
                     is_same = has_code and bench.shapes(self.candidate, text, functions) == wanted
                     made = Slice(text, "", is_same, functions)
                     best = made if is_same else best or made

@@ -157,9 +157,6 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         """The doubt is part of the subject, so that every release shows it and none drops it."""
         return bool(self.blamed_commit) and not re.search(r"; or one of \d+ before it", self.blamed_subject)
 
-    def builder_under(self, context: Context) -> str:
-        return next((seen.builder for seen in self.sightings if seen.context.matches(context)), "")
-
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
 

@@ -17,6 +17,7 @@ from kbisect.base.errors import BaselineFails, Undecided, UsageError
 from kbisect.base.files import load, store
 from kbisect.base.text import one_line, printable
 from kbisect.base.trouble import LOW_DISK_BYTES
+from kbisect.judge.command import CANNOT_TELL
 from kbisect.judge.program.backtrace import Frame, symbolized
 from kbisect.judge.program.isolation import free_port, without_interference
 from kbisect.model.arch import Architecture
@@ -24,7 +25,6 @@ from kbisect.model.protocols import Artifact, Effort
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
 from kbisect.toolchain import userland
 
-CANNOT_TELL = 125
 PROVISIONAL, FULL = 5, 30
 SHORTEST_SECONDS = 0.1  # a quicker test counts as this long
 BASELINE_SECONDS = 3600

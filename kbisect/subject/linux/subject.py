@@ -6,7 +6,6 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.files import write_atomically
 from kbisect.model.protocols import Builder, Compiler
 from kbisect.model.unit import Command, Mix, Unit
 from kbisect.subject.linux.baseline import Baseline
@@ -44,8 +43,7 @@ class Linux:
     def oracle_objects(self, units: Collection[str]) -> Mix:
         mix = {unit: self.units[unit].oracle_digest for unit in units}
         for unit, content in mix.items():
-            if not self.cache.object_path(content).exists():
-                write_atomically(self.cache.object_path(content), (self.baseline.tree / unit).read_bytes())
+            self.cache.keep_copy(self.baseline.tree / unit, content)
         return mix
 
     def preprocessed(self, unit: str) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.files import write_atomically
 from kbisect.base.text import some
 from kbisect.model.protocols import Builder
 from kbisect.model.unit import Command, Mix, Unit
@@ -96,8 +95,7 @@ class Project:
     def oracle_objects(self, units: Collection[str]) -> Mix:
         mix = {unit: self.units[unit].oracle_digest for unit in units}
         for unit, content in mix.items():
-            if not self.cache.object_path(content).exists():
-                write_atomically(self.cache.object_path(content), self._oracle_object(unit).read_bytes())
+            self.cache.keep_copy(self._oracle_object(unit), content)
         return mix
 
     def preprocessed(self, unit: str) -> str:
