@@ -61,6 +61,14 @@ def planted_command(plan):
     return shlex.join([sys.executable, "-S", str(TESTS / "planted_cc.py"), str(plan)]) + " {triple}"
 
 
+def newer_libc(folder):
+    """A folder for LD_LIBRARY_PATH, with a C library that works as the host's and has other bytes."""
+    libc = subprocess.check_output(["gcc", "-print-file-name=libc.so.6"], text=True).strip()
+    (folder / "libc").mkdir()
+    (folder / "libc/libc.so.6").write_bytes(Path(libc).read_bytes() + b"upgraded")
+    return folder / "libc"
+
+
 def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -7,6 +7,7 @@ for each source file, how to edit it first or how to misbehave. kbisect never re
 import hashlib
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -28,6 +29,14 @@ def misbehave(how, output):
         subprocess.run(["gcc", "-c", "-xc", os.devnull, "-o", output], check=True)
     if how.startswith("say:"):
         sys.exit(how[4:])
+
+
+def shuffle_symbols(path):
+    sys.path.append(str(Path(__file__).parent.parent))
+    from kbisect.toolchain.objfile import Object
+
+    random.shuffle((shuffled := Object.read(path)).symbols)
+    shuffled.write(path)
 
 
 def main(plan_file, triple, *arguments):
@@ -62,6 +71,8 @@ def main(plan_file, triple, *arguments):
         memo.parent.mkdir(parents=True, exist_ok=True)
         os.replace(shutil.copy(output, f"{memo}.{os.getpid()}"), memo)
     shutil.copy(memo, output)
+    if plan.get("shuffles") and mode == "-c":
+        shuffle_symbols(Path(output))
     return 0
 
 

@@ -42,6 +42,7 @@ def bug(kind, *letters, **more):
     luck     how often a compile has it
     work     for "slow": how many times the baseline's
     builder, config    it shows only there
+    alone_in   the stage that shows it when run alone, if not the one that it fails in
     unless   it does not show beside this unit
     cure     it is gone with this flag
     functions   it shows when all of these are the candidate's; with none it is in the data
@@ -201,6 +202,9 @@ class ScriptedJudge:
     def observe(self, artifact, effort, reference):
         self.world.step("observe", effort, *artifact.units)
         bugs = json.loads(artifact.image.read_text())
+        if reference and reference.only_stage:
+            self.world.step("glance", *artifact.units)
+            bugs = [one for one in bugs if one.get("alone_in", one["name"]) == reference.only_stage]
         return (
             [one for one in bugs if self.world.chance.random() < one.get("rate", 1)],
             effort,
@@ -219,5 +223,13 @@ class ScriptedJudge:
             if one["kind"] != "slow":
                 says = one.get("says", f"trouble with {one['name']}")
                 output = f"booting\n{says}"
-                return Verdict(kind=one["kind"], signature=says, title=says, output=output, coverage=coverage)
+                stage = one["name"] if self.is_deterministic else ""
+                return Verdict(
+                    kind=one["kind"],
+                    signature=says,
+                    title=says,
+                    stage=stage,
+                    output=output,
+                    coverage=coverage,
+                )
         return Verdict(kind="pass", slow=work > self.efforts[0] * 0.7, coverage=coverage)

@@ -7,6 +7,7 @@ import pytest
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
+from kbisect.engine.probe import built_by
 from kbisect.model.arch import architecture
 from kbisect.model.unit import Compiled
 from kbisect.subject.linux.baseline import Baseline
@@ -46,19 +47,20 @@ class Candidate:
         return False
 
 
-def link(folder, units, *make_args):
+def link(folder, units, *make_args, earlier=()):
     cache, tree = Cache.open(folder / "cache"), folder / "tree"
     tree.mkdir()
     (folder / "Makefile").write_text(MAKEFILE)
     kbuild = Kbuild(folder, architecture("x86"), ("gcc",), make_args)
     assert kbuild.make(tree, "bzImage").ok
-    baseline, candidate = Baseline("", tree, kbuild, {}, None), Candidate(cache)
-    mix = {unit: candidate.compile(baseline.command(unit)).object for unit in units}
+    baseline, candidate = Baseline("key", tree, kbuild, {}, None), Candidate(cache)
     before = {path: path.stat().st_ctime_ns for path in tree.iterdir()}
-    with cache.scratch() as scratch:
-        built = KbuildLink(baseline, cache, candidate).build(mix, scratch)
+    for some in (earlier, units):
+        mix = {unit: candidate.compile(baseline.command(unit)).object for unit in some}
+        with built_by(KbuildLink(baseline, cache, candidate), mix, cache) as built:
+            symbols = built.symbols
     assert {path: path.stat().st_ctime_ns for path in tree.iterdir()} == before
-    return sorted(line.split()[-1] for line in built.symbols.splitlines())
+    return sorted(line.split()[-1] for line in symbols.splitlines())
 
 
 def test_the_mix_is_linked_and_the_baseline_is_left_alone(tmp_path):
@@ -72,3 +74,8 @@ def test_a_unit_that_make_gives_back_to_the_oracle_is_taken_again(tmp_path):
 def test_a_unit_that_make_always_recompiles_is_no_pass(tmp_path):
     with pytest.raises(Undecided, match=r"keeps recompiling b\.o"):
         link(tmp_path, ["b.o"], "ALWAYS=FORCE")
+
+
+def test_a_lane_keeps_nothing_of_the_mix_before(tmp_path):
+    assert link(tmp_path, ["a.o"], earlier=["b.o"]) == ["candidate_a", "oracle_b"]
+    assert len(list(tmp_path.glob("cache/v1/lanes/*"))) == 1

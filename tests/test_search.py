@@ -110,3 +110,22 @@ def test_mean_probes_among_512(singles, pairs, target):
         assert len(list(Search(range(512), ledger))) == len(planted)
         counts.append(len(ledger))
     assert mean(counts) <= target
+
+
+@given(planted_sets, evidence, st.integers(1, 3), st.integers())
+def test_exact_whatever_a_glance_shows(planted, weights, width, seed):
+    def glance(mix, parts):
+        return [random.Random(f"{seed} {sorted(part)}").random() < 0.5 for part in parts]
+
+    ledger = ledger_of(lambda mix: any(culprits <= mix for culprits in planted))
+    weigh = None if weights is None else lambda mix: weights
+    search = Search(range(40), ledger, weigh=weigh, width=lambda: width, glance=glance)
+    assert {found.items for found in search} == minimal(planted)
+
+
+@pytest.mark.parametrize("culprit", [0, 77, 511])
+def test_glances_take_the_place_of_probes_and_clear_nothing(culprit):
+    ledger = ledger_of(lambda mix: culprit in mix)
+    search = Search(range(512), ledger, glance=lambda mix, parts: [culprit in part for part in parts])
+    assert [found.items for found in search] == [{culprit}]
+    assert len(ledger) <= 5 and ledger.passing == [frozenset(range(512)) - {culprit}]

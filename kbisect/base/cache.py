@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import digest, file_digest, write_atomically
-from kbisect.base.progress import Progress
+from kbisect.base.files import digest, file_digest, load, store, write_atomically
+from kbisect.base.progress import Progress, status
 
 FORMAT = "v1"
 # Raise it when a change to kbisect makes old verdicts or compile results wrong.
 RULES_VERSION = 3
 DAY = 86400
+NEWS_SECONDS = 1
 SHELVES = ("sources", "downloads", "baselines", "lanes", "objects", "compiles", "verdicts", "notes", "tmp")
 
 _in_use: dict[Path, int] = {}
@@ -71,6 +73,14 @@ class Cache:
         path.replace(self.object_path(content))
         return content
 
+    def keep_object_like(self, path: Path, essence: str) -> str:
+        """Or else give the one that was first kept with this essence, whose verdicts are known."""
+        memo = self.path("notes", digest("essence", essence))
+        content = load(memo, str)
+        if not content or not self.object_path(content).exists():
+            store(memo, content := self.keep_object(path))
+        return content
+
     def keep_copy(self, path: Path, content: str) -> None:
         """Of an object whose digest is known."""
         if not self.object_path(content).exists():
@@ -78,13 +88,15 @@ class Cache:
 
     @contextmanager
     def lock(self, key: str, waiting_for: str) -> Iterator[None]:
+        """Those who wait for it see the progress of the one who has it."""
         from filelock import FileLock
 
-        lock = FileLock(self.root / "locks" / key)
-        with Progress(f"waiting for another run's {waiting_for}"):
+        lock, news = FileLock(self.root / "locks" / key), self.root / "locks" / f"{key}.progress"
+        with Progress(f"waiting for another run's {waiting_for}", detail=lambda: load(news, str) or ""):
             lock.acquire()
         try:
-            yield
+            with _progress_written_to(news):
+                yield
         finally:
             lock.release()
 
@@ -162,8 +174,27 @@ class Cache:
             fcntl.flock(_in_use[self.root], fcntl.LOCK_SH)
 
 
+@contextmanager
+def _progress_written_to(path: Path) -> Iterator[None]:
+    finished = threading.Event()
+
+    def write() -> None:
+        with suppress(OSError):
+            while not finished.wait(NEWS_SECONDS):
+                store(path, status())
+            path.unlink(missing_ok=True)
+
+    (writer := threading.Thread(target=write, daemon=True)).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        writer.join()
+
+
 def _disk_use(path: Path) -> int:
     size = path.lstat().st_blocks * 512
     for folder, _, names in os.walk(path):
-        size += sum(os.lstat(os.path.join(folder, name)).st_blocks * 512 for name in names)
+        stats = (os.lstat(os.path.join(folder, name)) for name in names)
+        size += sum(stat.st_blocks * 512 // max(stat.st_nlink, 1) for stat in stats)  # sources share files
     return size

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 A = TypeVar("A")
@@ -73,6 +73,21 @@ class Pool:
             except BaseException:
                 threads.shutdown(cancel_futures=True)
                 raise
+
+    @contextmanager
+    def ahead(self, task: Callable[[A], R], items: Sequence[A]) -> Iterator[Sequence[Callable[[], R]]]:
+        """For each item, what waits for its result. They are done in order, beside the caller's own work.
+
+        With one job, each is done when it is asked for.
+        """
+        if len(items) <= 1 or self.size == 1:
+            yield [cache(partial(task, item)) for item in items]
+            return
+        thread = ThreadPoolExecutor(1)
+        try:
+            yield [thread.submit(task, item).result for item in items]
+        finally:
+            thread.shutdown(cancel_futures=True)
 
     def _parallel(
         self, task: Callable[[A], R], items: dict[int, A], jobs: int, **backend: Any

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -118,10 +118,15 @@ def _tell_reaper(change: str, group: int) -> None:
             _reaper.stdin.write(f"{change} {group}\n".encode())
 
 
+def one_slot() -> AbstractContextManager[None]:
+    """For a chain of processes that should not queue again between each two."""
+    return slots.held(raise_if_stopped)
+
+
 @contextmanager
 def started(argv: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A child in a process group of its own, which is killed whole when the block ends."""
-    with slots.held(raise_if_stopped), _in_its_own_group(argv, options) as child:
+    with one_slot(), _in_its_own_group(argv, options) as child:
         yield child
 
 

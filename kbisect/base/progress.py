@@ -1,11 +1,20 @@
-"""Progress on stderr: a bar on a terminal, otherwise one line every 30 seconds."""
+"""Progress on stderr: a bar on a terminal, otherwise a line after 5 seconds and then one every 30."""
 
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Self
 
+FIRST_LINE_SECONDS = 5
 QUIET_SECONDS = 30
+SHOWN = 3
+# Before this much of the work is done, its pace says little.
+LEAST_SHARE = 0.05
+
+_active: list["Progress"] = []
+_lock = threading.Lock()
+_reporter: "_Reporter | None" = None
 
 
 def duration(seconds: float) -> str:
@@ -15,44 +24,77 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-class Progress:
-    """`total` may be an estimate, and may be corrected on the way."""
+def status() -> str:
+    """Of the steps under way, in any thread."""
+    with _lock:
+        return "; ".join(list(dict.fromkeys(map(str, _active)))[-SHOWN:])
 
-    def __init__(self, title: str, total: int = 0) -> None:
+
+class Progress:
+    """One step. Those that overlap share a line."""
+
+    def __init__(
+        self, title: str, total: int = 0, *, work: float = 0, detail: Callable[[], str] = str
+    ) -> None:
+        """`work` is for a step whose size is known and whose pace is even. No other gives the time left."""
         self.title, self.total, self.done = title, total, 0
+        self._work, self._work_done, self._detail = work, 0.0, detail
         self._start = time.monotonic()
-        self._finished = threading.Event()
-        self._thread = threading.Thread(target=self._bar if sys.stderr.isatty() else self._lines, daemon=True)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        global _reporter
+        with _lock:
+            _active.append(self)
+            _reporter = _reporter or _Reporter()
         return self
 
     def __exit__(self, *_: object) -> None:
+        global _reporter
+        with _lock:
+            _active.remove(self)
+            ended, _reporter = (None, _reporter) if _active else (_reporter, None)
+        if ended:
+            ended.stop()
+
+    def advance(self, steps: int = 1, work: float | None = None) -> None:
+        self.done += steps
+        self._work_done += steps if work is None else work
+        self.total = self.total and max(self.total, self.done)
+
+    def __str__(self) -> str:
+        parts = [f"{self.done}/{self.total}" if self.total else "", self._detail()]
+        if self._work and LEAST_SHARE <= (share := self._work_done / self._work) < 1:
+            parts.append(f"about {duration((time.monotonic() - self._start) * (1 / share - 1))} left")
+        return f"{self.title}: {', '.join(filter(None, parts))}" if any(parts) else self.title
+
+
+class _Reporter:
+    def __init__(self) -> None:
+        self._start, self._finished = time.monotonic(), threading.Event()
+        self._thread = threading.Thread(target=self._bar if sys.stderr.isatty() else self._lines, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
         self._finished.set()
         self._thread.join()
 
-    def advance(self, steps: int = 1) -> None:
-        self.done += steps
-        self.total = self.total and max(self.total, self.done)
-
-    def line(self) -> str:
-        elapsed = time.monotonic() - self._start
-        if not (self.done and self.total):
-            return f"{self.title}: {duration(elapsed)} elapsed, time left unknown"
-        left = duration(elapsed * (self.total - self.done) / self.done)
-        return f"{self.title}: {self.done}/{self.total}, {duration(elapsed)} elapsed, about {left} left"
+    def _line(self) -> str:
+        return f"{status()} ({duration(time.monotonic() - self._start)} elapsed)"
 
     def _lines(self) -> None:
-        while not self._finished.wait(QUIET_SECONDS):
-            print(self.line(), file=sys.stderr, flush=True)
+        pause = FIRST_LINE_SECONDS
+        while not self._finished.wait(pause):
+            print(self._line(), file=sys.stderr, flush=True)
+            pause = QUIET_SECONDS
 
     def _bar(self) -> None:
         if self._finished.wait(0.5):
             return
         from tqdm import tqdm
 
-        with tqdm(desc=self.title, total=self.total or None, leave=False, smoothing=0, miniters=0) as bar:
+        with tqdm(leave=False, bar_format="{desc}", dynamic_ncols=True) as bar:
             while not self._finished.wait(0.2):
-                bar.total = self.total or None
-                bar.update(self.done - bar.n)
+                counted = next((step for step in list(_active) if step.total), None)
+                bar.n, bar.total = (counted.done, counted.total) if counted else (0, None)
+                bar.bar_format = "|{bar:10}| {desc}" if counted else "{desc}"
+                bar.set_description_str(self._line())

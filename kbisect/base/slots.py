@@ -5,6 +5,7 @@ The slots are tokens in a pipe, which is GNU make's jobserver protocol, so make'
 
 import os
 import select
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ class Jobserver:
 
 
 _current: Jobserver | None = None
+_this_thread = threading.local()
 
 
 def limit(jobs: int) -> None:
@@ -40,7 +42,8 @@ def _jobserver(jobs: int) -> Jobserver:
 
 @contextmanager
 def held(while_waiting: Callable[[], None]) -> Iterator[None]:
-    if not _current:
+    """A thread that has a slot uses it for each process that it starts, one after another."""
+    if not _current or getattr(_this_thread, "has_one", False):
         yield
         return
     read, write = _current.descriptors
@@ -52,6 +55,8 @@ def held(while_waiting: Callable[[], None]) -> Iterator[None]:
             if poller.poll(200):
                 with suppress(BlockingIOError):  # another thread was first
                     token = os.read(read, 1)
+        _this_thread.has_one = True
         yield
     finally:
+        _this_thread.has_one = False
         os.write(write, token)

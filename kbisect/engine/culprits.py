@@ -1,13 +1,15 @@
 """Running the search on real probes, and confirming what it finds while it goes on."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from math import inf
 
 from kbisect.base.errors import Undecided
 from kbisect.base.pool import Background, Pool
 from kbisect.base.progress import Progress
-from kbisect.base.text import some
+from kbisect.base.text import count, some
 from kbisect.engine.escalation import Level, confirm, confirm_parts, second_look
 from kbisect.engine.prober import Prober
 from kbisect.engine.weights import weigh
@@ -20,7 +22,6 @@ from kbisect.search.search import Found
 Units = frozenset[str]
 
 MAX_WIDTH = 7
-PROBES_PER_FINDING = 7  # only for "time left"
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,15 @@ class Culprit:
 class Question:
     """What to search, and how far."""
 
-    objects: Mix
+    waves: Sequence[Sequence[str]]  # each holds the one before, and the last is the whole sample
+    objects: Callable[[Collection[str]], Mix]  # waits for them, and leaves out those with nothing to test
     units: Mapping[str, Unit]
     max_probes: int  # for one failure
     suspected: Collection[Units] = ()  # tried first, each on its own
-    prior: Callable[[str], float] = lambda unit: 1  # it multiplies the weight of the evidence
-    max_findings: float = float("inf")
+    prior: Callable[[str, str], float] = lambda unit, content: 1  # it multiplies the weight of the evidence
+    max_findings: Callable[[], float] = lambda: inf  # it may fall as objects come
     thorough: bool = False  # what passes must pass through the subject's own build too
+    is_compiling: Callable[[], bool] = bool
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,16 @@ def find_culprits(
     level = Level()
     confirmed: list[Culprit] = []
     notices: list[str] = []
-    with Progress("searching") as progress:
+    start = prober.counts["probes"]
+
+    def so_far() -> str:
+        """Nobody knows how many bugs are left, so there is no time left to give."""
+        return f"{count(prober.counts['probes'] - start, 'probe')}, {len(confirmed)} found"
+
+    with Progress("searching", detail=so_far):
         while True:
             with pool.background() as confirming:
-                attempt = _Attempt(question, prober, level, confirmed, progress, pool.size, confirming)
+                attempt = _Attempt(question, prober, level, confirmed, pool.size, confirming)
                 needed = attempt.run(report)
             if not needed:
                 return Answer(
@@ -86,12 +95,13 @@ class _Attempt:
         prober: Prober,
         level: Level,
         confirmed: list[Culprit],
-        progress: Progress,
         jobs: int,
         confirming: Background[Level | None],
     ) -> None:
         self._question, self._prober, self.level, self._confirmed = question, prober, level, confirmed
-        self._progress, self._jobs, self._confirming = progress, jobs, confirming
+        self._jobs, self._confirming = jobs, confirming
+        self._mix: dict[str, str] = {}  # all that has come so far
+        self._distinct = {_identity(culprit.units, culprit.verdict) for culprit in confirmed}
         self._verdicts: dict[Units, Verdict] = {frozenset(): Verdict(kind="pass")}  # the baseline is proven
         self._set_aside = [culprit.units for culprit in confirmed if not culprit.cumulative]
         # These stay with the oracle from here on.
@@ -103,7 +113,6 @@ class _Attempt:
 
     def run(self, report: Callable[[Culprit], None]) -> Level | None:
         """Gives the level to start again at, if this one could not be believed."""
-        distinct = {_identity(culprit.units, culprit.verdict) for culprit in self._confirmed}
         for found in self._search():
             if found.cumulative:
                 self._cumulative |= found.items
@@ -116,8 +125,8 @@ class _Attempt:
                 continue
             seen = self._verdicts[found.items]
             self._confirming.start(partial(self._confirm, found, seen, self.level, report))
-            distinct.add(_identity(found.items, seen))
-            if len(distinct) >= self._question.max_findings or any(self._confirming.finished()):
+            self._distinct.add(_identity(found.items, seen))
+            if self._is_full() or any(self._confirming.finished()):
                 self.complete = False
                 break
         for needed in filter(None, self._confirming.wait()):
@@ -135,39 +144,62 @@ class _Attempt:
 
     def _search(self) -> Iterator[Found[str]]:
         question, ledger = self._question, Ledger(self._test)
-        ledger.probe_all([suspect for suspect in question.suspected if suspect not in self._set_aside])
-        for suspect in question.suspected:
-            yield from self._stage(sorted(suspect), ledger)
-        # One probe through the subject's own build can cost as much as five through the fastest.
-        yield from self._stage([unit for unit in question.objects if question.units[unit].fast], ledger)
+        for number, wave in enumerate(question.waves):
+            if question.max_findings() < inf:
+                self._confirming.wait()  # or a race would decide between these and the next compile errors
+            self._mix |= question.objects([*wave, *chain(*question.suspected)])
+            if self._is_full():
+                self.complete &= not self._mix and wave is question.waves[-1]
+                return
+            if not number:
+                suspected = [suspect for suspect in question.suspected if suspect <= self._mix.keys()]
+                ledger.probe_all([suspect for suspect in suspected if suspect not in self._set_aside])
+                for suspect in suspected:
+                    yield from self._stage(sorted(suspect), ledger)
+            # A probe through the subject's own build costs as much as several through the fastest.
+            yield from self._stage(
+                [unit for unit in wave if unit in self._mix and question.units[unit].fast], ledger
+            )
+            if ledger.is_void:
+                return
         own_build = len(self._prober.builders) - 1
         wants_own_build = question.thorough or self._prober.own_build_checks_more
-        if wants_own_build and self.level.builder < own_build and not ledger.is_void:
+        if wants_own_build and self.level.builder < own_build:
             self.level, ledger = replace(self.level, builder=own_build), Ledger(self._test)
-        yield from self._stage(list(question.objects), ledger)
+        yield from self._stage(sorted(self._mix), ledger)
 
     def _stage(self, units: list[str], ledger: Ledger[str]) -> Iterator[Found[str]]:
         items = [unit for unit in units if unit not in self._cumulative]
         known = [found for found in self._set_aside if found.issubset(items)]
         search = Search(
-            items, ledger, known=known, weigh=self._weigh, width=self._width, budget=self._question.max_probes
+            items,
+            ledger,
+            known=known,
+            weigh=self._weigh,
+            width=self._width,
+            budget=self._question.max_probes,
+            glance=self._glance,
         )
         yield from search
         self.complete &= search.complete
 
+    def _is_full(self) -> bool:
+        return len(self._distinct) >= self._question.max_findings()
+
     def _width(self) -> int:
+        """Probes side by side are sooner done, and are more work."""
+        if self._question.is_compiling():
+            return 1
         return max(1, min(self._jobs - self._confirming.busy(), MAX_WIDTH))
 
     def _weigh(self, mix: Units) -> dict[str, float]:
         units = map(self._question.units.__getitem__, mix)
-        return weigh(units, self._verdicts[mix], self._question.prior)
+        return weigh(units, self._verdicts[mix], lambda unit: self._question.prior(unit, self._mix[unit]))
 
     def _objects(self, mix: Units) -> Mix:
-        return {unit: self._question.objects[unit] for unit in sorted(mix)}
+        return {unit: self._mix[unit] for unit in sorted(mix)}
 
     def _test(self, mixes: list[Units]) -> list[Symptom] | None:
-        progress = self._progress
-        progress.total = max(progress.total, progress.done + PROBES_PER_FINDING // 2, PROBES_PER_FINDING)
         real = [mix for mix in mixes if mix]
         verdicts = self._prober.verdicts([self.level.probe(self._objects(mix)) for mix in real])
         for mix, verdict in zip(real, verdicts, strict=True):
@@ -181,9 +213,18 @@ class _Attempt:
             if needed != self.level:
                 self._needed = needed
                 return None
-        progress.advance(len(real))
         answers = [self._verdicts[mix] for mix in mixes]
         return [CANNOT_TELL if verdict.kind == "skip" else verdict.symptom for verdict in answers]
+
+    def _glance(self, failing: Units, parts: list[Units]) -> list[Symptom] | None:
+        seen = self._verdicts[failing]
+        if seen.kind != "link" and not seen.stage:
+            return None
+        probes = [
+            replace(self.level.probe(self._objects(part)), judged=seen.kind != "link", stage=seen.stage)
+            for part in parts
+        ]
+        return [verdict.symptom for verdict in self._prober.verdicts(probes)]
 
     def _is_whole(self, mix: Units) -> bool:
         return not any(

@@ -58,6 +58,9 @@ class Describer:
         sighting = Sighting(self.context, finding.units, builder=builder)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
+    def is_of_this_target(self, finding: Finding) -> bool:
+        return (finding.arch, finding.subject) == (self.arch, self.context.subject)
+
     def relative(self, text: str) -> str:
         return text.replace(f"{self.source}/", "")
 

@@ -1,24 +1,24 @@
 """Sample -> findings."""
 
-import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from kbisect.base.files import load, store
 from kbisect.base.pool import Pool
 from kbisect.engine.culprits import Culprit, Question, Units, find_culprits
 from kbisect.engine.describe import Describer
+from kbisect.engine.haul import Haul, Listener
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.engine.probe import Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
+from kbisect.engine.waves import Arrivals, Likelihood, parts_of
 from kbisect.engine.weights import CULPRIT_PRIOR, PASSED_PRIOR
 from kbisect.model.finding import Finding
-from kbisect.model.unit import Mix
-
-Listener = Callable[[Finding], None]
+from kbisect.model.unit import Compiled, Mix
 
 
 @dataclass
@@ -48,38 +48,13 @@ class Outcome:
         return len(self.identical) == len(self.sample)
 
 
-class _Found:
-    """A hunt's findings so far. Any thread may add to them."""
-
-    def __init__(self, on_found: Listener, on_final: Listener) -> None:
-        self._on_found, self._on_final = on_found, on_final
-        self._findings: dict[str, Finding] = {}
-        self._lock = threading.Lock()
-
-    def add(self, finding: Finding) -> None:
-        with self._lock:
-            earlier = self._findings.get(finding.id)
-            if earlier:
-                finding = earlier.merged_with(finding).but(together=earlier.together and finding.together)
-            self._findings[finding.id] = finding
-        self._on_found(finding)
-        if finding.kind != "link":
-            self._on_final(finding)
-
-    def close(self) -> list[Finding]:
-        findings = sorted(self._findings.values(), key=lambda finding: finding.id)
-        for finding in findings:
-            if finding.kind == "link":  # it could gain units until now
-                self._on_final(finding)
-        return findings
-
-
 @dataclass(frozen=True)
 class Hunter:
     scope: Scope
     objects: Objects
     prober: Prober
     describer: Describer
+    likelihood: Likelihood
     pool: Pool
     passed_file: Path | None  # remembers the objects that have passed
     max_probes: int
@@ -101,29 +76,47 @@ class Hunter:
         `on_found` hears of each finding as soon as it is confirmed, and again if it gains units.
         `on_final` hears of it once it has them all.
         """
-        outcome, found = Outcome(list(sample)), _Found(on_found, on_final)
-        compiled = self.objects.compile(sample)
-        mix = mix_of(compiled)
-        outcome.identical = [unit for unit in mix if self.objects.is_the_oracles(unit, mix[unit])]
-        for unit in outcome.identical:
-            del mix[unit]
-        errors = self.describer.compile_findings(compiled)
-        for finding in errors[:max_findings]:
-            found.add(finding)
-        room = float("inf") if max_findings is None else max_findings - len(errors)
-        if room <= 0:
-            outcome.findings, outcome.complete = found.close(), room == 0 and not mix
-            return outcome
+        found = Haul(max_findings or float("inf"), on_found, on_final)
+        known = [finding for finding in known if self.describer.is_of_this_target(finding)]
+        suspected = [units for finding in known for units in _failing_sets(finding) if units <= {*sample}]
+        # A test that can be flaky is repeated for each wave that passes, which would cost more than it saves.
+        waves = self.likelihood.waves(sample) if self.prober.is_deterministic else [list(sample)]
+        parts = parts_of(waves, sorted(chain(*suspected)))
 
-        all_candidate_passes = cache(partial(self._all_candidate_passes, sample))
-        answer = find_culprits(
-            self._question(mix, known, object_prior, room, thorough),
-            self.prober,
-            self.pool,
-            lambda culprit: found.add(self._finding(culprit, all_candidate_passes)),
+        def on_arrival(so_far: Mapping[str, Compiled]) -> None:
+            found.set_errors(self.describer.compile_findings(so_far), are_final=len(so_far) == len(sample))
+
+        with self.objects.in_turn(parts, self.likelihood.cost) as results:
+            arrivals = Arrivals(results, on_arrival)
+            question = Question(
+                waves,
+                lambda units: self._to_test(arrivals.wait_for(units)),
+                self.scope.units,
+                self.max_probes,
+                list(dict.fromkeys(suspected)),
+                self._prior(known, object_prior),
+                found.room,
+                thorough,
+                lambda: self.objects.is_busy,
+            )
+            is_mix_only = cache(partial(self._all_candidate_passes, waves[0]))
+            answer = find_culprits(
+                question,
+                self.prober,
+                self.pool,
+                lambda culprit: found.add(self._finding(culprit, is_mix_only if len(waves) == 1 else bool)),
+            )
+        # Asked any sooner, the answer would depend on how far compiling had come.
+        for finding in found.plain() if len(waves) > 1 else ():
+            if is_mix_only():
+                found.add(finding.but(nature="mix-only"))
+
+        mix = self._to_test(arrivals.compiled)
+        outcome = Outcome(
+            list(sample), found.close(), answer.complete and found.has_all_errors, answer.could_tell
         )
-        outcome.findings, outcome.complete, outcome.notices = found.close(), answer.complete, answer.notices
-        outcome.could_tell = answer.could_tell
+        outcome.identical = [unit for unit in mix_of(arrivals.compiled) if unit not in mix]
+        outcome.notices = answer.notices
         guilty = {unit for finding in outcome.findings for unit in finding.units}
         innocent = {unit: coverage for unit, coverage in answer.passed.items() if unit not in guilty}
         outcome.passed = {unit: seen for unit, seen in innocent.items() if self.scope.units[unit].can_run}
@@ -136,27 +129,21 @@ class Hunter:
         compiled = {unit: self.objects.cached(unit) for unit in units}
         return [unit for unit, result in compiled.items() if not result or passed.get(unit) != result.object]
 
-    def _question(
-        self,
-        mix: Mix,
-        known: Collection[Finding],
-        object_prior: Callable[[str], float],
-        room: float,
-        thorough: bool,
-    ) -> Question:
-        here = self.describer.arch, self.describer.context.subject
-        known = [finding for finding in known if (finding.arch, finding.subject) == here]
-        passed = self._passed_before()
-        priors = {unit: CULPRIT_PRIOR for finding in known for unit in finding.units}
-        priors |= {unit: PASSED_PRIOR for unit, content in mix.items() if passed.get(unit) == content}
-        suspected = [units for finding in known for units in _failing_sets(finding) if units <= mix.keys()]
+    def _to_test(self, compiled: Mapping[str, Compiled]) -> Mix:
+        mix = mix_of(compiled)
+        return {unit: mix[unit] for unit in mix if not self.objects.is_the_oracles(unit, mix[unit])}
 
-        def prior(unit: str) -> float:
-            return priors.get(unit) or object_prior(mix[unit])
+    def _prior(
+        self, known: Collection[Finding], object_prior: Callable[[str], float]
+    ) -> Callable[[str, str], float]:
+        passed, culprits = self._passed_before(), {unit for finding in known for unit in finding.units}
 
-        return Question(
-            mix, self.scope.units, self.max_probes, list(dict.fromkeys(suspected)), prior, room, thorough
-        )
+        def prior(unit: str, content: str) -> float:
+            if passed.get(unit) == content:
+                return PASSED_PRIOR
+            return CULPRIT_PRIOR if unit in culprits else object_prior(content)
+
+        return prior
 
     def _passed_before(self) -> dict[str, str]:
         return (self.passed_file and load(self.passed_file, dict[str, str])) or {}
@@ -175,10 +162,10 @@ class Hunter:
             return finding.but(nature="cumulative")
         return finding.but(nature="mix-only") if all_candidate_passes() else finding
 
-    def _all_candidate_passes(self, sample: Collection[str]) -> bool:
+    def _all_candidate_passes(self, first_wave: Collection[str]) -> bool:
         """False too where it is not known: finding out can mean compiling the whole subject."""
         units = [unit.name for unit in self.scope.eligible()]
-        if set(units) <= set(sample):
+        if set(units) <= set(first_wave):
             return False  # that is the mix which failed
         if not self.mix_check and not all(map(self.objects.cached, units)):
             return False

@@ -1,19 +1,17 @@
 """Unit -> the candidate's object, cached and counted."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.files import digest, load, store
 from kbisect.base.pool import Pool
-from kbisect.base.progress import Progress
+from kbisect.engine.batch import Batch
 from kbisect.model.protocols import Compiler, Subject
 from kbisect.model.unit import Compiled, Switch
-from kbisect.toolchain.identity import require_unchanged
-
-CHECKPOINT_SECONDS = 10
 
 
 def mix_of(compiled: Mapping[str, Compiled]) -> dict[str, str]:
@@ -36,6 +34,7 @@ class Objects:
         self._is_known = not candidate.why_unknown
         self._use_cache, self._log = use_cache and self._is_known, log
         self._this_run: dict[tuple[str, str], Compiled] = {}
+        self._ahead: Batch | None = None
         self.compiles = 0
 
     @property
@@ -56,36 +55,49 @@ class Objects:
         self, units: Sequence[str], *, fresh: bool = False, switch: Switch | None = None
     ) -> dict[str, Compiled]:
         candidate = self._candidate.switched(switch) if switch else self._candidate
-        key, results = candidate.key, {}
-        if not fresh:
-            results = {unit: found for unit in units if (found := self._recall(unit, key))}
-        missing = [unit for unit in units if unit not in results]
-        unchecked: list[str] = []
+        with self._batch(candidate, units, fresh) as batch:
+            return batch.compile(units)
 
-        def checkpoint() -> None:
-            require_unchanged(candidate)
-            while unchecked:
-                unit = unchecked.pop()
-                self._this_run[unit, key] = results[unit]
-                if self._is_known:
-                    store(self._home(unit, key), results[unit])
+    @contextmanager
+    def in_turn(
+        self, parts: Sequence[Sequence[str]], cost: Callable[[str], float]
+    ) -> Iterator[Sequence[Callable[[], dict[str, Compiled]]]]:
+        """For each part, what waits for it. The later ones are compiled meanwhile, until the block ends."""
+        with (
+            self._batch(self._candidate, list(chain(*parts)), False, cost) as batch,
+            self._pool.ahead(batch.compile, parts) as results,
+        ):
+            self._ahead = batch
+            try:
+                yield results
+            finally:
+                batch.abandon()
 
-        last_checkpoint = time.monotonic()
-        with Progress("compiling", len(missing)) as progress:
-            for index, compiled in self._pool.each(partial(_compile, self._subject, candidate), missing):
-                unit = missing[index]
-                results[unit] = compiled
-                unchecked.append(unit)
-                self.compiles += 1
-                progress.advance()
-                if compiled.errors:
-                    self._log(f"compile {unit}: {compiled.errors[0].text}")
-                if time.monotonic() - last_checkpoint > CHECKPOINT_SECONDS:
-                    checkpoint()
-                    last_checkpoint = time.monotonic()
-        if unchecked:
-            checkpoint()
-        return {unit: results[unit] for unit in units}
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._ahead and self._ahead.has_work)
+
+    @contextmanager
+    def _batch(
+        self,
+        candidate: Compiler,
+        units: Sequence[str],
+        fresh: bool,
+        cost: Callable[[str], float] = lambda unit: 1,
+    ) -> Iterator[Batch]:
+        key = candidate.key
+        known = {} if fresh else {unit: found for unit in units if (found := self._recall(unit, key))}
+        costs = {unit: cost(unit) for unit in units if unit not in known}
+        with Batch(self._subject, candidate, self._pool, known, costs, partial(self._keep, key)) as batch:
+            yield batch
+
+    def _keep(self, key: str, unit: str, compiled: Compiled) -> None:
+        self.compiles += 1
+        self._this_run[unit, key] = compiled
+        if compiled.errors:
+            self._log(f"compile {unit}: {compiled.errors[0].text}")
+        if self._is_known:
+            store(self._home(unit, key), compiled)
 
     def _recall(self, unit: str, key: str) -> Compiled | None:
         found = self._this_run.get((unit, key))
@@ -97,7 +109,3 @@ class Objects:
 
     def _home(self, unit: str, key: str) -> Path:
         return self._cache.path("compiles", digest(RULES_VERSION, key, self._subject.key, unit))
-
-
-def _compile(subject: Subject, candidate: Compiler, unit: str) -> Compiled:
-    return candidate.compile(subject.command(unit))

@@ -8,6 +8,7 @@ from typing import Any
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails, Undecided
 from kbisect.base.files import digest, load, store
+from kbisect.base.process import one_slot
 from kbisect.base.text import printable
 from kbisect.engine.weights import link_suspects
 from kbisect.model.protocols import Artifact, Builder, BuildFailure, Judge, Subject
@@ -26,6 +27,7 @@ class Probe:
     builder: int = FASTEST  # a mix that this one cannot take goes to the next that can
     effort: int = FULL
     judged: bool = True  # if not, being built is a pass
+    stage: str = ""  # a glance: the judge does only this part of its work, so a pass clears no unit
     # For a judge that can be flaky: how often to ask it, and whether to go on after a failure, to get a rate.
     trials: int = 1
     count: bool = False
@@ -58,7 +60,7 @@ class Runner:
             yield built
 
     def run(self, probe: Probe) -> Verdict:
-        with self.built(probe) as built:
+        with one_slot(), self.built(probe) as built:
             if isinstance(built, BuildFailure):
                 return self._refused(built, probe.mix)
             if not probe.judged:
@@ -88,6 +90,8 @@ class Runner:
 
     def _judged(self, artifact: Artifact, probe: Probe, reference: Reference) -> Verdict:
         judge, failures = self.judge, []
+        if probe.stage:
+            reference = reference.for_stage(probe.stage)
         for trials in range(1, probe.trials + 1):
             verdict = judge.compare(
                 judge.observe(artifact, judge.efforts[probe.effort], reference), reference

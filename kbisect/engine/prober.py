@@ -61,6 +61,7 @@ class Prober:
             self._remember(probe, verdict)
             builder = self.builder_for(probe)
             way = f" through {builder}" if builder != self.builders[0] else ""
+            way += f", only {probe.stage}" if probe.stage else "" if probe.judged else ", only the link"
             units = " ".join(probe.mix) if len(probe.mix) <= 4 else f"{len(probe.mix)} units"
             self._log(f"probe{way}: {units}: {verdict.kind} {verdict.title}")
         return [known[index] for index in range(len(probes))]
@@ -85,9 +86,8 @@ class Prober:
         return self.builders.index(builder) if builder in self.builders else OWN_BUILD
 
     def _key(self, probe: Probe, effort: Effort) -> str:
-        return digest(
-            self.key, probe.mix, self.builder_for(probe), probe.judged, effort, probe.trials, probe.count
-        )
+        how = (probe.judged, probe.stage, effort, probe.trials, probe.count)
+        return digest(self.key, probe.mix, self.builder_for(probe), how)
 
     def _home(self, key: str, effort: Effort) -> Path:
         # Running out of a lesser effort is no verdict. It is kept apart, only to steer a resumed search.

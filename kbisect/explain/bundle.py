@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.files import digest, load, pretty_json, store
+from kbisect.base.progress import Progress
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.engine.prober import Prober
 from kbisect.explain.brief import Clues, SliceNote, render_brief
@@ -64,7 +65,8 @@ class Bundler:
         stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
         if earlier and load(home / ".stamp", str) in (stamp, explained):
             return finding.but(**{name: getattr(earlier, name) for name in _LEARNT})
-        with self.cache.scratch() as draft:
+        title = f"{'explaining' if explain else 'bundling'} {finding.id}"
+        with Progress(title), self.cache.scratch() as draft:
             finding = self._fill(case, self.diagnoser.diagnose(case) if explain else None, draft)
             self._install(finding, draft, stamp)
         return finding

@@ -3,11 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from kbisect.base.errors import UsageError
+from kbisect.base.pool import Pool
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.explain.case import Case
 from kbisect.model.unit import Mix, Switch
@@ -55,6 +56,7 @@ def all_passes_off(passes: Sequence[Switch]) -> Switch:
 class Switcher:
     case: Case
     objects: Objects
+    pool: Pool
     # False where a slice shows that it leaves the functions at fault alone, which spares a whole compile.
     may_change: Callable[[Switch], bool]
     # Equal for two mixes in which those functions have the same code; None if there are none.
@@ -62,14 +64,20 @@ class Switcher:
 
     def try_switches(self) -> list[tuple[Switch, str]]:
         passes = [switch for switch in self.objects.switches if switch.is_pass]
-        results = [(switch, self.result(switch)) for switch in self.objects.switches if not switch.is_pass]
+        results = self._results([switch for switch in self.objects.switches if not switch.is_pass])
         if tool := next((one.name for one, result in results if _swaps_a_tool(one) and result == CURES), ""):
             return results + [(switch, f"not tried: {tool} cures it") for switch in passes]
         if len(passes) > 1:
             results.append((everything := all_passes_off(passes), self.result(everything)))
             if results[-1][1] == NO_CHANGE:
                 return results + [(switch, NO_PASS) for switch in passes]
-        return results + [(switch, self.result(switch)) for switch in passes]
+        return results + self._results(passes)
+
+    def _results(self, switches: Sequence[Switch]) -> list[tuple[Switch, str]]:
+        with self.pool.background() as trying:
+            for switch in switches:
+                trying.start(partial(self.result, switch))
+            return list(zip(switches, trying.wait(), strict=True))
 
     def result(self, switch: Switch) -> str:
         goes_by_code = not _swaps_a_tool(switch)

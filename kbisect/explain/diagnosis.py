@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from kbisect.base.files import digest
+from kbisect.base.pool import Pool
 from kbisect.base.text import some
 from kbisect.engine.objects import Objects
 from kbisect.explain.case import Case
@@ -40,6 +41,7 @@ class Diagnosis:
 class Diagnoser:
     objects: Objects
     instruments: Instruments
+    pool: Pool
     max_probes: int
 
     def diagnose(self, case: Case) -> Diagnosis:
@@ -88,8 +90,12 @@ class Diagnoser:
         examiner, slicer = self.instruments.examiner, self.instruments.slicer
         is_sliced = bool(functions) and all(unit in slices and slices[unit].is_verified for unit in functions)
 
+        unswitched = cache(lambda unit: slicer.code_of(unit, slices[unit]))
+
         def may_change(switch: Switch) -> bool:
-            return not is_sliced or any(slicer.is_changed_by(unit, slices[unit], switch) for unit in slices)
+            return not is_sliced or any(
+                slicer.code_of(unit, made, switch) != unswitched(unit) for unit, made in slices.items()
+            )
 
         shapes = cache(lambda unit, content: examiner.shapes(content, functions[unit]))
 
@@ -97,7 +103,7 @@ class Diagnoser:
             found = {unit: shapes(unit, mix[unit]) for unit in functions}
             return digest(found) if _has_all(found, functions) else None
 
-        switcher = Switcher(case, self.objects, may_change, code)
+        switcher = Switcher(case, self.objects, self.pool, may_change, code)
         results = switcher.try_switches()
         if len(case.mix) == 1 and functions:
             passes = examiner.passes_on(next(iter(case.mix)))

@@ -96,15 +96,12 @@ class Slicer:
                     return Slice(text, script, True, [function] if function else [])
         raise CannotSlice("the error does not come once the unit is preprocessed")
 
-    def is_changed_by(self, unit: str, made: Slice, switch: Switch) -> bool:
-        """Whether a switch touches its functions. That takes a moment, where the unit takes seconds."""
+    def code_of(self, unit: str, made: Slice, switch: Switch | None = None) -> object:
+        """Shows whether a switch touches its functions. That takes a moment, where the unit takes seconds."""
+        compiler = self.candidate.switched(switch) if switch else self.candidate
         with self.cache.scratch() as scratch:
             bench = _Bench(self.candidate, self.subject.command(unit), scratch)
-            before, after = (
-                bench.shapes(compiler, made.text, made.functions, named=True)
-                for compiler in (self.candidate, self.candidate.switched(switch))
-            )
-        return before != after
+            return bench.shapes(compiler, made.text, made.functions, named=True)
 
 
 def _emitted(path: Path) -> set[str]:

@@ -113,7 +113,7 @@ class Compiler(Protocol):
     def switched(self, switch: Switch) -> "Compiler": ...
 
     def compile(self, command: Command) -> Compiled:
-        """Leaves the object in the cache, under its own digest."""
+        """Leaves the object in the cache, unless that has one which no linker can tell from it."""
 
     def has_changed(self) -> bool:
         """Since `key` was worked out."""

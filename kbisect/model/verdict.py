@@ -13,6 +13,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     signature: str = ""
     title: str = ""
     detail: str = ""
+    stage: str = ""  # the part of the judge's work in which it failed, if that can be done alone
     output: str = ""  # the console, or what the linker or --test printed
     errors: dict[str, str] = {}  # of a link: each normalized message with its text, from the whole output
     # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.
@@ -61,5 +62,12 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True):
     usage: dict[str, float] = {}  # the work that it took, in the judge's own measures
     complaints: dict[str, int] = {}  # never held against a mix
     passed: list[str] = []  # its checks
+    stages: list[str] = []  # in order
+    only_stage: str = ""  # the judge is to leave out the others
     loads_elf: bool = False  # its ELF file can be started as it is, though the image is another
     functions: list[Function] = []  # empty without a link map
+
+    def for_stage(self, stage: str) -> "Reference":
+        left_out = set(self.stages) - {stage}
+        passed = [name for name in self.passed if name not in left_out]
+        return msgspec.structs.replace(self, only_stage=stage, passed=passed)

@@ -56,6 +56,9 @@ class Ledger(Generic[Item]):
     def ignore(self, symptom: Symptom) -> None:
         self._ignored.add(symptom)
 
+    def counts(self, symptom: Symptom) -> bool:
+        return bool(symptom) and symptom not in self._ignored
+
     def _symptom(self, mix: frozenset[Item]) -> Symptom:
         symptom = self._results.get(mix)
         return None if symptom in self._ignored else symptom

@@ -1,9 +1,9 @@
 """The search: narrow a failing mix to a minimal one, set that aside, and look again."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Generic
 
 from kbisect.search.ledger import Item, Ledger, Symptom
@@ -12,6 +12,12 @@ from kbisect.search.ledger import Item, Ledger, Symptom
 CLEARED_WEIGHT = 0.03
 # Under a budget, a failure that needs more items than this is taken to need "enough of them".
 LARGEST_EXACT_SET = 3
+# After so many glances in a row that show nothing, the next is at all that is left.
+MOST_MISSES = 4
+
+# Given a mix that failed and some parts of it: what each shows to a cheaper test that looks only for that
+# failure. None if there is no such test.
+Glance = Callable[[frozenset[Item], list[frozenset[Item]]], Sequence[Symptom] | None]
 
 
 @dataclass(frozen=True)
@@ -38,15 +44,17 @@ class Search(Generic[Item]):
         arrange: Callable[[list[Item]], list[Item]] = list,
         width: Callable[[], int] = lambda: 1,
         budget: int | None = None,
+        glance: Glance[Item] | None = None,
     ) -> None:
         """
         `known` sets are already known to fail. `width` says how many probes can run at once now.
         `arrange` has the last word on the order that `weigh` gives.
         `budget` limits the probes for one failure, and those that look for overlapping sets.
+        `glance` only points at an item to probe: what it shows neither accuses nor clears one.
         """
         self._items = list(dict.fromkeys(items))
         self._ledger, self._weigh, self._width, self._budget = ledger, weigh, width, budget
-        self._found, self._arrange = list(known), arrange
+        self._found, self._arrange, self._glance = list(known), arrange, glance
         self.complete = True
 
     def __iter__(self) -> Iterator[Found[Item]]:
@@ -87,6 +95,7 @@ class Search(Generic[Item]):
             yield found
 
     def _narrow(self, mix: frozenset[Item]) -> Found[Item]:
+        mix = self._lone_culprit(mix) or mix
         symptom = self._ledger.probe(mix)
         others: set[Symptom] = set()
 
@@ -104,6 +113,35 @@ class Search(Generic[Item]):
             # hundreds of innocent items. So settle the smallest failure seen, whatever it shows.
             # If the first symptom was another bug's, it will still be there afterwards.
             return self._minimize(min(self._ledger.failures_within(mix), key=len), bool)
+
+    def _lone_culprit(self, mix: frozenset[Item]) -> frozenset[Item] | None:
+        """Most failures take one item, and glances find that cheaply. Gives it if it does fail alone."""
+        ledger, glance = self._ledger, self._glance
+        if not glance or glance(mix, []) is None:
+            return None
+        weight = dict(zip(*self._line_up(mix), strict=True))
+        pool = [item for item in weight if not ledger.should_pass(frozenset([item]))]
+        mass = [0.0, *accumulate(weight[item] for item in pool)]
+        low, high, misses = 0, len(pool), 0
+        while low < high and not ledger.is_void:
+            width = self._width()
+            cuts = sorted({_cut(mass, low, high, part / (width + 1)) for part in range(1, width + 1)})
+            if misses == MOST_MISSES:
+                cuts = [high]
+            if cuts[0] == low + 1:
+                cuts = list(range(low + 1, min(low + width, high) + 1))
+            spans = list(pairwise([low, *cuts]))
+            parts = [frozenset(pool[start:end]) for start, end in spans]
+            are_single = len(parts[0]) == 1
+            seen = ledger.probe_all(parts) if are_single else glance(mix, parts) or ()
+            hit = next((index for index, symptom in enumerate(seen) if ledger.counts(symptom)), None)
+            if hit is None:
+                low, misses = cuts[-1], misses + 1
+            elif are_single:
+                return parts[hit]
+            else:
+                (low, high), misses = spans[hit], 0
+        return None
 
     def _minimize(self, mix: frozenset[Item], counts: Callable[[Symptom], bool]) -> Found[Item]:
         """Line the items up and bisect for the shortest failing prefix: its last item is needed. Repeat."""

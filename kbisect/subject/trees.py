@@ -6,9 +6,11 @@ No build can then write to it, no edit during a run can reach a cached object, a
 import os
 import re
 import shutil
-from collections.abc import Callable
+from ast import literal_eval
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
+from typing import NamedTuple
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
@@ -20,70 +22,128 @@ from kbisect.base.trouble import blame_the_machine_first
 NOT_SOURCE = (".git", ".kbisect", "kbisect.toml")
 
 
+class _File(NamedTuple):
+    size: int
+    changed_at: int
+    content: str  # its digest, or where a link points
+
+
+Contents = Mapping[str, str]  # a digest for each file, by its escaped path in the tree
+
+
 def cached_tree(
     path: Path, cache: Cache, vet: Callable[[Path], None], *, keep_times: bool = False
 ) -> tuple[Path, str]:
-    """The copy and its key. `vet` sees a new copy before it is kept, and may raise or change it."""
-    key = _tree_digest(path, cache, keep_times) if path.is_dir() else cache.file_digest(path)
+    """The copy and its key. `vet` sees a new copy before it is kept, and may raise.
+
+    With `keep_times` it may change the copy too. Without, a folder's copies share the files that they can.
+    """
+    with Progress(f"reading {path.name}"):
+        key, contents = _survey(path, cache, keep_times) if path.is_dir() else (cache.file_digest(path), {})
     home = cache.path("sources", digest(key, "with times") if keep_times else key)
     if not home.exists():
         with cache.lock(key, "source"), cache.scratch() as scratch, Progress(f"unpacking {path.name}"):
             if not home.exists():
                 if path.is_dir():
-                    tree = _copy(path, key, scratch, cache, keep_times)
+                    copy_file = shutil.copy2 if keep_times else _sharing(path, contents, cache)
+                    tree = _copy(path, scratch, cache, copy_file)
+                    if _survey(path, cache, keep_times)[0] != key:
+                        raise Undecided(f"{path} changed while it was being read; run again")
                 else:
                     tree = _unpack(path, scratch, keep_times)
                 vet(tree)
                 tree.rename(home)
+                if contents and not keep_times:
+                    store(_contents_home(home, cache), contents)
+                    store(_last_copy_home(path, cache), home.name)
     return home.resolve(), key
 
 
-def _left_out(folder: str, names: list[str], cache: Cache) -> set[str]:
+def contents_of(copy: Path, cache: Cache) -> Contents | None:
+    """Known only for a folder's."""
+    return load(_contents_home(copy, cache), dict[str, str])
+
+
+def path_in(copy: Path, name: str) -> Path:
+    """For a name in its contents."""
+    return Path(f"{copy}{literal_eval(name)}")
+
+
+def _contents_home(copy: Path, cache: Cache) -> Path:
+    return cache.path("notes", digest("contents", copy.name))
+
+
+def _last_copy_home(tree: Path, cache: Cache) -> Path:
+    return cache.path("notes", digest("last copy", str(tree.resolve())))
+
+
+def _entries(folder: str | Path, cache: Cache) -> Iterator[os.DirEntry[str]]:
+    """All that is source below it, each folder before what it holds."""
     is_above_the_cache = os.path.realpath(folder) == str(cache.root.parent.parent)
     unwanted = (*NOT_SOURCE, cache.root.parent.name) if is_above_the_cache else NOT_SOURCE
-    return {name for name in names if name in unwanted or _is_special(os.path.join(folder, name))}
+    for entry in list(os.scandir(folder)):
+        if entry.name not in unwanted and (entry.is_symlink() or entry.is_file() or entry.is_dir()):
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from _entries(entry.path, cache)
 
 
-def _is_special(path: str) -> bool:
-    return S_IFMT(os.lstat(path).st_mode) not in (S_IFREG, S_IFDIR, S_IFLNK)
+def _name(path: str, tree: Path) -> str:
+    return ascii(path[len(str(tree)) :])
 
 
-def _tree_digest(tree: Path, cache: Cache, with_modes: bool) -> str:
-    """By content, reading only the files whose stat changed since the last run."""
+def _survey(tree: Path, cache: Cache, with_modes: bool) -> tuple[str, Contents]:
+    """Its key and contents, reading only the files whose stat changed since the last run."""
     memo_path = cache.path("notes", digest("tree", str(tree.resolve())))
-    memo = load(memo_path, dict[str, tuple[int, int, str]]) or {}
-    seen, modes = {}, {}
-    for folder, folders, names in os.walk(tree):
-        left_out = _left_out(folder, folders + names, cache)
-        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
-        folders[:] = [name for name in folders if name not in left_out]
-        for name in {*names, *links} - left_out:
-            path = os.path.join(folder, name)
-            relative, stat = ascii(path[len(str(tree)) :]), os.lstat(path)
-            known = memo.get(relative)
-            if not known or known[:2] != (stat.st_size, stat.st_ctime_ns):
-                content = os.readlink(path) if os.path.islink(path) else file_digest(path)
-                known = (stat.st_size, stat.st_ctime_ns, content)
-            seen[relative], modes[relative] = known, stat.st_mode & 0o100
-        modes[ascii(folder[len(str(tree)) :])] = 0
+    memo = load(memo_path, dict[str, _File]) or {}
+    seen, modes = {}, {ascii(""): 0}
+    for entry in _entries(tree, cache):
+        name, stat = _name(entry.path, tree), entry.stat(follow_symlinks=False)
+        if entry.is_dir(follow_symlinks=False):
+            modes[name] = 0
+            continue
+        known = memo.get(name)
+        if not known or (known.size, known.changed_at) != (stat.st_size, stat.st_ctime_ns):
+            content = os.readlink(entry) if entry.is_symlink() else file_digest(entry.path)
+            known = _File(stat.st_size, stat.st_ctime_ns, content)
+        seen[name], modes[name] = known, stat.st_mode & 0o100
     if seen != memo:
         store(memo_path, seen)
-    return digest({name: known[2] for name, known in seen.items()}, *([modes] if with_modes else []))
+    contents = {name: known.content for name, known in seen.items()}
+    return digest(contents, *([modes] if with_modes else [])), contents
 
 
-def _copy(tree: Path, key: str, scratch: Path, cache: Cache, keep_times: bool) -> Path:
-    copy = scratch / "tree"
+def _sharing(tree: Path, contents: Contents, cache: Cache) -> Callable[[str, str], object]:
+    """Links what the folder's last copy has already. Such a file keeps its time, so make finds it old."""
+    last = cache.root / "sources" / (load(_last_copy_home(tree, cache), str) or "none")
+    before = contents_of(last, cache) or {}
+
+    def copy_file(path: str, copy: str) -> None:
+        name = _name(path, tree)
+        if name in before and before[name] == contents.get(name):
+            with suppress(OSError):  # it was pruned, or is another user's
+                os.link(f"{last}{path[len(str(tree)) :]}", copy)
+                return
+        shutil.copy(path, copy)
+
+    return copy_file
+
+
+def _copy(tree: Path, scratch: Path, cache: Cache, copy_file: Callable[[str, str], object]) -> Path:
+    (top := scratch / "tree").mkdir()
     try:
-        shutil.copytree(
-            tree, copy, symlinks=True, ignore=lambda folder, names: _left_out(folder, names, cache),
-            copy_function=shutil.copy2 if keep_times else shutil.copy,
-        )  # fmt: skip
-    except shutil.Error as error:
+        for entry in _entries(tree, cache):
+            copy = f"{top}{entry.path[len(str(tree)) :]}"
+            if entry.is_symlink():
+                shutil.copy2(entry.path, copy, follow_symlinks=False)
+            elif entry.is_dir():
+                os.mkdir(copy)
+            else:
+                copy_file(entry.path, copy)
+    except OSError as error:
         blame_the_machine_first(process.Result(1, str(error)), scratch, f"copying {tree}")
-        raise UsageError(f"cannot copy {tree}: {error.args[0][0][2]}; make it readable") from None
-    if _tree_digest(tree, cache, keep_times) != key:
-        raise Undecided(f"{tree} changed while it was being read; run again")
-    return copy
+        raise UsageError(f"cannot copy {tree}: {error}; make it readable") from None
+    return top
 
 
 def _unpack(tarball: Path, scratch: Path, keep_times: bool) -> Path:

@@ -17,6 +17,7 @@ from kbisect.base.files import digest
 from kbisect.model.arch import Architecture
 from kbisect.model.unit import Command, Compiled, Switch
 from kbisect.toolchain.compile import Step, compile_unit
+from kbisect.toolchain.essence import essence
 from kbisect.toolchain.flags import grouped, refused, takes_an_empty_file, without_includes
 from kbisect.toolchain.identity import hidden_program, identify
 from kbisect.toolchain.profile import Profile
@@ -130,7 +131,8 @@ class Candidate:
             compiled = compile_unit(self, command, output)
             if compiled.errors:
                 return compiled
-            return Compiled(self.cache.keep_object(output), passing_error=compiled.passing_error)
+            content = self.cache.keep_object_like(output, essence(output))
+            return Compiled(content, passing_error=compiled.passing_error)
 
     def argv(self, flags: Sequence[str]) -> list[str]:
         """With the build's flags, as the profile has them."""

@@ -19,6 +19,7 @@ _COMMON_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFI
 _LAUNCHERS = re.compile(
     r"(ba|da|z|k)?sh|(python|pypy|perl|ruby|lua|node)[\d.]*|java|cargo|go|make|uv|docker|podman|ssh"
 )
+_LIBC = re.compile(r"lib(c|m|dl|pthread|rt|resolv|util)\.so|ld-")
 
 
 def split_command(text: str, what: str) -> list[str]:
@@ -51,6 +52,7 @@ def identify(
     helpers: Iterable[str] = (),
     variables: Iterable[str] = (),
     extra_files: Iterable[Path] = (),
+    with_libc: bool = True,
 ) -> str:
     """A digest that changes whenever the compiler's output could. `helpers` are programs that it runs."""
     spelling, files = [], []
@@ -67,7 +69,7 @@ def identify(
             files.append(Path(found))
     for path in extra_files:
         files += sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
-    files += _shared_libraries(files)
+    files += [path for path in _shared_libraries(files) if with_libc or not _LIBC.match(path.name)]
     settings = {name: os.environ.get(name) for name in (*_COMMON_VARIABLES, *variables)}
     return digest(spelling, [cache.file_digest(path) for path in files], settings)
 

@@ -1,6 +1,6 @@
 """The lines of source that ran, each with both compilers' code for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import groupby, zip_longest
@@ -12,23 +12,35 @@ from kbisect.toolchain.trail import Step
 
 COLUMN = 44
 ALIKE = 0.8  # below this share of equal mnemonics, -g has changed the code
+WINDOW = 200  # instructions; difflib takes minutes over a function with tens of thousands
 
 Line = tuple[str, int]
 
 
 def with_lines(steps: Sequence[Step], lined: Sequence[Instruction]) -> list[Step]:
     """`lined` is the same function compiled with -g. Linking and patching change a few instructions."""
-    matcher = SequenceMatcher(
-        None, [step.instruction.mnemonic for step in steps], [one.mnemonic for one in lined], autojunk=False
-    )
-    if matcher.ratio() < ALIKE:
+    pairs = _aligned([step.instruction.mnemonic for step in steps], [one.mnemonic for one in lined])
+    lines = {ours: lined[theirs].line for ours, theirs in pairs}
+    if 2 * len(lines) < ALIKE * (len(steps) + len(lined)):
         return list(steps)
-    lines = {a + n: lined[b + n].line for a, b, size in matcher.get_matching_blocks() for n in range(size)}
     found, line = [], None
     for index, step in enumerate(steps):
         line = lines.get(index, line)
         found.append(replace(step, instruction=replace(step.instruction, line=line)))
     return found
+
+
+def _aligned(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The places at which they agree. Where they part, the next window shows where they meet again."""
+    here = there = 0
+    while here < len(ours) and there < len(theirs):
+        if ours[here] == theirs[there]:
+            yield here, there
+            here, there = here + 1, there + 1
+        else:
+            windows = ours[here : here + WINDOW], theirs[there : there + WINDOW]
+            meeting = SequenceMatcher(None, *windows, autojunk=False).get_matching_blocks()[0]
+            here, there = here + meeting.a, there + meeting.b
 
 
 def beside(

@@ -65,7 +65,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class _Forms:
+class Forms:
     header: str
     section: str
     symbol: str
@@ -74,9 +74,9 @@ class _Forms:
     kind_bits: int
 
 
-_FORMS = {
-    b"\x7fELF\1\1": _Forms("<16sHHIIIIIHHHHHH", "<10I", "<IIIBBH", "<II", "<IIi", 8),
-    b"\x7fELF\2\1": _Forms("<16sHHIQQQIHHHHHH", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ", "<QQq", 32),
+FORMS = {
+    b"\x7fELF\1\1": Forms("<16sHHIIIIIHHHHHH", "<10I", "<IIIBBH", "<II", "<IIi", 8),
+    b"\x7fELF\2\1": Forms("<16sHHIQQQIHHHHHH", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ", "<QQq", 32),
 }
 
 
@@ -90,7 +90,7 @@ class Object:
     @property
     def has_addends(self) -> bool:
         """In its relocations, and not in the bytes that they apply to."""
-        is_wide = _FORMS[self.header[:6]].kind_bits == 32
+        is_wide = FORMS[self.header[:6]].kind_bits == 32
         return is_wide or any(entry.addend is not None for _, entry in self.relocations())
 
     def relocations(self) -> Iterator[tuple[Section, Relocation]]:
@@ -99,10 +99,10 @@ class Object:
     @staticmethod
     def read(path: Path) -> "Object":
         data = path.read_bytes()
-        if data[:6] not in _FORMS:
+        if data[:6] not in FORMS:
             raise Unreadable("it is not little-endian ELF")
         try:
-            return _parse(data, _FORMS[data[:6]])
+            return _parse(data, FORMS[data[:6]])
         except (struct.error, LookupError, ValueError) as error:
             raise Unreadable(f"its tables are malformed ({error!r})") from None
 
@@ -110,7 +110,7 @@ class Object:
         path.write_bytes(_Writer(self).finish())
 
 
-def _parse(data: bytes, forms: _Forms) -> Object:
+def _parse(data: bytes, forms: Forms) -> Object:
     *_, table, _, header_size, _, _, entry_size, count, names = struct.unpack_from(forms.header, data)
     rows = [struct.unpack_from(forms.section, data, table + i * entry_size) for i in range(count)]
 
@@ -160,7 +160,7 @@ def _from_wide(fields: tuple[int, ...]) -> tuple[int, ...]:
 
 class _Writer:
     def __init__(self, source: Object) -> None:
-        self._source, self._forms = source, _FORMS[source.header[:6]]
+        self._source, self._forms = source, FORMS[source.header[:6]]
         self._body, self._strings = bytearray(source.header), bytearray(1)
         self._rows = [bytes(struct.calcsize(self._forms.section))]
         self._symbols = sorted(source.symbols, key=lambda symbol: symbol.bind != LOCAL)

@@ -52,7 +52,7 @@ def examine(settings: Settings) -> Examination:
                 if why := get_candidate(own, arch, oracle, cache).why_unknown:
                     result.notices.append(why)
                 if aim.project:
-                    watch_library(arch, oracle, oracle_identity(oracle, arch, cache), cache)
+                    watch_library(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
         except KbisectError as error:
             result.problems.append(str(error))
     if missing:

@@ -5,7 +5,8 @@ from functools import partial
 
 from kbisect.base.progress import Progress
 from kbisect.board.snapshot import Board
-from kbisect.engine.hunt import Listener, Outcome
+from kbisect.engine.haul import Listener
+from kbisect.engine.hunt import Outcome
 from kbisect.explain.marks import Telltales
 from kbisect.model.finding import Finding
 from kbisect.workflows.wiring.target import Target
@@ -32,7 +33,7 @@ def hunt(
         telltales.add(finding)
 
     # Bundles have threads of their own, so that they hold up no confirmation.
-    with target.pool.background() as bundling:
+    with Progress(f"hunting on {target.arch}"), target.pool.background() as bundling:
         outcome = target.hunter.hunt(
             sample,
             known=known,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+from kbisect.base.progress import Progress
 from kbisect.board.choice import free
 from kbisect.board.snapshot import Board
 from kbisect.board.team import Team
@@ -44,7 +45,7 @@ class Assigner:
         """If the board has nothing to give, it hunts on these targets."""
         self.team.catch_up()
         self.team.read()
-        with self.team.lease_kept():
+        with self.team.lease_kept(), Progress("looking for work"):
             return self._next(hunt_on)
 
     def _next(self, hunt_on: Sequence[Aim]) -> Assignment:

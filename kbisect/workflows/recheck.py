@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from kbisect.base.progress import Progress
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
 from kbisect.board.team import Team
 from kbisect.engine.assess import Assessment, PassRules
@@ -38,7 +39,8 @@ def assess_everywhere(
                 reason = f"it also needs {sighting.context}; give those options, or --skip-missing"
                 results.append(Assessment("not-tested", reason))
             continue
-        result = target.assessor.assess(finding, sighting, rules)
+        with Progress(f"testing {finding.id}"):
+            result = target.assessor.assess(finding, sighting, rules)
         if result.result == "failing":
             if bundle and result.current:
                 current = result.current.but(follows=finding.follows)
@@ -77,7 +79,7 @@ class Rechecker:
             if self.in_scope(finding)
         }
         results: dict[str, Rechecked] = {}
-        with self.team.lease_kept():
+        with self.team.lease_kept(), Progress("rechecking"):
             for finding in wanted.values():
                 if finding.id not in results:
                     results |= {one.finding.id: one for one in self.recheck(finding, rules, but=results)}

@@ -100,7 +100,7 @@ class SelfTest:
                 "found no function to plant a fault in; selftest needs the short link and the trace"
             )
         trials = {}
-        with Progress("searching for them", len(planted)) as progress:
+        with Progress("searching for them", len(planted), work=len(planted)) as progress:
             for index, trial in self._pool.each(lambda pair: self._tried(*pair), planted):
                 trials[index] = trial
                 progress.advance()
@@ -155,7 +155,8 @@ class SelfTest:
             runner, runner.cache, alone, repeats=settings.test_repeats, use_cache=not settings.no_cache,
             log=self._log,
         )  # fmt: skip
-        question = Question({**self._background, **faulty}, runner.subject.units, settings.max_probes)
+        mix = {**self._background, **faulty}
+        question = Question([list(mix)], lambda units: mix, runner.subject.units, settings.max_probes)
         find_culprits(question, prober, alone, found.append)
         return prober, found
 

@@ -8,6 +8,7 @@ from kbisect.base.text import one_line
 from kbisect.judge.boot import evidence, printk
 from kbisect.judge.boot.budget import PROVISIONAL, Usage
 from kbisect.judge.boot.console import Console, Sign
+from kbisect.judge.boot.initramfs import BARE_BOOT
 from kbisect.judge.boot.machine import Ending
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
 from kbisect.search.search import LARGEST_EXACT_SET
@@ -60,6 +61,7 @@ def compare_boots(seen: Boot, reference: Reference, success: str, command_line: 
         kind=sign.kind,
         signature=signature,
         title=title,
+        stage=_stage(console, sign, reference.stages),
         detail=one_line(sign.detail, 300),
         output=sign.detail if seen.ending.refused else console.text[-KEPT_OUTPUT:],
         refused=seen.ending.refused,
@@ -73,6 +75,15 @@ def compare_boots(seen: Boot, reference: Reference, success: str, command_line: 
         live_code=_live_code(seen.ending.memory, layout, frames),
         slow=slow,
     )
+
+
+def _stage(console: Console, sign: Sign, stages: Sequence[str]) -> str:
+    """The check that failed or was running."""
+    if not stages or not console.has_started:
+        return BARE_BOOT if stages else ""
+    if sign.kind == "wrong-result" and console.checks:
+        return console.checks[-1] if console.checks[-1] in stages else ""
+    return stages[min(len(console.checks), len(stages) - 1)]
 
 
 def _log(memory: Mapping[range, bytes], layout: Layout) -> str:

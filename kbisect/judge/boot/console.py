@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kbisect.base.text import printable
 from kbisect.model.verdict import Reference
 
+START_MARKER = "kbisect: start"
 MAX_LINE = 4096
 MAX_REPORT_LINES = 150
 
@@ -66,6 +67,8 @@ class Console:
         self._expected = set(baseline.passed if baseline else ())
         self.complaints: Counter[str] = Counter()
         self.passed: list[str] = []
+        self.checks: list[str] = []  # the built-in workload's that have reported, whatever they said
+        self.has_started = False
         self._lines: list[str] = []
         self._unfinished = b""
         self._interrupted = ""
@@ -111,7 +114,9 @@ class Console:
             self._read_report(line, self.sign)
 
     def _look_for_signs(self, line: str) -> None:
+        self.has_started |= line.rstrip().endswith(START_MARKER)
         if check := _CHECK.search(line):
+            self.checks.append(check["name"])
             self._check(check["name"], check["result"] == "ok", check["detail"] or "")
         elif suite := _SUITE.match(line):
             self._suite = suite[1]
@@ -121,13 +126,15 @@ class Console:
             headline = normalize(line[complaint.start() :])
             key = f"{self.stage}: {headline}"
             self.complaints[key] += 1
-            unusual = self._baseline is not None and self.complaints[key] > self._baseline.complaints.get(
-                key, 0
-            )
-            if unusual or complaint[0].startswith("Kernel panic"):
+            if self._is_unusual(key, headline) or complaint[0].startswith("Kernel panic"):
                 self.sign = Sign("crash" if complaint.re is _CRASH else "warning", headline, line)
         elif self._is_success(line):
             self._end()
+
+    def _is_unusual(self, key: str, headline: str) -> bool:
+        if self._baseline and self._baseline.only_stage:  # then it comes after another check than usual
+            return not any(known.endswith(f": {headline}") for known in self._baseline.complaints)
+        return self._baseline is not None and self.complaints[key] > self._baseline.complaints.get(key, 0)
 
     def _is_success(self, line: str) -> bool:
         """The kernel's echo of its command line can hold the pattern too."""

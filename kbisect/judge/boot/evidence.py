@@ -1,13 +1,14 @@
 """What a failure says about its cause. It orders the search and never decides it."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from kbisect.model.verdict import Function
 from kbisect.toolchain.layout import Layout
 
-RECENT_BLOCKS = 6000
+RECENT_BLOCKS = 10000
+PROMPT_BLOCKS = 20
 # Once one of these runs, the kernel is only reporting what went wrong.
 _REPORTING = (
     "oops_enter",
@@ -55,16 +56,20 @@ def boot_suspects(
     ran: Mapping[str, tuple[int, int]],
 ) -> dict[str, float]:
     """`never_run` names the functions that the baseline has and does not run: error paths, mostly."""
-    recent = []
-    for address in reversed(trace[-RECENT_BLOCKS:]):
-        function = layout.function_at(address)
-        if function and function[0] not in never_run:
-            recent.append(layout.unit_at(address))
+    recent = (
+        layout.unit_at(address)
+        for address in reversed(trace[-RECENT_BLOCKS:])
+        if (function := layout.function_at(address)) and function[0] not in never_run
+    )
+    # A fault is as likely in one block as in another, and tends to show soon after it first runs.
+    new_code: defaultdict[str, float] = defaultdict(float)
+    for age, unit in enumerate(recent):
+        new_code[unit or ""] += 1 / (age + PROMPT_BLOCKS)
     weights: Counter[str] = Counter()
     clues: list[tuple[float, Mapping[str, float]]] = [
-        (0.30, _by_rank(map(layout.unit_at, frames))),
-        (0.50, _by_rank(recent)),
-        (0.20, {unit: functions for unit, (functions, _) in ran.items()}),
+        (0.45, _by_rank(map(layout.unit_at, frames))),
+        (0.50, new_code),
+        (0.05, {unit: functions for unit, (functions, _) in ran.items()}),
     ]
     for share, clue in clues:
         total = sum(clue.values())

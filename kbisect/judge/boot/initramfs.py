@@ -10,10 +10,12 @@ from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, file_digest, write_atomically
+from kbisect.base.progress import Progress
 from kbisect.base.trouble import blame_the_machine_first
 from kbisect.toolchain.messages import first_complaint
 
 END_MARKER = "kbisect: done"
+BARE_BOOT = "none"  # as the chosen check
 
 _SOURCES = Path(__file__).parent / "workload"
 _FLAGS = (
@@ -38,7 +40,7 @@ def require_known_check(append: str) -> None:
     if wanted := chosen_check(append):
         sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
         names = re.findall(r'^CHECK\w*\("(.*?)"\)', sources, re.M)
-        if wanted not in (*names, "none"):
+        if wanted not in (*names, BARE_BOOT):
             [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
             raise UsageError(
                 f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
@@ -51,7 +53,9 @@ def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: 
     home = cache.path("objects", digest(key, _FLAGS, [file_digest(path) for path in sources]) + ".cpio")
     if home.exists():
         return home
-    with cache.scratch() as scratch:
+    with cache.lock(home.name, "workload"), cache.scratch() as scratch, Progress("building the workload"):
+        if home.exists():
+            return home
         argv = [*compiler, *_FLAGS, "-isystem", str(headers)]
         argv += ["-o", str(scratch / "init"), *(path.name for path in sources if path.suffix == ".c")]
         result = process.run(argv, cwd=_SOURCES)

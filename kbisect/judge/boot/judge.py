@@ -53,6 +53,7 @@ class BootJudge:
             usage=msgspec.structs.asdict(ending.usage),
             complaints=dict(console.complaints),
             passed=console.passed,
+            stages=console.checks if len(console.checks) > 1 else [],
             loads_elf=has_another_image and not load(machine, baseline.elf, baseline.scratch),
             functions=functions_run(layout, self._trace(baseline, layout)),
         )
@@ -61,6 +62,8 @@ class BootJudge:
         from kbisect.judge.boot.qemu import boot, load
 
         machine, layout = self.machine, Layout(artifact.symbols, artifact.link_map)
+        if stage := reference.only_stage:
+            machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
             return Boot(artifact.units, b"", refusal, layout)
         shift = layout.image.start - machine.arch.load_address
@@ -69,7 +72,7 @@ class BootJudge:
         ]
         console = Console(machine.success, reference, machine.command_line)
         budget = Usage.of(reference).times(effort)
-        ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek)
+        ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=not stage)
         ending = replace(
             ending,
             pcs=[virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs],

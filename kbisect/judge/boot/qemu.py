@@ -29,13 +29,14 @@ def boot(
     *,
     calibrate: bool = False,
     peek: Sequence[range] = (),
+    traced: bool = True,
 ) -> Ending:
     """Leaves the execution trace in `scratch`. `peek` are physical addresses to read if it fails."""
     ours, theirs = socket.socketpair()
     # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
         *machine.argv(image), "-S", "-no-shutdown",
-        "-d", "trace:translate_block", "-D", str(scratch / "trace"),
+        *(["-d", "trace:translate_block", "-D", str(scratch / "trace")] if traced else []),
         "-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "qmp,mode=control",
     ]  # fmt: skip
     with (

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import msgspec
 
+from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.files import digest, load, store
+from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
 from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.unit import Command, Unit
+from kbisect.subject.linux import head_start
 from kbisect.subject.linux.config import Config
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.recipe import LinkRecipe, read_recipe
-from kbisect.subject.linux.units import list_units, read_command
+from kbisect.subject.linux.units import NAME_TARGETS, list_units, read_command
 from kbisect.toolchain.messages import first_complaint
 
 # Good to about a fifth on both tiny and defconfig, which is enough for "time left".
@@ -26,6 +28,7 @@ UNITS_PER_OPTION = 1.7
 class _Index(msgspec.Struct):
     units: list[Unit]
     recipe: LinkRecipe
+    headers_digest: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Baseline:
     kbuild: Kbuild
     units: dict[str, Unit]
     recipe: LinkRecipe
+    headers_digest: str = ""  # of those for user space
 
     def command(self, unit: str) -> Command:
         return read_command(self.tree, unit, len(self.kbuild.oracle))
@@ -47,42 +51,53 @@ def get_baseline(
     cache: Cache,
     before_building: Callable[[], None],
 ) -> Baseline:
-    key = digest(tools_key, config.text, config.forced_off)
+    key = digest(tools_key, kbuild.source.name, config.text, config.forced_off)
     home = cache.path("baselines", key).resolve()
     index = load(home / "index.json", _Index)
     if not index:
-        before_building()
         with cache.lock(key, "baseline"):
-            index = load(home / "index.json", _Index) or _build(kbuild, config, home)
-    return Baseline(key, home / "tree", kbuild, {unit.name: unit for unit in index.units}, index.recipe)
+            index = load(home / "index.json", _Index)
+            if not index:
+                before_building()
+                index = _make(kbuild, head_start.Origin(tools_key, str(kbuild.source), config), home, cache)
+    units = {unit.name: unit for unit in index.units}
+    return Baseline(key, home / "tree", kbuild, units, index.recipe, index.headers_digest)
 
 
-def _build(kbuild: Kbuild, config: Config, home: Path) -> _Index:
+def _make(kbuild: Kbuild, origin: head_start.Origin, home: Path, cache: Cache) -> _Index:
     tree, log = home / "tree", home / "build.log"
-    resumed = tree.exists()
-    tree.mkdir(parents=True, exist_ok=True)
+    home.mkdir(exist_ok=True)
+    is_begun = tree.exists() or head_start.copy_the_nearest(origin, kbuild, tree, cache)
+    result = _build(kbuild, origin.config, tree, log)
+    if not result.ok and is_begun:
+        # A kill or a full disk can leave a cut-off file that make takes for finished.
+        shutil.rmtree(tree)
+        result = _build(kbuild, origin.config, tree, log)
+    if not result.ok:
+        blame_the_machine_first(result, tree, "building the baseline")
+        raise Undecided(f"the oracle cannot build this kernel: {first_complaint(result)}; see {log}")
+    recipe = read_recipe(log, tree, kbuild.arch)
+    headers = digest([*map(file_digest, sorted((tree / "usr/include").rglob("*.h")))])
+    index = _Index(list_units(tree, kbuild, log, recipe.objects()), recipe, headers)
+    store(home / "index.json", index)
+    head_start.record(home, origin)
+    return index
+
+
+def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Result:
+    tree.mkdir(exist_ok=True)
     if not (tree / "include/config/auto.conf").exists():
         config.install(kbuild, tree)
+    # Of a whole tree, nobody knows how much make will do again.
+    expected = 0 if (tree / "vmlinux").exists() else int(config.text.count("=y\n") * UNITS_PER_OPTION)
+    expected = max(expected - sum(1 for _ in tree.rglob("*.o")), 0)
     (tree / "vmlinux").unlink(missing_ok=True)  # the recipe comes from this log, so the link must be in it
-    expected = int(config.text.count("=y\n") * UNITS_PER_OPTION) - sum(1 for _ in tree.rglob("*.o"))
     title = f"building the {kbuild.arch.name} baseline, once"
-    with log.open("wb") as file, Progress(title, max(expected, 1)) as progress:
+    with log.open("wb") as file, Progress(title, expected, work=expected) as progress:
 
         def follow(chunk: bytes) -> None:
             file.write(chunk)
             progress.advance(chunk.count(b" -c -o "))
 
-        result = kbuild.make(tree, "V=1", Path(kbuild.arch.image).name, stream=follow)
-        if result.ok:
-            result = kbuild.make(tree, "headers", stream=follow)  # for the workload
-    if not result.ok:
-        if resumed:
-            # A kill or a full disk can leave a cut-off file that make takes for finished.
-            shutil.rmtree(tree)
-            return _build(kbuild, config, home)
-        blame_the_machine_first(result, tree, "building the baseline")
-        raise Undecided(f"the oracle cannot build this kernel: {first_complaint(result)}; see {log}")
-    recipe = read_recipe(log, tree, kbuild.arch)
-    index = _Index(list_units(tree, kbuild, recipe.objects()), recipe)
-    store(home / "index.json", index)
-    return index
+        result = kbuild.make(tree, "V=1", NAME_TARGETS, Path(kbuild.arch.image).name, stream=follow)
+        return kbuild.make(tree, "headers", stream=follow) if result.ok else result  # for the workload

@@ -10,6 +10,7 @@ import msgspec
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import data_folder, digest, load, read_user_text, store
+from kbisect.base.progress import Progress
 from kbisect.base.text import some
 from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.arch import Architecture
@@ -116,12 +117,12 @@ def configure(request: Request, off: Sequence[str], kbuild: Kbuild, tools_key: s
     wishes = [
         list(options.items()) for options in (request.full, request.shipped, request.fragments, forbidden)
     ]
-    memo = cache.path("notes", digest("config", tools_key, request.base, wishes))
+    memo = cache.path("notes", digest("config", tools_key, kbuild.source.name, request.base, wishes))
     config = load(memo, Config)
     if not config:
-        with cache.scratch() as tree:
-            config = _run_kconfig(request, forbidden, kbuild, tree)
-        store(memo, config)
+        with cache.lock(memo.name, "config"), cache.scratch() as tree, Progress("configuring the kernel"):
+            config = load(memo, Config) or _run_kconfig(request, forbidden, kbuild, tree)
+            store(memo, config)
     return config
 
 

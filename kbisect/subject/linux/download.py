@@ -54,7 +54,7 @@ def _fetch(url: str, target: Path) -> str:
     with (
         urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as reply,
         target.open("wb") as file,
-        Progress("downloading the kernel (MiB)", (reply.length or 0) >> 20) as progress,
+        Progress("downloading the kernel (MiB)", size := (reply.length or 0) >> 20, work=size) as progress,
     ):
         while chunk := reply.read(1 << 20):
             if file.tell() > MAX_TARBALL_BYTES:

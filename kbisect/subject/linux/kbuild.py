@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,3 +59,14 @@ class Kbuild:
             stream=stream,
             pass_fds=descriptors,
         )
+
+
+def relocate(folder: Path, moves: Mapping[Path, Path]) -> None:
+    """Mends the paths in Kbuild's records of a tree that was copied, so that make finds nothing changed."""
+    for path in folder.rglob(".*"):
+        if path.suffix in (".cmd", ".d") and not path.is_symlink():
+            before, text = path.stat(), path.read_bytes()
+            for old, new in moves.items():
+                text = text.replace(bytes(old), bytes(new))
+            path.write_bytes(text)
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

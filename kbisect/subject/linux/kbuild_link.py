@@ -1,17 +1,17 @@
-"""The kernel's own build: make, in a private copy of the baseline."""
+"""The kernel's own build: make, in a lane that is first made equal to the baseline."""
 
-import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.files import file_digest
-from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.protocols import Artifact, BuildFailure, Compiler
 from kbisect.model.unit import Mix
+from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.linux.baseline import Baseline
+from kbisect.subject.linux.kbuild import relocate
 from kbisect.subject.linux.link import list_symbols, refusal
 from kbisect.toolchain.identity import require_unchanged
 
@@ -27,9 +27,23 @@ class KbuildLink:
     name: str = "Kbuild"
 
     def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
+        if not mix:
+            return self._build_in(self.baseline.tree, mix, scratch)
+        with ExitStack() as held:
+            lane, release = take_lane(self.baseline.key, self.cache)
+            held.callback(release)
+            mirror(self.baseline.tree, lane)
+            # objtool's build records absolute paths. If it were rebuilt, every object would follow.
+            relocate(lane / "tools", {self.baseline.tree: lane})
+            built = self._build_in(lane, mix, scratch)
+            if isinstance(built, BuildFailure):
+                return BuildFailure(built.output.replace(f"{lane}/", ""))
+            return replace(built, release=held.pop_all().close)
+
+    def _build_in(self, tree: Path, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
         kbuild = self.baseline.kbuild
-        tree = _private_copy(self.baseline, scratch) if mix else self.baseline.tree
-        image, elf = tree / kbuild.arch.image, tree / "vmlinux"
+        (scratch / "tree").symlink_to(tree)  # messages leave `scratch` out, and must not name a lane
+        image, elf = scratch / "tree" / kbuild.arch.image, scratch / "tree/vmlinux"
         objects, stale = {unit: self.cache.object_path(content) for unit, content in mix.items()}, list(mix)
         for _ in range(ROUNDS):
             if not stale:
@@ -58,18 +72,3 @@ class KbuildLink:
 
 def _holds(built: Path, wanted: Path) -> bool:
     return built.exists() and file_digest(built) == file_digest(wanted)
-
-
-def _private_copy(baseline: Baseline, scratch: Path) -> Path:
-    tree = scratch / "tree"
-    copied = process.run(["cp", "-R", "--preserve=timestamps,mode", "--reflink=auto", baseline.tree, tree])
-    if not copied.ok:
-        blame_the_machine_first(copied, scratch, "copying the baseline")
-        raise Undecided(f"cannot copy the baseline: {copied.last_line}; run `kbisect cache prune --all`")
-    # objtool's build records absolute paths. If it were rebuilt, every object would follow.
-    for path in (tree / "tools").rglob(".*"):
-        if path.suffix in (".cmd", ".d"):
-            before = path.stat()
-            path.write_bytes(path.read_bytes().replace(bytes(baseline.tree), bytes(tree)))
-            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    return tree

@@ -17,6 +17,8 @@ _SAVED = re.compile(
 )
 # Host tools, and objects that exist only for Kbuild to look at.
 _NOT_KERNEL = ("scripts/", "tools/")
+# Make then names each object of this config, even one that is up to date. A tree may hold another's too.
+NAME_TARGETS = "--debug=b"
 
 
 def _saved_line(path: Path) -> re.Match[str] | None:
@@ -34,14 +36,19 @@ def read_command(tree: Path, unit: str, oracle_words: int) -> Command:
     return Command(unit, tree, flags, saved["source"], tail.strip())
 
 
-def list_units(tree: Path, kbuild: Kbuild, linked: Collection[str]) -> list[Unit]:
-    units = []
+def list_units(tree: Path, kbuild: Kbuild, log: Path, linked: Collection[str]) -> list[Unit]:
+    targets = re.findall(r"Must remake target '(\S+\.o)'", log.read_text(errors="replace"))
+    wanted, units = set(map(posixpath.normpath, targets)), []
     for path in tree.rglob(".*.o.cmd"):
         saved = _saved_line(path)
         if not saved or "-D__KERNEL__" not in saved["front"]:
             continue
         name = saved["unit"].removeprefix("./")
-        if name.startswith(_NOT_KERNEL) or not (tree / name).exists():
+        if (
+            name.startswith(_NOT_KERNEL)
+            or posixpath.normpath(name) not in wanted
+            or not (tree / name).exists()
+        ):
             continue
         source = posixpath.normpath(saved["source"].removeprefix(f"{kbuild.source}/"))
         unit = Unit(name, source, file_digest(tree / name), name in linked, True)

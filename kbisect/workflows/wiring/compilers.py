@@ -41,12 +41,14 @@ def missing_for_projects(arch: Architecture, unused: Collection[str] = ()) -> di
     return packages.missing(wanted, (arch.qemu[0], *unused))
 
 
-def oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache) -> str:
+def oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache, *, with_libc: bool) -> str:
+    """The host's C library is part of a project's programs. A kernel has none, and is proven by its boot."""
     linker = Path(shutil.which(arch.tool("ld")) or arch.tool("ld"))
-    return identify(oracle, cache, helpers=choose_profile(None, oracle).helpers, extra_files=[linker])
+    helpers = choose_profile(None, oracle).helpers
+    return identify(oracle, cache, helpers=helpers, extra_files=[linker], with_libc=with_libc)
 
 
-def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path) -> None:
+def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path, *, with_libc: bool) -> None:
     """On a cluster's worker."""
     cache = candidate.cache
     if not tree.is_dir():
@@ -54,7 +56,7 @@ def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path) ->
     Cache.open(cache.root.parent)
     if candidate.has_changed():
         raise Undecided("it has a different candidate; install the same one everywhere")
-    if oracle_identity(candidate.oracle, candidate.arch, cache) != oracle_key:
+    if oracle_identity(candidate.oracle, candidate.arch, cache, with_libc=with_libc) != oracle_key:
         raise Undecided("it has a different oracle or linker; install the same one everywhere")
 
 

@@ -56,8 +56,8 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
         ClusterPool.check_reachable(settings.scheduler)
     source = get_source(settings.kernel, settings.kernel_mirror, cache)
     kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
-    oracle_key = oracle_identity(oracle, arch, cache)
-    tools_key = digest(source.key, arch.name, oracle_key, oracle, kbuild.make_args)
+    oracle_key = oracle_identity(oracle, arch, cache, with_libc=False)
+    tools_key = digest(arch.name, oracle_key, oracle, kbuild.make_args)
     configured = partial(configure, request, candidate.profile.config_off, kbuild, tools_key, cache)
 
     def before_building() -> None:
@@ -109,7 +109,7 @@ def _parts(
     cache = candidate.cache
     subject, boots = Linux(baseline, cache, candidate), None
     if not settings.test:
-        machine = _machine(settings, baseline, cache)
+        machine = _machine(settings, baseline, oracle_key, cache)
         boots = BootJudge(machine, cache, machine_key(machine, cache))
     judge = boots or CommandJudge(str(settings.test), Path(settings.folder), candidate.arch.name)
     return Parts(
@@ -131,7 +131,7 @@ def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
     )
 
 
-def _machine(settings: Settings, baseline: Baseline, cache: Cache) -> Machine:
+def _machine(settings: Settings, baseline: Baseline, oracle_key: str, cache: Cache) -> Machine:
     arch = baseline.kbuild.arch
     if settings.initramfs:
         initramfs = Path(arch.expand(settings.initramfs))
@@ -139,14 +139,15 @@ def _machine(settings: Settings, baseline: Baseline, cache: Cache) -> Machine:
         # A clang oracle learns its target from Kbuild, so take that flag from a real command.
         target = [flag for flag in baseline.command("init/main.o").flags if flag.startswith("--target=")]
         compiler = [*baseline.kbuild.oracle, *target]
-        initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", baseline.key, cache)
+        key = digest(oracle_key, compiler, baseline.headers_digest)
+        initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", key, cache)
     qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
     return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
 
 
 def _vet_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
     arch = candidate.arch
-    require_same_compilers(candidate, oracle_key, tree)
+    require_same_compilers(candidate, oracle_key, tree, with_libc=False)
     packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])
     if boots and boots.key != machine_key(boots.machine, candidate.cache):
         raise Undecided("it has a different QEMU or kbisect; install the same one everywhere")

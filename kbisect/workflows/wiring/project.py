@@ -65,7 +65,7 @@ def plan_project(settings: Settings) -> Plan:
     source, source_key = get_source(Path(entry.source), cache)
     commands = entry.configure or "", entry.build or "make", str(entry.test)
     configure, build, test = (text.replace("{recipe}", str(recipe_folder(name))) for text in commands)
-    oracle_key = oracle_identity(oracle, arch, cache)
+    oracle_key = oracle_identity(oracle, arch, cache, with_libc=True)
     files = _files_named(test, source, Path(entry.here))
     scripts = digest([*map(file_digest, files.values())])[:8] if files else ""
 
@@ -83,7 +83,9 @@ def plan_project(settings: Settings) -> Plan:
             # Under QEMU's user mode they are slow or missing.
             instruments=instruments(subject, candidate, cache, sanitizes=not runner(arch)),
             versions=partial(versions, candidate, key, runner(arch)),
-            vet_worker=partial(require_same_compilers, candidate, oracle_key, baseline.site.tree),
+            vet_worker=partial(
+                require_same_compilers, candidate, oracle_key, baseline.site.tree, with_libc=True
+            ),
             notices=subject.notices(),
             is_for_another_target=lambda pattern: True,
         )

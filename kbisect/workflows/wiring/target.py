@@ -8,6 +8,7 @@ from kbisect.base import slots
 from kbisect.base.cache import Cache
 from kbisect.base.files import digest
 from kbisect.base.pool import Pool
+from kbisect.base.progress import Progress
 from kbisect.engine.assess import Assessor
 from kbisect.engine.describe import Describer
 from kbisect.engine.hunt import Hunter
@@ -15,6 +16,7 @@ from kbisect.engine.objects import Objects
 from kbisect.engine.probe import Runner, proven
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope, tidy_patterns
+from kbisect.engine.waves import Likelihood
 from kbisect.explain.bundle import Bundler
 from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.instruments import Instruments
@@ -86,9 +88,10 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     """Builds and proves the baseline, unless the cache has it."""
     settings, cache, use_cache = plan.settings, plan.cache, not plan.settings.no_cache
     slots.limit(settings.jobs)
-    parts = plan.prepare()
-    subject, notices = parts.subject, list(parts.notices)
-    runner = proven(subject, parts.judge, cache)
+    with Progress(f"preparing {settings.project or 'Linux'} on {settings.arches[0]}"):
+        parts = plan.prepare()
+        subject, notices = parts.subject, list(parts.notices)
+        runner = proven(subject, parts.judge, cache)
     *faster, own = (builder.name for builder in subject.builders(()))
     for name in faster:
         if name not in runner.references:
@@ -118,7 +121,7 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     marker = Marker(objects, prober, parts.instruments.examiner, cache, log)
-    diagnoser = Diagnoser(objects, parts.instruments, settings.max_probes)
+    diagnoser = Diagnoser(objects, parts.instruments, pool, settings.max_probes)
     return Target(
         arch=arch,
         context=plan.context,
@@ -128,7 +131,15 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
         prober=prober,
         describer=describer,
         hunter=Hunter(
-            scope, objects, prober, describer, pool, passed_file, settings.max_probes, settings.mix_check
+            scope,
+            objects,
+            prober,
+            describer,
+            Likelihood(runner.functions),
+            pool,
+            passed_file,
+            settings.max_probes,
+            settings.mix_check,
         ),
         assessor=Assessor(scope, objects, prober, describer, subject.preprocessed),
         instruments=parts.instruments,

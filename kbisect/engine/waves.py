@@ -1,0 +1,61 @@
+"""The order in which a sample is compiled and searched.
+
+Each wave is the one before and as many units again, and is searched while the next is compiled. Waves depend
+on the sample and the baseline alone, so neither -j nor the cache can change which mixes must pass.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
+
+from kbisect.model.unit import Compiled
+from kbisect.model.verdict import Function
+
+Results = dict[str, Compiled]
+
+SMALLEST_WAVE = 32
+# Reading a unit's headers takes as long as compiling so many functions.
+HEADERS_COST = 40
+
+
+class Likelihood:
+    """Only code that runs can fail."""
+
+    def __init__(self, functions: Sequence[Function]) -> None:
+        self._all = Counter(function.unit for function in functions)
+        self._ran = Counter(function.unit for function in functions if function.ran)
+
+    def cost(self, unit: str) -> float:
+        return HEADERS_COST + self._all[unit]
+
+    def waves(self, sample: Sequence[str]) -> list[list[str]]:
+        """Smallest first. The last is the sample."""
+        likeliest = sorted(sample, key=lambda unit: -self._ran[unit] / self.cost(unit))
+        waves = [list(sample)]
+        while (size := len(waves[0]) // 2) >= SMALLEST_WAVE:
+            waves.insert(0, sorted(likeliest[:size]))
+        return waves
+
+
+class Arrivals:
+    """The parts of a sample, taken in only as the search asks for them, however early they were compiled."""
+
+    def __init__(self, parts: Iterable[Callable[[], Results]], on_arrival: Callable[[Results], None]) -> None:
+        """`on_arrival` gets all that has come so far."""
+        self._parts, self._on_arrival = iter(parts), on_arrival
+        self.compiled: Results = {}
+
+    def wait_for(self, units: Collection[str]) -> Results:
+        while not self.compiled.keys() >= set(units):
+            self.compiled = dict(sorted((self.compiled | next(self._parts)()).items()))
+            self._on_arrival(self.compiled)
+        return {unit: self.compiled[unit] for unit in units}
+
+
+def parts_of(waves: Sequence[Sequence[str]], first: Iterable[str]) -> list[list[str]]:
+    """What each wave adds to those before it. The first part has `first` too."""
+    parts = [list(dict.fromkeys([*first, *waves[0]]))]
+    for wave in waves[1:]:
+        earlier = set(chain(*parts))
+        parts.append([unit for unit in wave if unit not in earlier])
+    return parts

@@ -1,0 +1,79 @@
+"""Starting a baseline from a copy of a like one, where make can be trusted to see every difference."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from kbisect.base.cache import Cache
+from kbisect.base.files import load, store
+from kbisect.subject.linux.config import Config, parse
+from kbisect.subject.linux.kbuild import Kbuild, relocate
+from kbisect.subject.trees import contents_of, path_in
+
+# Past so many options little would be saved.
+MAX_CHANGED_OPTIONS = 100
+# Make goes by the files that a unit read last time, and a new one may now be read in their place.
+_SOURCE_SUFFIXES = (".c", ".h", ".S")
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a finished baseline was made from."""
+
+    tools_key: str  # stands for all but the source and the config
+    source: str
+    config: Config
+
+
+def record(home: Path, origin: Origin) -> None:
+    store(home / "origin.json", origin)
+
+
+def copy_the_nearest(origin: Origin, kbuild: Kbuild, tree: Path, cache: Cache) -> bool:
+    """False if there is none."""
+    nearest = min(_relatives(origin, cache), default=None)
+    if not nearest:
+        return False
+    _, home, source = nearest
+    with cache.scratch() as scratch:
+        draft = shutil.copytree(home / "tree", scratch / "tree", symlinks=True)
+        relocate(draft, {home / "tree": tree, source: kbuild.source})
+        origin.config.install(kbuild, draft)
+        (draft / "source").unlink(missing_ok=True)  # make sets it anew, and `prune` goes by it
+        draft.rename(tree)
+    return True
+
+
+def _relatives(origin: Origin, cache: Cache) -> Iterator[tuple[int, Path, Path]]:
+    """How much each differs, its home and its source."""
+    wanted = parse(origin.config.text, ".config")
+    if wanted.get("DEBUG_INFO") == "y":  # then each object holds the paths of its source and its tree
+        return
+    for path in (cache.root / "baselines").resolve().glob("*/origin.json"):
+        other = load(path, Origin)
+        if other and (other.tools_key, other.config.forced_off) == (
+            origin.tools_key,
+            origin.config.forced_off,
+        ):
+            options = {name for name, _ in parse(other.config.text, ".config").items() ^ wanted.items()}
+            if len(options) <= MAX_CHANGED_OPTIONS:
+                files = _changed_files(
+                    Path(other.source), Path(origin.source), path.stat().st_mtime_ns, cache
+                )
+                if files is not None:
+                    yield len(options) + files, path.parent, Path(other.source)
+
+
+def _changed_files(old: Path, new: Path, built_at: int, cache: Cache) -> int | None:
+    """How many; None if make could miss one."""
+    if old == new:
+        return 0
+    before, now = contents_of(old, cache), contents_of(new, cache)
+    if not before or not now:
+        return None
+    if any(path_in(new, name).suffix in _SOURCE_SUFFIXES for name in before.keys() ^ now.keys()):
+        return None
+    changed = [path_in(new, name) for name in now if now[name] != before.get(name)]
+    are_newer = all(not path.is_symlink() and path.stat().st_mtime_ns > built_at for path in changed)
+    return len(changed) if are_newer else None
