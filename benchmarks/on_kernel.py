@@ -23,7 +23,7 @@ HANG = {"fs/timerfd.c": plants.on_entry("do_timerfd_settime", 'for (;;) asm vola
 FIVE = plants.CRASH | plants.WARNING | plants.WRONG_ANSWER | plants.EARLY_HANG | HANG
 
 
-def _open(
+def opened(
     folder: Path, files: dict[str, object], arch: str = "riscv", **flags: object
 ) -> tuple[Project, Target]:
     project = Project(folder / arch, cache_with_shared_baselines(folder / f"cache-{arch}"))
@@ -31,7 +31,7 @@ def _open(
     return project, open_target(project, **flags)
 
 
-def _mix(target: Target, units: list[str]) -> dict[str, str]:
+def mix_of_units(target: Target, units: list[str]) -> dict[str, str]:
     return mix_of(target.objects.compile(units))
 
 
@@ -46,10 +46,10 @@ def _bare_boot(runner: Runner, image: Path, append: str = "") -> None:
 
 
 def probe(folder: Path) -> Iterator[str]:
-    _, target = _open(folder, HANG)
+    _, target = opened(folder, HANG)
     runner = target.runner
-    passing = Probe(_mix(target, ["fs/stat.o", "lib/idr.o", "mm/util.o"]))
-    hung = Probe(_mix(target, ["fs/timerfd.o"]), effort=LEAST)
+    passing = Probe(mix_of_units(target, ["fs/stat.o", "lib/idr.o", "mm/util.o"]))
+    hung = Probe(mix_of_units(target, ["fs/timerfd.o"]), effort=LEAST)
     ld = partial(
         subprocess.run,
         [*runner.subject.baseline.recipe.ld, "-o", folder / "elf"],
@@ -74,7 +74,7 @@ def probe(folder: Path) -> Iterator[str]:
 
 def workload(folder: Path) -> Iterator[str]:
     for arch, config in (("riscv", "tiny"), ("arm64", "tiny"), ("x86_64", "tiny"), ("riscv", "kunit")):
-        _, target = _open(folder / config, {}, arch, config=[config])
+        _, target = opened(folder / config, {}, arch, config=[config])
         runner = target.runner
         with runner.built(Probe({})) as built:
             boot = partial(_bare_boot, runner, built.image)
@@ -86,7 +86,7 @@ def workload(folder: Path) -> Iterator[str]:
 
 
 def compiling(folder: Path) -> Iterator[str]:
-    _, target = _open(folder, {}, cc="{triple}-gcc -O2")
+    _, target = opened(folder, {}, cc="{triple}-gcc -O2")
     baseline = target.runner.subject.baseline
     units = [unit.name for unit in target.scope.eligible()][::20]
     commands = [
@@ -103,7 +103,7 @@ def compiling(folder: Path) -> Iterator[str]:
 
 
 def startup(folder: Path) -> Iterator[str]:
-    project, _ = _open(folder, plants.CRASH | plants.COMPILE_ERROR)
+    project, _ = opened(folder, plants.CRASH | plants.COMPILE_ERROR)
     run = partial(project, "run", *only(*plants.CRASH, "lib/[a-i]*.c", *plants.COMPILE_ERROR), status=1)
     run()
     floor, again, listing = medians(
@@ -114,9 +114,9 @@ def startup(folder: Path) -> Iterator[str]:
 
 
 def five(folder: Path) -> Iterator[str]:
-    project, target = _open(folder, FIVE)
+    project, target = opened(folder, FIVE)
     runner = target.runner
-    mix = _mix(target, [unit.name for unit in target.scope.eligible() if unit.fast])
+    mix = mix_of_units(target, [unit.name for unit in target.scope.eligible() if unit.fast])
     planted = sorted([name.replace(".c", ".o")] for name in FIVE)
     start = time.perf_counter()
     with project.start("run", *only(*mix)) as run:
@@ -141,7 +141,7 @@ main()
 
 
 def defconfig(folder: Path) -> Iterator[str]:
-    project, _ = _open(folder, plants.CRASH | plants.WARNING)
+    project, _ = opened(folder, plants.CRASH | plants.WARNING)
     argv = [
         sys.executable,
         "-c",
