@@ -18,7 +18,7 @@ from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
 from kbisect.judge.command import script_digest
 from kbisect.model.arch import architecture
-from kbisect.model.finding import Context
+from kbisect.model.finding import FLAW, Context
 from kbisect.model.protocols import Artifact, BuildFailure
 from kbisect.model.unit import Command, Compiled, Diagnostic, Unit
 from kbisect.model.verdict import Reference, Verdict
@@ -35,7 +35,8 @@ _worlds = count()
 def bug(kind, *letters, **more):
     """A bug in the units of these one-letter names. It shows when all of them are in the mix.
 
-    kind     a finding's kind; "skip", where the judge cannot tell; "slow"; "oracle", for the oracle's object
+    kind     a finding's kind; "skip", where the judge cannot tell; "slow"; "oracle", for the oracle's object;
+             "flaw", which only an object check sees
     needs    so many of the units are enough
     says     its message; line: where a compile error is; stage: the step that gives it
     rate     how often a judge that is not deterministic sees it
@@ -136,7 +137,7 @@ class ScriptedBuilder:
         if complaint := self.world.step("build", self.name, *mix):
             return BuildFailure(complaint)
         objects = [json.loads(self.cache.object_path(content).read_text()) for content in mix.values()]
-        present = [one for bugs in objects if isinstance(bugs, list) for one in bugs]
+        present = [one for bugs in objects if isinstance(bugs, list) for one in bugs if one["kind"] != "flaw"]
         copies = Counter(one["name"] for one in present)
         showing = {
             one["name"]: one
@@ -176,6 +177,11 @@ class ScriptedSubject:
         for name in units:
             write_atomically(self.cache.object_path(self.units[name].oracle_digest), '"the oracle\'s"')
         return {name: self.units[name].oracle_digest for name in units}
+
+    def flaws(self, name, content):
+        bugs = json.loads(self.cache.object_path(content).read_text())
+        messages = [FLAW + one["says"] for one in bugs if isinstance(bugs, list) and one["kind"] == "flaw"]
+        return [Diagnostic(message, f"{message}: in {name}") for message in messages]
 
     def preprocessed(self, name):
         return f'# 1 "{self.source}/{self.units[name].source}"\n'

@@ -27,6 +27,7 @@ def _rank(cause: Cause, easiest: Finding, taken: Sequence[Finding]) -> tuple[obj
         cause.is_deferred,
         sum(len(finding.notes) for finding in cause.unfixed),  # others have tried it
         max((_likeness(easiest, other) for other in taken), default=0),
+        easiest.is_flaw,  # it stops no boot
         not easiest.is_build_error,  # these hide the rest
         easiest.nature != "plain",
         -len(cause.unfixed),

@@ -228,7 +228,8 @@ def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
     if finding.kin.is_split:
         return set()
-    found = {(f"unit of {finding.subject}", unit) for unit in finding.units}
+    # A flaw can be in half of all units, and says nothing of what else is wrong with them.
+    found = {(f"unit of {finding.subject}", unit) for unit in finding.units if not finding.is_flaw}
     found |= {("mark", mark.key) for mark in finding.marks}  # of another subject, or it would be one cause
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))

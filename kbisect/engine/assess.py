@@ -162,7 +162,9 @@ class Assessor:
     def _compiles(self, finding: Finding, sighting: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
         now, relative = self.describer.compile_findings(compiled), self.describer.relative
         for unit, result in compiled.items():
-            if same := [error for error in result.errors if error.message == finding.signature]:
+            if same := [
+                error for error in (*result.errors, *result.flaws) if error.message == finding.signature
+            ]:
                 current = next((other for other in now if other.id == finding.id), None)
                 return Assessment("failing", f"{unit}: {relative(same[0].text)}", current)
         for unit, result in compiled.items():
@@ -173,7 +175,7 @@ class Assessor:
     def _is_later(self, unit: str, now: Compiled, finding: Finding, before: Position | None) -> bool:
         """False where it cannot be shown."""
         error = now.errors[0]
-        if error.message in VAGUE:
+        if error.message in VAGUE or finding.is_flaw:  # that is looked for last
             return False
         # A tool that reads the object runs only once the compiler is through.
         if now.stage not in COMPILER_STAGES and now.stage not in finding.console:

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Self
 
+from msgspec.structs import replace
+
 from kbisect.base.errors import Undecided
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
@@ -83,4 +85,5 @@ class Batch:
 
 
 def _compile(subject: Subject, candidate: Compiler, unit: str) -> Compiled:
-    return candidate.compile(subject.command(unit))
+    compiled = candidate.compile(subject.command(unit))
+    return replace(compiled, flaws=subject.flaws(unit, compiled.object)) if compiled.object else compiled

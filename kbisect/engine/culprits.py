@@ -10,7 +10,7 @@ from kbisect.base.errors import Undecided
 from kbisect.base.pool import Background, Pool
 from kbisect.base.progress import Progress
 from kbisect.base.text import count, some
-from kbisect.engine.escalation import Level, confirm, confirm_parts, second_look
+from kbisect.engine.escalation import Level, confirm, confirm_parts, doubt_hang, second_look
 from kbisect.engine.prober import Prober
 from kbisect.engine.weights import weigh
 from kbisect.model.unit import Mix, Unit
@@ -107,6 +107,7 @@ class _Attempt:
         # These stay with the oracle from here on.
         self._cumulative = {unit for culprit in confirmed if culprit.cumulative for unit in culprit.units}
         self._needed: Level | None = None
+        self._hung: Units | None = None  # the whole that is being narrowed, if it ran out of a lesser effort
         self.complete = not self._cumulative
         self.could_tell = True
         self.doubts: list[str] = []
@@ -114,6 +115,7 @@ class _Attempt:
     def run(self, report: Callable[[Culprit], None]) -> Level | None:
         """Gives the level to start again at, if this one could not be believed."""
         for found in self._search():
+            self._hung = None
             if found.cumulative:
                 self._cumulative |= found.items
             else:
@@ -201,6 +203,12 @@ class _Attempt:
 
     def _test(self, mixes: list[Units]) -> list[Symptom] | None:
         real = [mix for mix in mixes if mix]
+        if (hung := self._hung) and any(len(mix) > 1 and mix < hung for mix in real):
+            self._hung = None
+            needed = doubt_hang(self._prober, self._objects(hung), self._verdicts[hung], self.level)
+            if needed != self.level:
+                self._needed = needed
+                return None
         verdicts = self._prober.verdicts([self.level.probe(self._objects(mix)) for mix in real])
         for mix, verdict in zip(real, verdicts, strict=True):
             is_whole = self._is_whole(mix)
@@ -209,6 +217,8 @@ class _Attempt:
                 self.complete = False
                 self.could_tell &= not is_whole
                 continue
+            if verdict.kind == "hang" and is_whole and len(mix) > 1:
+                self._hung = mix
             needed = second_look(self._prober, self._objects(mix), verdict, self.level, is_whole=is_whole)
             if needed != self.level:
                 self._needed = needed

@@ -17,8 +17,9 @@ from kbisect.model.finding import (
     id_for_units,
     timestamp,
 )
-from kbisect.model.unit import Compiled, Unit
+from kbisect.model.unit import Compiled, Diagnostic, Unit
 from kbisect.model.verdict import Verdict
+from kbisect.toolchain.flaws import mark_of
 from kbisect.toolchain.messages import VAGUE
 
 EXCERPT_LINES = 12
@@ -35,20 +36,25 @@ class Describer:
 
     def compile_findings(self, compiled: Mapping[str, Compiled]) -> list[Finding]:
         """One for each message, however many units share it."""
-        groups: dict[str, list[str]] = {}
+        groups: dict[str, dict[str, Diagnostic]] = {}
         for unit, result in compiled.items():
-            if result.errors:
-                groups.setdefault(result.errors[0].message, []).append(unit)
+            for complaint in result.complaints:
+                groups.setdefault(complaint.message, {})[unit] = complaint
         findings = []
-        for message, units in groups.items():
-            first = compiled[units[0]]
-            errors = {unit: compiled[unit].errors[0] for unit in units}
+        for message, errors in groups.items():
+            unit, first = next(iter(errors.items()))
             positions = {
                 unit: (self.relative(error.file), error.line) for unit, error in errors.items() if error.line
             }
-            lines = _excerpt(first.output, first.errors[0].text[:60])
-            finding = self._finding("compile", units, message, first.errors[0].text, lines)
-            findings.append(finding.but(sightings=[Sighting(self.context, finding.units, positions)]))
+            lines = _excerpt(compiled[unit].output, first.text[:60])
+            finding, context = self._finding("compile", errors, message, first.text, lines), self.context
+            if finding.is_flaw:
+                kin, context = (
+                    finding.kin.but(early=mark_of(message, self.arch)),
+                    context.with_object_checks(),
+                )
+                finding = finding.but(kin=kin, console=f"{unit}: {first.text}")
+            findings.append(finding.but(sightings=[Sighting(context, finding.units, positions)]))
         return findings
 
     def probe_finding(self, units: Iterable[str], verdict: Verdict, builder: str) -> Finding:

@@ -37,17 +37,21 @@ def second_look(prober: Prober, mix: Mix, verdict: Verdict, level: Level, *, is_
 
     A part of a mix that failed is only a step in narrowing it. All else rests on the wholes.
     """
-    if level.effort < len(prober.efforts) - 1:
-        patient = verdict
-        # A candidate that is merely slow would send the search after every hot unit.
-        if verdict.kind == "hang" and is_whole and len(mix) > LARGEST_EXACT_SET:
-            patient = prober.verdict(replace(level.probe(mix), effort=FULL), extra=True)
-        if patient.slow or patient.signature != verdict.signature:
-            return replace(level, effort=level.effort + 1)
+    if verdict.slow and level.effort < len(prober.efforts) - 1:
+        return replace(level, effort=level.effort + 1)
     if verdict.trials and level.trials == 1 and is_whole:
         again = prober.verdict(replace(level.probe(mix), trials=prober.repeats, count=True), extra=True)
         failures, trials = again.failures + verdict.failures, again.trials + verdict.trials
         return replace(level, trials=trials_needed(failures, trials, level.trials))
+    return level
+
+
+def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, level: Level) -> Level:
+    """For a hang that no one unit was seen to give. Mere slowness would send the search after every hot one."""
+    if level.effort < len(prober.efforts) - 1 and len(mix) > LARGEST_EXACT_SET:
+        patient = prober.verdict(replace(level.probe(mix), effort=FULL), extra=True)
+        if patient.slow or patient.signature != verdict.signature:
+            return replace(level, effort=level.effort + 1)
     return level
 
 

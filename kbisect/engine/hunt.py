@@ -77,7 +77,9 @@ class Hunter:
         `on_final` hears of it once it has them all.
         """
         found = Haul(max_findings or float("inf"), on_found, on_final)
-        known = [finding for finding in known if self.describer.is_of_this_target(finding)]
+        known = [
+            finding for finding in known if self.describer.is_of_this_target(finding) and not finding.is_flaw
+        ]
         suspected = [units for finding in known for units in _failing_sets(finding) if units <= {*sample}]
         # A test that can be flaky is repeated for each wave that passes, which would cost more than it saves.
         waves = self.likelihood.waves(sample) if self.prober.is_deterministic else [list(sample)]
@@ -117,7 +119,7 @@ class Hunter:
         )
         outcome.identical = [unit for unit in mix_of(arrivals.compiled) if unit not in mix]
         outcome.notices = answer.notices
-        guilty = {unit for finding in outcome.findings for unit in finding.units}
+        guilty = {unit for finding in outcome.findings if not finding.is_flaw for unit in finding.units}
         innocent = {unit: coverage for unit, coverage in answer.passed.items() if unit not in guilty}
         outcome.passed = {unit: seen for unit, seen in innocent.items() if self.scope.units[unit].can_run}
         outcome.compiled_only = [unit for unit in innocent if unit not in outcome.passed]

@@ -84,13 +84,14 @@ class Switcher:
         try:
             if goes_by_code and not self.may_change(switch):
                 return SAME_CODE
-            mix = mix_of(self.objects.compile(list(self.case.compiled), switch=switch))
+            compiled = self.objects.compile(list(self.case.compiled), switch=switch)
         except UsageError as error:  # it refuses the switch itself
             return f"cannot be tried: {str(error).partition(';')[0]}"
-        if len(mix) < len(self.case.compiled):
+        if len(mix := mix_of(compiled)) < len(compiled):
             return "does not compile"
         if self.case.finding.kind == "compile":
-            return CURES
+            left = {flaw.message for result in compiled.values() for flaw in result.flaws}
+            return NO_CHANGE if self.case.finding.signature in left else CURES
         code = self.code(mix) if goes_by_code else None
         if code and code == self.code(self.case.mix):
             return SAME_CODE

@@ -50,6 +50,10 @@ class Diagnoser:
             return Diagnosis(Narrowing("unit", "it takes many units"))
         if finding.kind != "compile" and not case.is_built:
             return Diagnosis(Narrowing("unit", "it no longer compiles"))
+        if finding.is_flaw:
+            return Diagnosis(
+                Narrowing("unit", "it is in the object as a whole"), cures=self._cures(case, {}, {})
+            )
         if finding.is_build_error:
             slices, problem = self._slices_of_error(case)
             functions = {unit: made.functions for unit, made in slices.items() if made.functions}

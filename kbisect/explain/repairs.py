@@ -10,9 +10,10 @@ from pathlib import Path
 from kbisect.base.text import some
 from kbisect.model.arch import Architecture
 from kbisect.model.finding import Mark
-from kbisect.toolchain.code import Instruction, disassemble, routines
-from kbisect.toolchain.objfile import ALLOC, FUNC, WEAK, Object, Relocation
-from kbisect.toolchain.splice import relocate_call, settled_calls
+from kbisect.toolchain.code import Instruction, disassemble
+from kbisect.toolchain.flaws import unrelocated_weak_calls
+from kbisect.toolchain.objfile import ALLOC, Object, Relocation
+from kbisect.toolchain.splice import relocate_call
 
 # Changes the candidate's object in place, given its path and the oracle's. None if it has no such fault.
 Repair = Callable[[Architecture, Object, Path, Path], Mark | None]
@@ -20,14 +21,14 @@ _PROOF = "; mending that ends this failure"
 
 
 def weak_calls(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Mark | None:
-    """A call with no relocation keeps the weak default, whatever overrides it."""
-    weak = {one.name: one for one in ours.symbols if one.bind == WEAK and one.kind == FUNC and one.section}
-    sections, callees = {section.name: section for section in ours.sections}, []
-    has_addends = ours.has_addends
-    for caller, end, callee in settled_calls(arch, routines(arch, path)) if weak else ():
-        if all(name in weak for name in callee.names):
-            relocate_call(arch, sections[caller.section], end, weak[callee.names[0]], has_addends)
-            callees.append(callee.names[0])
+    sections, has_addends, callees = (
+        {section.name: section for section in ours.sections},
+        ours.has_addends,
+        [],
+    )
+    for caller, end, callee in unrelocated_weak_calls(arch, ours, path):
+        relocate_call(arch, sections[caller.section], end, callee, has_addends)
+        callees.append(callee.name)
     if not callees:
         return None
     return Mark("weak calls", f"calls to the weak {some(sorted({*callees}), 3)} have no relocation{_PROOF}")

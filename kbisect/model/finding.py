@@ -11,6 +11,9 @@ import msgspec
 
 SCHEMA = 1
 LINUX = "linux"
+FLAW = "bad object: "  # starts the signature of what an object check finds
+# Ends the workload of such a finding's context. A release that has no object checks cannot match that.
+_CHECKED = " and object checks"
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
@@ -37,7 +40,10 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def basics(self) -> "Context":
-        return Context(self.kernel, self.config, self.workload)
+        return Context(self.kernel, self.config, self.workload.removesuffix(_CHECKED))
+
+    def with_object_checks(self) -> "Context":
+        return msgspec.structs.replace(self, workload=self.basics.workload + _CHECKED)
 
     def matches(self, other: "Context") -> bool:
         optional = ((self.config_off, other.config_off), (self.test_script, other.test_script))
@@ -48,7 +54,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
         script = f" with the test script {self.test_script}" if self.test_script else ""
         if self.subject != LINUX:
             return f"{self.kernel}, build {self.config}, test {self.workload}{script}"
-        return f"Linux {self.kernel}, config {self.config}{off}, {self.workload} workload{script}"
+        return f"Linux {self.kernel}, config {self.config}{off}, {self.basics.workload} workload{script}"
 
 
 class Sighting(msgspec.Struct, frozen=True):
@@ -147,6 +153,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_build_error(self) -> bool:
         return self.kind in ("compile", "link")
+
+    @property
+    def is_flaw(self) -> bool:
+        """An object check found it. Its units compile, and go into mixes like any others."""
+        return self.kind == "compile" and self.signature.startswith(FLAW)
 
     @property
     def marks(self) -> list[Mark]:

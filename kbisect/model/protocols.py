@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from kbisect.base.process import Result
-from kbisect.model.unit import Command, Compiled, Mix, Switch, Unit
+from kbisect.model.unit import Command, Compiled, Diagnostic, Mix, Switch, Unit
 from kbisect.model.verdict import Reference, Verdict
 
 Observation = TypeVar("Observation")
@@ -64,6 +64,9 @@ class Subject(Protocol):
 
     def oracle_objects(self, units: Collection[str]) -> Mix:
         """A mix that takes these units the way of the candidate's, and is the baseline all the same."""
+
+    def flaws(self, unit: str, content: str) -> list[Diagnostic]:
+        """What the baseline's objects show to be wrong with this one."""
 
     def preprocessed(self, unit: str) -> str:
         """By the oracle, with line markers."""

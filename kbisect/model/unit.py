@@ -78,3 +78,9 @@ class Compiled(msgspec.Struct, frozen=True):
     stage: str = ""  # the step that failed
     output: str = ""
     passing_error: str = ""  # the message of a first try, which the second did not repeat
+    flaws: list[Diagnostic] = []  # of its object
+
+    @property
+    def complaints(self) -> list[Diagnostic]:
+        """Those that are findings. Errors after the first may only follow from it."""
+        return self.errors[:1] + self.flaws

@@ -76,11 +76,13 @@ class Search(Generic[Item]):
             if self._budget is not None and passes >= self._budget:
                 self.complete = False
                 return
-            if not self._ledger.probe(mix):
+            # Probes side by side can show a second culprit while the first is sought.
+            lone = next((seen for seen in self._ledger.failures_within(mix) if len(seen) == 1), None)
+            if not lone and not self._ledger.probe(mix):
                 passes += 1
                 self.complete &= self._ledger.could_tell(mix)
                 continue
-            found = self._narrow(mix)
+            found = self._narrow(lone or mix)
             if self._ledger.is_void:
                 return
             if found.cumulative:
@@ -117,7 +119,7 @@ class Search(Generic[Item]):
     def _lone_culprit(self, mix: frozenset[Item]) -> frozenset[Item] | None:
         """Most failures take one item, and glances find that cheaply. Gives it if it does fail alone."""
         ledger, glance = self._ledger, self._glance
-        if not glance or glance(mix, []) is None:
+        if not glance or len(mix) == 1 or glance(mix, []) is None:
             return None
         weight = dict(zip(*self._line_up(mix), strict=True))
         pool = [item for item in weight if not ledger.should_pass(frozenset([item]))]

@@ -9,12 +9,11 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.text import printable
 from kbisect.model.arch import Architecture
+from kbisect.toolchain.flaws import ORDINARY_SECTIONS
 from kbisect.toolchain.objfile import OBJECT, Object
 
 COLUMN = 60
 MAX_LISTING = 64 << 20
-# Each compiler chooses among these as it likes.
-_ORDINARY = r"\.(text|s?data|s?rodata|s?bss|eh_frame|note\.gnu|ARM\.ex\w+)\b(?!\.\.)[\w.]*"
 
 
 def _objdump(arch: Architecture, *arguments: str | Path) -> str:
@@ -107,10 +106,12 @@ def telling_differences(oracle: Path, candidate: Path) -> list[str]:
 
     def public(symbols: dict[str, str]) -> dict[str, str]:
         shown = {name: text for name, text in symbols.items() if not re.search("STB_LOCAL|SHN_UNDEF", text)}
-        return {name: re.sub(rf" in {_ORDINARY}", "", text) for name, text in shown.items()}
+        return {name: re.sub(rf" in {ORDINARY_SECTIONS}", "", text) for name, text in shown.items()}
 
     def special(sections: dict[str, str]) -> dict[str, str]:
-        names = (name for name in left.sections if name in sections and not re.fullmatch(_ORDINARY, name))
+        names = (
+            name for name in left.sections if name in sections and not re.fullmatch(ORDINARY_SECTIONS, name)
+        )
         return {name: sections[name].partition(",")[0] for name in names}
 
     return [

@@ -247,7 +247,12 @@ def _config(target: Target) -> str:
 
 
 def _summary(target: Target, outcome: Outcome) -> TargetResult:
-    broken = {unit for finding in outcome.findings if finding.kind == "compile" for unit in finding.units}
+    broken = {
+        unit
+        for finding in outcome.findings
+        if finding.kind == "compile" and not finding.is_flaw
+        for unit in finding.units
+    }
     trouble, costs = "", target.costs()
     if outcome.tested_nothing:
         trouble = "every object is identical to the oracle's, so nothing was tested"
@@ -277,5 +282,7 @@ def _source_map(target: Target, outcome: Outcome, history: History, whole: bool)
     units |= dict.fromkeys(
         (unit for unit, seen in outcome.passed.items() if seen is None or seen[0]), "passed"
     )
-    units |= dict.fromkeys((unit for finding in outcome.findings for unit in finding.units), "failing")
+    units |= dict.fromkeys(
+        (unit for finding in outcome.findings if not finding.is_flaw for unit in finding.units), "failing"
+    )
     return SourceMap(arch=arch, config=config, units=units)

@@ -25,8 +25,13 @@ def replay(
     """None after a debugger has had it."""
     target, sighting = where_it_failed(targets, finding)
     compiled = target.objects.compile(sighting.units)
-    if errors := target.describer.compile_findings(compiled):
+    errors = [
+        one for one in target.describer.compile_findings(compiled) if not one.is_flaw or one.id == finding.id
+    ]
+    if errors:
         return Replayed(target.bundler.write(errors[0], explain=target.explains))
+    if finding.is_flaw:
+        return Replayed(None)
     # Through the fastest builder where that shows it, so that the addresses are those in the bundle.
     probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kbisect.base import process
-from kbisect.base.cache import Cache
+from kbisect.base.cache import RULES_VERSION, Cache
+from kbisect.base.files import digest, load, store
 from kbisect.model.protocols import Builder, Compiler
-from kbisect.model.unit import Command, Mix, Unit
+from kbisect.model.unit import Command, Diagnostic, Mix, Unit
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild_link import KbuildLink
 from kbisect.subject.linux.short_link import ShortLink
+from kbisect.toolchain.flaws import Table, flaws, learn_tables
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,18 @@ class Linux:
         for unit, content in mix.items():
             self.cache.keep_copy(self.baseline.tree / unit, content)
         return mix
+
+    def flaws(self, unit: str, content: str) -> list[Diagnostic]:
+        path, oracle = self.cache.object_path(content), self.baseline.tree / unit
+        return flaws(self.baseline.kbuild.arch, path, oracle, self._tables)
+
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        home = self.cache.path("notes", digest("tables", RULES_VERSION, self.key))
+        tables = load(home, dict[str, Table])
+        if tables is None:
+            store(home, tables := learn_tables(self.baseline.tree / unit for unit in self.units))
+        return tables
 
     def preprocessed(self, unit: str) -> str:
         command = self.command(unit)

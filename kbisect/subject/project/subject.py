@@ -11,7 +11,7 @@ from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.text import some
 from kbisect.model.protocols import Builder
-from kbisect.model.unit import Command, Mix, Unit
+from kbisect.model.unit import Command, Diagnostic, Mix, Unit
 from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.builder import ProjectBuild
 from kbisect.subject.project.wrapper import TREE
@@ -97,6 +97,10 @@ class Project:
         for unit, content in mix.items():
             self.cache.keep_copy(self._oracle_object(unit), content)
         return mix
+
+    def flaws(self, unit: str, content: str) -> list[Diagnostic]:
+        """The object checks have been shown sound only on kernels."""
+        return []
 
     def preprocessed(self, unit: str) -> str:
         command = self.command(unit)

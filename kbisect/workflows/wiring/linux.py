@@ -80,7 +80,7 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
 def settings_for(context: Context) -> Iterator[dict[str, object]]:
     """Changes to the settings that may give this context: from the shipped configs and Debian's tarballs."""
     guess: dict[str, object] = {"config": [context.config]} if context.config in config_names() else {}
-    if context.workload == "built-in":
+    if context.basics.workload == "built-in":
         guess |= {name: getattr(Settings(), name) for name in _WORKLOAD}
     yield guess
     if release := re.match(r"\d+\.\d+", context.kernel):

@@ -1,0 +1,160 @@
+"""Object checks: where an object differs from the oracle's as no sound compiler's does."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from math import gcd
+from pathlib import Path
+
+import msgspec
+
+from kbisect.base.text import some
+from kbisect.model.arch import Architecture
+from kbisect.model.finding import FLAW, Mark
+from kbisect.model.unit import Diagnostic
+from kbisect.toolchain.code import Routine, routines
+from kbisect.toolchain.objfile import (
+    ALLOC,
+    EXECUTE,
+    FUNC,
+    GLOBAL,
+    LOCAL,
+    NOBITS,
+    OBJECT,
+    WEAK,
+    WRITE,
+    Object,
+    Section,
+    Symbol,
+    Unreadable,
+)
+from kbisect.toolchain.splice import settled_calls
+
+# Each compiler chooses among these as it likes.
+ORDINARY_SECTIONS = r"\.(text|s?data|s?rodata|s?bss|eh_frame|note\.gnu|ARM\.ex\w+)\b(?!\.\.)[\w.]*"
+WEAK_CALLS = f"{FLAW}a call to a weak function has no relocation"
+
+
+class Table(msgspec.Struct, frozen=True):
+    """A section that inline assembly fills with entries of one form."""
+
+    entry_size: int
+    relocated: list[int]  # offsets in an entry
+
+    def fits(self, size: int, relocated: Iterable[int]) -> bool:
+        wanted = {start + at for start in range(0, size, self.entry_size) for at in self.relocated}
+        return not size % self.entry_size and set(relocated) == wanted
+
+
+def learn_tables(objects: Iterable[Path]) -> dict[str, Table]:
+    """From the oracle's. A section that holds a variable in any of them is laid out as a compiler likes."""
+    seen: dict[str, list[tuple[int, set[int]]]] = {}
+    with_variables = set()
+    for source in map(Object.read, objects):
+        with_variables |= {one.section.name for one in source.symbols if one.kind == OBJECT and one.section}
+        for name, section in _special(source).items():
+            if not section.is_code:
+                seen.setdefault(name, []).append((section.size, _relocated(section)))
+    tables = {}
+    for name in sorted(seen.keys() - with_variables):
+        common, (_, first) = gcd(*(size for size, _ in seen[name])), seen[name][0]
+        # The smallest that fits: the sizes of a few objects can share a factor by chance.
+        sizes = (size for size in range(1, common + 1) if not common % size)
+        for table in (Table(size, sorted(at for at in first if at < size)) for size in sizes):
+            if table.relocated and all(table.fits(*one) for one in seen[name]):
+                tables[name] = table
+                break
+    return tables
+
+
+def flaws(arch: Architecture, path: Path, oracle: Path, tables: Mapping[str, Table]) -> list[Diagnostic]:
+    """One for each message. A message names no unit and no symbol, so that one bug has one."""
+    try:
+        ours, theirs = Object.read(path), Object.read(oracle)
+    except Unreadable:  # that is for the linker to say
+        return []
+    found = [*_in_sections(ours, theirs, tables), *_in_variables(ours, theirs)]
+    if callees := sorted({callee.name for _, _, callee in unrelocated_weak_calls(arch, ours, path)}):
+        found.append(Diagnostic(WEAK_CALLS, f"{WEAK_CALLS}: {some(callees, 3)}"))
+    return list({flaw.message: flaw for flaw in reversed(found)}.values())[::-1]
+
+
+def mark_of(message: str, arch: str) -> Mark:
+    """It joins what the same bug gives in another section, on another arch or in a boot."""
+    if message == WEAK_CALLS:
+        return Mark(f"weak calls {arch}", message.removeprefix(FLAW))
+    anywhere = re.sub(r"section \S+ is", "a special section is", message.removeprefix(FLAW))
+    return Mark(f"flaw {anywhere}", anywhere)
+
+
+def unrelocated_weak_calls(
+    arch: Architecture, ours: Object, path: Path
+) -> Iterator[tuple[Routine, int, Symbol]]:
+    """Each keeps the weak default, whatever overrides it. Gives the caller, the call's end and the callee."""
+    weak = {one.name: one for one in ours.symbols if one.bind == WEAK and one.kind == FUNC and one.section}
+    for caller, end, callee in settled_calls(arch, routines(arch, path)) if weak else ():
+        if all(name in weak for name in callee.names):
+            yield caller, end, weak[callee.names[0]]
+
+
+def _flaw(what: str, detail: str) -> Diagnostic:
+    return Diagnostic(f"{FLAW}{what}", f"{FLAW}{what}: {detail}")
+
+
+def _special(source: Object) -> dict[str, Section]:
+    return {
+        section.name: section
+        for section in source.sections
+        if section.size and section.flags & ALLOC and not re.fullmatch(ORDINARY_SECTIONS, section.name)
+    }
+
+
+def _relocated(section: Section) -> set[int]:
+    return {entry.offset for entry in section.relocations}
+
+
+def _in_sections(ours: Object, theirs: Object, tables: Mapping[str, Table]) -> Iterator[Diagnostic]:
+    wanted = _special(theirs)
+    for section in ours.sections:
+        if section.size and (model := wanted.get(name := section.name)):
+            # A constant that holds an address is writable or not as a compiler likes.
+            bits = ALLOC | EXECUTE | (0 if section.relocations or model.relocations else WRITE)
+            if (form := _form(section, bits)) != _form(model, bits):
+                yield _flaw(f"section {name} is {form}", f"the oracle's is {_form(model, bits)}")
+            table = tables.get(name)
+            if table and not table.fits(section.size, relocated := _relocated(section)):
+                yield _flaw(
+                    f"the entries of {name} are out of shape",
+                    f"it has {section.size} bytes, relocated at {_list(relocated)}; "
+                    f"each entry should have {table.entry_size}, relocated at {_list(table.relocated)}",
+                )
+
+
+def _list(offsets: Iterable[int]) -> str:
+    return some([*map(str, sorted(offsets))], 6) or "none"
+
+
+def _form(section: Section, bits: int) -> str:
+    """As an assembler's .section directive has it."""
+    flags = "".join(
+        letter for letter, bit in (("a", ALLOC), ("w", WRITE), ("x", EXECUTE)) if section.flags & bits & bit
+    )
+    return f'"{flags}", @{"nobits" if section.kind == NOBITS else "progbits"}'
+
+
+def _in_variables(ours: Object, theirs: Object) -> Iterator[Diagnostic]:
+    wanted = {
+        one.name: one for one in theirs.symbols if one.kind == OBJECT and one.section and one.bind != LOCAL
+    }
+    for symbol in sorted(ours.symbols, key=lambda one: one.name):
+        if not symbol.is_undefined and (model := wanted.get(symbol.name)):
+            if symbol.bind != model.bind:
+                yield _flaw(f"a {_binding(model)} variable is {_binding(symbol)}", symbol.name)
+            if symbol.size != model.size:
+                yield _flaw(
+                    "a global variable has the wrong size",
+                    f"{symbol.name} has {symbol.size} bytes, not {model.size}",
+                )
+
+
+def _binding(symbol: Symbol) -> str:
+    return {LOCAL: "local", GLOBAL: "global", WEAK: "weak"}.get(symbol.bind, f"of binding {symbol.bind}")

@@ -1,0 +1,105 @@
+"""Object checks: on real objects, and what comes of them on the scripted subject."""
+
+import subprocess
+
+import plants
+import pytest
+from agents import PROFILE
+from harness import found, only
+from scripted import bug
+
+from kbisect.model.arch import architecture
+from kbisect.toolchain.flaws import Table, flaws, learn_tables
+
+ENTRY = '.pushsection __bug_table, "aw"; .long f - .; .short 1, 0; .popsection\n'
+SOUND = f"""
+.text; .globl f; .type f, @function; f: call w; ret; .size f, . - f
+.weak w; .type w, @function; w: own: ret; .size w, . - w
+{ENTRY * 2}
+.section .init.data, "aw"; .globl v; .type v, @object; v: .quad 0; .size v, 8
+.section __param, "a"; .type p, @object; p: .quad v
+"""
+TABLE = bug("flaw", "a", "b", "c", says="the entries of __bug_table are out of shape")
+
+
+def assembled(path, text):
+    subprocess.run(["gcc", "-xassembler", "-c", "-o", path, "-"], input=text, text=True, check=True)
+    return path
+
+
+def test_a_table_is_learnt_from_what_every_object_bears_out(tmp_path):
+    odd = '.section odd, "a"; .long 0; .quad f\n'
+    objects = [
+        assembled(tmp_path / "a.o", SOUND + odd),
+        assembled(tmp_path / "b.o", ENTRY * 4 + odd + ".long 0"),
+    ]
+    assert learn_tables(objects) == {"__bug_table": Table(8, [0])}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (ENTRY * 2, ENTRY * 3, None),
+        ('__param, "a"', '__param, "aw"', None),
+        (".short 1, 0", ".short 1", "the entries of __bug_table are out of shape"),
+        (".long f - .", ".long 0", "the entries of __bug_table are out of shape"),
+        ('.init.data, "aw"', '.init.data, "a"', 'section .init.data is "a", @progbits'),
+        ('.init.data, "aw"', '.init.data, "aw", @nobits', 'section .init.data is "aw", @nobits'),
+        ('__param, "a"', '__param, ""', 'section __param is "", @progbits'),
+        (".globl v", ".weak v", "a global variable is weak"),
+        (".globl v", "", "a global variable is local"),
+        (".size v, 8", ".size v, 4", "a global variable has the wrong size"),
+        ("call w", "call own", "a call to a weak function has no relocation"),
+    ],
+)
+def test_only_what_no_sound_compiler_does_is_a_flaw(tmp_path, old, new, message):
+    oracle, ours = assembled(tmp_path / "a.o", SOUND), assembled(tmp_path / "b.o", SOUND.replace(old, new))
+    seen = flaws(architecture("x86_64"), ours, oracle, learn_tables([oracle]))
+    assert [flaw.message for flaw in seen] == ([f"bad object: {message}"] if message else [])
+
+
+def test_a_flaw_hides_no_other_finding_and_holds_none_back(agent):
+    result = agent.plant(table=TABLE, crash=bug("crash", "b")).json("run", "--all", status=1)
+    assert found(result) == [("compile", "fs/a.o", "fs/b.o", "fs/c.o"), ("crash", "fs/b.o")]
+    assert "fs/a.o" in result["ran"]
+    kinds = [agent.json("next", "--agent", name)["finding"]["kind"] for name in ("one", "two")]
+    assert kinds == ["crash", "compile"]
+
+
+def test_a_flaw_is_fixed_only_when_every_object_is_checked_and_sound(agent):
+    [finding] = agent.plant(table=TABLE).json("run", "--all", status=1)["findings"]
+    assert agent.json("replay", finding["id"], status=1)["fails"]
+    for bugs in ({"table": TABLE | {"units": ["fs/c.o"]}}, {"error": bug("compile", "a", stage="objtool")}):
+        agent.rebuild(**bugs)
+        agent("recheck", status=1)
+    agent.rebuild(crash=bug("crash", "a"))
+    assert not agent.json("replay", finding["id"])["fails"]
+    assert agent.json("recheck")["findings"][0]["state"] == "fixed"
+
+
+def test_a_release_with_no_object_checks_cannot_match_its_context(agent):
+    findings = agent.plant(table=TABLE, error=bug("compile", "d")).json("run", "--all", status=1)["findings"]
+    assert len({finding["sightings"][0]["context"]["workload"] for finding in findings}) == 2
+
+
+def test_only_a_switch_that_ends_the_flaw_cures_it(agent):
+    (agent.folder / "mine.toml").write_text(PROFILE + '[[switches]]\nname = "idle"\n')
+    agent.plant({"toolchain": "mine.toml"}, table=TABLE | {"cure": "-fno-gvn"})
+    assert agent.json("run", "--all", status=1)["findings"][0]["cures"] == ["without gvn"]
+
+
+def test_one_wrong_form_in_two_sections_is_one_cause(agent):
+    sections = {name: bug("flaw", name, says=f'section .{name} is "a", @progbits') for name in "de"}
+    result = agent.plant(table=TABLE, **sections).json("run", "--all", status=1)
+    assert (len(result["findings"]), result["causes"]) == (3, 2)
+
+
+@pytest.mark.kernel
+def test_a_table_out_of_shape_is_found_though_the_kernel_boots(project):
+    stray = 'asm(".pushsection __bug_table, \\"aw\\"; .8byte 0; .popsection");'
+    project.plant({"fs/eventfd.c": plants.append(stray)}, settings={"no_explain": False})
+    result = project.json("run", *only("fs/eventfd.c", "lib/math"), status=1)
+    assert found(result) == [("compile", "fs/eventfd.o")] and "fs/eventfd.o" in result["ran"]
+    assert "entries of __bug_table are out of shape" in project("show", result["findings"][0]["id"]).out
+    project.plant({})
+    assert project.json("recheck")["findings"][0]["state"] == "fixed"
