@@ -13,7 +13,7 @@ import click
 from kbisect.base import process
 from kbisect.base.errors import KbisectError, Stopped
 from kbisect.base.text import one_line
-from kbisect.cli import board, causes, findings, nightly, run, setup
+from kbisect.cli import board, causes, findings, nightly, run, setup, team
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -25,7 +25,7 @@ def kbisect() -> None:
     """
 
 
-for _module in (run, findings, causes, board, nightly, setup):
+for _module in (run, findings, causes, board, team, nightly, setup):
     for _command in _module.COMMANDS:
         kbisect.add_command(_command)
 

@@ -18,6 +18,7 @@ from kbisect.cli import options
 @click.option("--project", metavar="DIR|TARBALL", help="A C project, in the kernel's place.")
 @click.option("--project-build", metavar="COMMAND", help="Builds it [its recipe's, or make].")
 @click.option("--test", metavar="COMMAND", help="Tests it [its recipe's].")
+@click.option("--instructions", metavar="FILE", help="Write only instructions for agents, to this file.")
 @options.as_json
 def init(
     as_json: bool,
@@ -25,16 +26,21 @@ def init(
     cc: str | None,
     board: str | None,
     project: str | None,
+    instructions: str | None,
     **commands: str | None,
 ) -> int:
     """Write a commented kbisect.toml here."""
     import re
 
     from kbisect.model.arch import architecture
-    from kbisect.report.terminal import Output
     from kbisect.workflows.projects import name_from
     from kbisect.workflows.settings import FILE_NAME
 
+    if instructions:
+        if any((arch, cc, board, project, *commands.values())):
+            raise UsageError("--instructions writes no settings; run `kbisect init` once for each")
+        text = (Path(__file__).parent / "instructions.md").read_text()
+        return _write_new(instructions, text, "point your agents to it", as_json)
     text = (Path(__file__).parent / "template.toml").read_text()
     values = {"arch": [architecture(name).name for name in arch], "cc": cc, "board": board}
     if project:
@@ -52,13 +58,18 @@ def init(
         if value:
             line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
             text = re.sub(rf"^# {name} = .*", line.replace("\\", "\\\\"), text, flags=re.M)
+    return _write_new(FILE_NAME, text, "run `kbisect doctor`" if cc else "set `cc` in it", as_json)
+
+
+def _write_new(name: str, text: str, then: str, as_json: bool) -> int:
+    from kbisect.report.terminal import Output
+
     try:
-        with open(FILE_NAME, "x", encoding="utf-8") as file:
+        with open(name, "x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
-        raise UsageError(f"{FILE_NAME} exists already; edit it, or remove it first") from None
-    then = "run `kbisect doctor`" if cc else "set `cc` in it"
-    Output(as_json).finish(f"wrote {FILE_NAME}; now {then}", {"path": str(Path(FILE_NAME).absolute())})
+        raise UsageError(f"{name} exists already; edit it, or remove it first") from None
+    Output(as_json).finish(f"wrote {name}; now {then}", {"path": str(Path(name).absolute())})
     return 0
 
 

@@ -47,7 +47,7 @@ def second_look(prober: Prober, mix: Mix, verdict: Verdict, level: Level, *, is_
 
 
 def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, level: Level) -> Level:
-    """For a hang that no one unit was seen to give. Mere slowness would send the search after every hot one."""
+    """For one that no single unit gave. Mere slowness would send the search after every hot unit."""
     if level.effort < len(prober.efforts) - 1 and len(mix) > LARGEST_EXACT_SET:
         patient = prober.verdict(replace(level.probe(mix), effort=FULL), extra=True)
         if patient.slow or patient.signature != verdict.signature:

@@ -76,7 +76,7 @@ class CompilerRepo:
     def _fetch(self) -> None:
         local = []
         if self._checkout:
-            self._upstream = self._remote_url() or self._repo
+            self._upstream = self.remote_url() or self._repo
             local = [(self._repo, "+HEAD:refs/local/HEAD", *_refspecs("local"))]
         # Upstream first: it has the history that a shallow checkout lacks.
         for url, *refspecs in [(self._upstream, *_refspecs("upstream")), *local]:
@@ -92,7 +92,7 @@ class CompilerRepo:
                 f"run `git fetch --unshallow` in it, and delete {self._private.folder}"
             )
 
-    def _remote_url(self) -> str:
+    def remote_url(self) -> str:
         folder = Path(self._repo)
         remotes = git(folder, "remote").text.split()
         tracked = attempt(folder, "config", f"branch.{self._settings.branch}.remote").text

@@ -1,5 +1,7 @@
 """Settings -> the board."""
 
+from pathlib import Path
+
 from kbisect.base.files import digest
 from kbisect.board.branch import Branch
 from kbisect.board.claim import Tokens
@@ -9,7 +11,8 @@ from kbisect.board.team import Team
 from kbisect.workflows.settings import Settings, parse_duration
 
 
-def open_team(settings: Settings) -> Team:
+def open_team(settings: Settings, *, tokens_in: Path | None = None) -> Team:
+    """`tokens_in` is the .kbisect/ of an agent for whom we act."""
     state, demo = settings.make_state(), settings.is_demo
     url = None if demo else settings.board
     home = state / "boards" / digest(url, demo, settings.board_branch)[:12]
@@ -21,7 +24,7 @@ def open_team(settings: Settings) -> Team:
     branch = Branch(url, settings.board_branch, home / "clone.git", settings.agent or "kbisect")
     return Team(
         branch,
-        Tokens(home / "tokens", settings.agent),
+        Tokens((tokens_in or state) / home.relative_to(state) / "tokens", settings.agent),
         outbox,
         settings.agent,
         parse_duration(settings.lease, "lease"),

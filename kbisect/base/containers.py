@@ -1,0 +1,83 @@
+"""podman or docker, which take the same arguments for all that is done here."""
+
+import csv
+import io
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.errors import Undecided, UsageError
+
+ENGINES = ("podman", "docker")
+ANSWER_SECONDS = 120
+STOP_SECONDS = 20
+CANNOT_START = (125, 126, 127)
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    is_writable: bool = True
+
+    def __str__(self) -> str:
+        fields = ["type=bind", f"source={self.source}", f"target={self.target}"]
+        csv.writer(line := io.StringIO()).writerow([*fields, *([] if self.is_writable else ["readonly"])])
+        return line.getvalue().strip()
+
+
+@dataclass(frozen=True)
+class Engine:
+    command: Sequence[str]
+    image: str
+    run_arguments: Sequence[str]
+    has_network: bool
+
+    def require_image(self) -> None:
+        if not process.run([*self.command, "image", "inspect", self.image], timeout=ANSWER_SECONDS).ok:
+            build = shlex.join([*self.command, "build", "-t", self.image, "-f", "Containerfile", "."])
+            raise UsageError(
+                f"there is no image {self.image}; give --image, or in kbisect's source run: {build}"
+            )
+
+    def run(
+        self,
+        name: str,
+        argv: Sequence[str],
+        folder: Path,
+        mounts: Sequence[Mount],
+        variables: Mapping[str, str],
+        stream: Callable[[bytes], object],
+    ) -> process.Result:
+        options = ["--rm", "--name", name, "--workdir", str(folder)]
+        options += [] if self.has_network else ["--network", "none"]
+        # Without root, podman maps the container's root to us. Docker would leave root's files behind.
+        options += ["--user", f"{os.getuid()}:{os.getgid()}"] if "docker" in self.command[0] else []
+        options += [f"--mount={mount}" for mount in mounts]
+        options += [f"--env={name}={value}" for name, value in variables.items()]
+        return process.run(
+            [*self.command, "run", *options, *self.run_arguments, self.image, *argv], stream=stream
+        )
+
+    def remove(self, names: Sequence[str]) -> None:
+        """A container outlives the command that started it. One that is not there is no error."""
+        for action in (("stop", "-t", str(STOP_SECONDS)), ("rm", "--force")):
+            for name in names:
+                process.run([*self.command, *action, name], timeout=ANSWER_SECONDS)
+
+
+def working_engine(wanted: Sequence[str]) -> Sequence[str]:
+    """That one, or else the first that answers."""
+    problem = f"{wanted[0]} is not installed" if wanted else "there is no container engine"
+    for command in [wanted] if wanted else [[name] for name in ENGINES]:
+        if shutil.which(command[0]):
+            answer = process.run([*command, "info"], timeout=ANSWER_SECONDS)
+            if answer.ok:
+                return command
+            problem = f"{command[0]} does not work ({answer.last_line})"
+    sudo = "sudo " if os.geteuid() else ""
+    raise Undecided(f"{problem}; get one with `{sudo}apt-get install podman`, or give --engine")

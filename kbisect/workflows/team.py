@@ -1,0 +1,142 @@
+"""`team`: several `work` loops, each in a container, kept going until they are done."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from kbisect.base.cache import Cache
+from kbisect.base.containers import CANNOT_START, Engine
+from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.base.files import digest
+from kbisect.base.pool import Pool
+from kbisect.base.text import one_line
+from kbisect.board.snapshot import Board
+from kbisect.workflows.quarters import Quarters
+from kbisect.workflows.wiring.team import open_team
+
+LOOK_SECONDS = 5
+FIRST_BACKOFF_SECONDS = 5
+MOST_DEATHS = 6  # in a row
+HEALTHY_SECONDS = 600  # one that lived so long starts a new row
+# `work` is done, gave up on something, or was given bad settings. A restart changes none of those.
+_FINAL = (0, 1, 2, *CANNOT_START)
+
+
+@dataclass
+class Member:
+    name: str
+    log: Path
+    restarts: int = 0
+    status: int = 3
+    last_line: str = ""
+
+
+@dataclass
+class Supervisor:
+    quarters: Quarters
+    engine: Engine
+    work_arguments: Sequence[str]
+    say: Callable[[str], None]
+    fixed: list[str] = field(default_factory=list)
+    _owners: dict[str, str] = field(default_factory=dict)
+    _stopping: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, names: Sequence[str]) -> list[Member]:
+        settings = self.quarters.settings
+        team = open_team(settings)
+        before = team.read()
+        Cache.open(Path(settings.cache))
+        members = [Member(name, self.quarters.clone(f"{name}.log")) for name in names]
+        # One more than the agents, so that even one runs beside this thread.
+        with self._alone(), self._cleaned_up(names), Pool(len(names) + 1).background() as loops:
+            try:
+                for member in members:
+                    loops.start(partial(self._keep_going, member))
+                looked = 0.0
+                while len(loops.finished()) < len(members):
+                    if time.monotonic() - looked > LOOK_SECONDS:
+                        with suppress(BoardUnreachable):
+                            self._tell(team.read(), before)
+                        looked = time.monotonic()
+                    time.sleep(0.1)
+            except BaseException:
+                self._stopping.set()
+                self.engine.remove([*map(self._container, names)])
+                raise
+        self._tell(team.read(), before)
+        return members
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        settings = self.quarters.settings
+        try:
+            with FileLock(settings.make_state() / "team.lock", blocking=False):
+                yield
+        except Timeout:
+            raise UsageError(f"a team is at work in {settings.folder} already; stop it first") from None
+
+    @contextmanager
+    def _cleaned_up(self, names: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.engine.remove([*map(self._container, names)])  # one may have been starting just then
+            for name in names:
+                self._release(name)
+            raise
+
+    def _container(self, name: str) -> str:
+        return f"kbisect-{digest(self.quarters.settings.folder, name)[:16]}"
+
+    def _keep_going(self, member: Member) -> None:
+        quarters, name, deaths = self.quarters, member.name, 0
+        argv = ["kbisect", "work", "--agent", name, *self.work_arguments]
+        while not self._stopping.is_set():
+            self.engine.remove([self._container(name)])  # a team that was killed leaves its containers
+            quarters.prepare(name)
+            start = time.monotonic()
+            with member.log.open("ab", buffering=0) as log:
+                result = self.engine.run(
+                    self._container(name), argv, Path(quarters.settings.folder), quarters.mounts(name),
+                    quarters.variables(), log.write,
+                )  # fmt: skip
+            member.status, member.last_line = result.status, result.last_line
+            deaths = 1 if time.monotonic() - start > HEALTHY_SECONDS else deaths + 1
+            if result.status in _FINAL or deaths == MOST_DEATHS:
+                self._release(name)
+                return
+            pause = FIRST_BACKOFF_SECONDS * 2 ** (deaths - 1)
+            self.say(f"{name} died with status {result.status}, and starts again in {pause} s")
+            member.restarts += 1
+            self._stopping.wait(pause)
+
+    def _release(self, name: str) -> None:
+        """`work` does that too, unless it is killed."""
+        settings = self.quarters.settings.but(agent=name)
+        team = open_team(settings, tokens_in=self.quarters.folder(name) / settings.state.name)
+        try:
+            for finding in team.held(team.read()):
+                team.release(finding.id)
+        except BoardUnreachable as error:
+            self.say(f"{name}'s claims stay until their leases end: {error}")
+
+    def _tell(self, board: Board, before: Board) -> None:
+        for name, finding in board.findings.items():
+            was_fixed = name in before.findings and before.findings[name].fixed
+            if finding.fixed and not was_fixed and name not in self.fixed:
+                self.fixed.append(name)
+                self.say(f"{name} is fixed")
+        owners = {
+            cause.id: owner
+            for cause in board.causes(board.unfixed())
+            if (owner := board.owner(cause.members[0]))
+        }
+        for name, owner in sorted(owners.items() - self._owners.items()):
+            self.say(f"{owner} has {name}: {one_line(board.findings[name].title, 80)}")
+        self._owners = owners
