@@ -9,13 +9,15 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from harness import open_target
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
+from kbisect.judge.boot.initramfs import built_in_initramfs
 from kbisect.model.arch import architecture
 from kbisect.subject.linux.config import configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
-from kbisect.subject.linux.source import get_source
+from kbisect.subject.linux.source import Source, get_source
 from kbisect.workflows.loading import load_settings
 from kbisect.workflows.settings import NAMES
 
@@ -142,6 +144,42 @@ def test_doctor_gives_the_install_command(project):
     project.env["PATH"] = "/nowhere"
     assert "qemu-system-misc" in project.json("doctor", "--arch", "riscv", status=3)["install"]
     project.refuses("run", saying="apt-get install", status=3)
+
+
+def test_doctor_notices_a_qemu_with_no_trace_log(project, tmp_path):
+    (qemu := tmp_path / "qemu-system-riscv64").write_text(
+        "#!/bin/sh\necho 'in_asm  show target assembly code'"
+    )
+    qemu.chmod(0o755)
+    project.env["PATH"] = f"{tmp_path}:{project.env['PATH']}"
+    assert "no trace log" in project("doctor", "--arch", "riscv", status=3).out
+
+
+def test_only_a_kernel_newer_than_those_tested_gets_a_notice():
+    notices = [
+        Source(None, "", f"{release} (folder linux)").notices for release in ("6.9.0", "6.12.99", "7.2.1")
+    ]
+    assert list(map(len, notices)) == [0, 0, 1]
+
+
+def test_a_triple_names_the_tools(project, tmp_path):
+    project.configure(arch="riscv", cc="{triple}-gcc -O2")
+    with (project.folder / "kbisect.toml").open("a") as file:
+        file.write('[triples]\nRISCV64 = "riscv64-unknown-linux-gnu-"\n')
+    project.refuses("run", saying="cannot run riscv64-unknown-linux-gnu-ld")
+    for tool in Path("/usr/bin").glob("riscv64-linux-gnu-*"):
+        (tmp_path / tool.name.replace("-linux", "-unknown-linux")).symlink_to(tool)
+    project.env["PATH"] = f"{tmp_path}:{project.env['PATH']}"
+    assert "ready for riscv" in project("doctor").out
+
+
+@pytest.mark.kernel
+def test_the_workload_builds_as_c23(project):
+    project.plant({})
+    runner = open_target(project).runner
+    compiler = ["clang-19", "--target=riscv64-linux-gnu", "-std=gnu23"]
+    headers = runner.subject.baseline.tree / "usr/include"
+    assert b"kbisect: " in built_in_initramfs(compiler, headers, "C23", runner.cache).read_bytes()
 
 
 def test_bad_tarballs(project, tmp_path):

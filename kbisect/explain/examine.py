@@ -68,7 +68,7 @@ class Examiner:
         path = self.cache.object_path(content)
         if mark.section:
             return mark.section.encode() + b"\0" in path.read_bytes()
-        return mark.instruction in _mnemonics(self.candidate.arch.name, path)
+        return mark.instruction in _mnemonics(self.candidate.arch.name, self.candidate.arch.triple, path)
 
     def shapes(self, content: str, functions: Sequence[str]) -> dict[str, list[str]]:
         return shapes(self.candidate.arch, self.cache.object_path(content), functions, named=True)
@@ -165,7 +165,11 @@ class Examiner:
         other = self.candidate.switched(switch)
         contents = [other.compile(self.subject.command(unit)).object for unit in case.mix]
         paths = map(self.cache.object_path, contents if all(contents) else ())
-        return {name for path in paths for name in _mnemonics(self.candidate.arch.name, path)}
+        return {
+            name
+            for path in paths
+            for name in _mnemonics(self.candidate.arch.name, self.candidate.arch.triple, path)
+        }
 
     def _repaired(self, case: Case) -> Mark | None:
         """Such faults are often harmless, so each takes a probe."""
@@ -187,5 +191,5 @@ class Examiner:
 
 
 @lru_cache(maxsize=1 << 12)
-def _mnemonics(arch: str, path: Path) -> frozenset[str]:
-    return frozenset(one.mnemonic for _, one in disassemble(architecture(arch), path))
+def _mnemonics(arch: str, triple: str, path: Path) -> frozenset[str]:
+    return frozenset(one.mnemonic for _, one in disassemble(architecture(arch).with_triple(triple), path))

@@ -61,6 +61,12 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def tool(self, name: str) -> str:
         return f"{self.triple}-{name}"
 
+    def with_triple(self, triple: str) -> "Architecture":
+        if triple == self.triple:
+            return self
+        packages = {name: package for name, package in self.packages.items() if self.triple not in name}
+        return msgspec.structs.replace(self, triple=triple, packages=packages)
+
     def expand(self, text: str) -> str:
         return text.replace("{arch}", self.name).replace("{triple}", self.triple)
 

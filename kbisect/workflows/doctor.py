@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import KbisectError
-from kbisect.model.arch import architecture
+from kbisect.judge.boot.qemu import can_trace
 from kbisect.subject.linux.config import read_request
 from kbisect.subject.linux.source import VERSION, default_kernel
 from kbisect.toolchain import packages
@@ -42,7 +42,7 @@ def examine(settings: Settings) -> Examination:
     has_kernel = any(not aim.project for aim in planned)
     missing = packages.missing_headers() if has_kernel else {}
     for aim in planned:
-        arch, own = architecture(aim.arch), settings.but(**aim.changes)
+        arch, own = settings.architecture(aim.arch), settings.but(**aim.changes)
         absent = missing_for_projects(arch) if aim.project else packages.missing_programs(arch)
         missing |= absent
         try:
@@ -51,6 +51,10 @@ def examine(settings: Settings) -> Examination:
                 cache, oracle = Cache.open(Path(settings.cache)), get_oracle(own, arch)
                 if why := get_candidate(own, arch, oracle, cache).why_unknown:
                     result.notices.append(why)
+                if not (aim.project or own.test or can_trace(arch.qemu[0])):
+                    result.problems.append(
+                        f"{arch.qemu[0]} has no trace log; get one built with --enable-trace-backends=log"
+                    )
                 if aim.project:
                     watch_library(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
         except KbisectError as error:

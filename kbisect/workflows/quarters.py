@@ -59,7 +59,7 @@ class Quarters:
         return self.clone(agent) / Path(self.settings.folder).relative_to(self.checkout)
 
     def prepare(self, agent: str) -> None:
-        """A clone is kept, for its claims and unpushed work. Its agent can set hooks, so we run no git there."""
+        """A clone is kept, for its claims and unpushed work. Its agent sets its hooks: run no git there."""
         clone, draft = self.clone(agent), self.clone(f".{agent}")
         if not clone.exists():
             shutil.rmtree(draft, ignore_errors=True)

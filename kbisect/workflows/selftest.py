@@ -15,7 +15,6 @@ from kbisect.engine.prober import Prober
 from kbisect.explain.case import Case
 from kbisect.explain.diagnosis import Diagnosis, same_code
 from kbisect.explain.narrow import Narrowing, narrow
-from kbisect.model.arch import architecture
 from kbisect.model.finding import Finding
 from kbisect.model.unit import Compiled, Mix
 from kbisect.model.verdict import Function
@@ -76,7 +75,7 @@ class SelfTest:
     def __init__(self, settings: Settings, target: Target, seed: int, log: Callable[[str], None]) -> None:
         self._settings, self._target, self._seed, self._log = settings, target, seed, log
         self._pool, self._runner = Pool(settings.jobs), target.runner
-        arch, subject = architecture(target.arch), target.runner.subject
+        arch, subject = settings.architecture(target.arch), target.runner.subject
         self._planter = Planter(subject, get_oracle(settings, arch), arch, target.runner.cache, seed)
         # Every unit is in the mix and looks alike to the search, though nearly all are the oracle's own.
         self._background = subject.oracle_objects(

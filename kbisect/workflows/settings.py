@@ -11,7 +11,7 @@ import msgspec
 from kbisect.base.errors import UsageError
 from kbisect.base.files import write_atomically
 from kbisect.base.text import split_words
-from kbisect.model.arch import architecture
+from kbisect.model.arch import Architecture, architecture
 from kbisect.workflows.projects import Entry
 
 FILE_NAME = "kbisect.toml"
@@ -30,6 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cc: str | None = None
     cc_files: list[str] = []
     oracle: str = "{triple}-gcc"
+    triples: dict[str, str] = {}  # by arch
     toolchain: str | None = None
     pinned: list[str] = []
     compile_timeout: Positive = 120
@@ -94,6 +95,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """`repo`, unless that is a URL."""
         return Path(self.repo) if self.repo and os.path.isabs(self.repo) else None
 
+    def architecture(self, name: str) -> Architecture:
+        arch = architecture(name)
+        return arch.with_triple(self.triples.get(arch.name, arch.triple))
+
     def make_state(self) -> Path:
         ignore = self.state / ".gitignore"  # claim tokens must never be committed
         if not ignore.exists() or not ignore.stat().st_size:
@@ -126,6 +131,15 @@ def checked(settings: Settings) -> Settings:
         if variable[1] in ("O", "KBUILD_OUTPUT", "ARCH", "CC", "CROSS_COMPILE", "V", "KCONFIG_CONFIG", "M"):
             raise UsageError(f"kbisect sets {variable[1]} itself; use --arch, --oracle or --config instead")
     settings = settings.but(arch=list(dict.fromkeys(architecture(name).name for name in settings.arch)))
+    triples = {
+        architecture(name).name: text.strip().removesuffix("-") for name, text in settings.triples.items()
+    }
+    for triple in triples.values():
+        if not re.fullmatch(r"\w[\w.-]*", triple):
+            raise UsageError(
+                f"bad triple {triple!r}; write it like riscv64-unknown-linux-gnu, with its tools on PATH"
+            )
+    settings = settings.but(triples=triples)
     if settings.fraction is not None:
         parse_fraction(settings.fraction)
     if settings.agent is not None:

@@ -15,7 +15,6 @@ import msgspec
 from kbisect.base.errors import UsageError
 from kbisect.base.files import digest, load, store
 from kbisect.board.lifecycle import Witness
-from kbisect.model.arch import architecture
 from kbisect.model.finding import LINUX, Context, Finding
 from kbisect.workflows.aims import Aim, aims, is_in_scope
 from kbisect.workflows.projects import Entry
@@ -64,7 +63,9 @@ class Targets:
 
     def witness(self, arch: str, commit: str, outsider: str, lacks: frozenset[str]) -> Witness:
         """`outsider` says what the compiler's repository has against it."""
-        command = () if self._settings.cc_agreed else spellings(self._settings, architecture(arch))
+        command = (
+            () if self._settings.cc_agreed else spellings(self._settings, self._settings.architecture(arch))
+        )
         outsider = self._why_altered() or outsider
         return Witness("" if outsider else commit, outsider, lacks, command=command)
 

@@ -77,6 +77,11 @@ def _after_exit(status: int, complaints: str, console: Console, scratch: Path) -
     return _refusal(process.Result(status, complaints), scratch)
 
 
+def can_trace(qemu: str) -> bool:
+    """That takes the `log` backend, which a distribution may have left out."""
+    return "trace:" in process.run([qemu, "-d", "help"], timeout=LOAD_SECONDS).output
+
+
 def load(machine: Machine, image: Path, scratch: Path) -> Ending | None:
     """Has QEMU read the image, and run none of it. Gives its refusal, if there is one."""
     (scratch / "quit").write_text('{"execute": "qmp_capabilities"}{"execute": "quit"}')

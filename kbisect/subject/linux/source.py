@@ -15,6 +15,7 @@ from kbisect.subject.trees import cached_tree
 DEBIAN_SOURCES = Path("/usr/src")
 FALLBACK_VERSION = "6.9"
 OLDEST_VERSION = (6, 1)
+NEWEST_TESTED = (6, 12)
 VERSION = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
 
 
@@ -23,6 +24,12 @@ class Source:
     path: Path
     key: str
     label: str  # tells kernels apart on a board: the release and where it came from
+
+    @property
+    def notices(self) -> list[str]:
+        release, newest = self.label.split()[0], ".".join(map(str, NEWEST_TESTED))
+        is_newer = tuple(map(int, release.split(".")))[:2] > NEWEST_TESTED
+        return [f"Linux {release} is newer than {newest}, the newest that kbisect is tested on"] * is_newer
 
 
 def default_kernel() -> str:

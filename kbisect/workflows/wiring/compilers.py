@@ -30,6 +30,8 @@ def get_oracle(settings: Settings, arch: Architecture) -> tuple[str, ...]:
         packages.require_all(missing_for_projects(arch, unused))
     else:
         packages.require(arch, unused | ({arch.qemu[0]} if settings.test else set()))
+    if not shutil.which(arch.tool("ld")):
+        raise UsageError(f"cannot run {arch.tool('ld')}; put it on PATH, or mend `triples`")
     if not shutil.which(oracle[0]):
         raise UsageError(f"cannot run the oracle {oracle[0]}; install it, or mend --oracle")
     return tuple(oracle)

@@ -15,7 +15,6 @@ from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require
 from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.command import CommandJudge, script_digest
-from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.subject.linux.baseline import Baseline, get_baseline
 from kbisect.subject.linux.config import Request, config_names, configure, read_request
@@ -41,7 +40,7 @@ CONTEXT_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     """Checks the settings and fetches the source. `only` is checked before a baseline is built."""
-    arch = architecture(settings.arches[0])
+    arch = settings.architecture(settings.arches[0])
     request = read_request(settings.config, arch)
     if settings.initramfs and not Path(arch.expand(settings.initramfs)).is_file():
         raise UsageError(f"no initramfs at {settings.initramfs}; check the path")
@@ -68,7 +67,7 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     def prepare() -> Parts:
         config = configured()
         baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
-        return _parts(settings, baseline, candidate, oracle_key, config.notices)
+        return _parts(settings, baseline, candidate, oracle_key, source.notices + config.notices)
 
     # Only what this config would have had on: profiles that give the same kernel give the same context.
     unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]

@@ -13,7 +13,6 @@ from kbisect.engine.probe import built_by
 from kbisect.explain.instruments import instruments
 from kbisect.judge.command import words_of
 from kbisect.judge.program.judge import ProgramJudge
-from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.model.protocols import BuildFailure
 from kbisect.subject.project.baseline import FORMAT, Baseline, get_baseline, require_no_lto
@@ -53,7 +52,7 @@ def checked_entry(name: str, settings: Settings) -> Entry:
 
 
 def plan_project(settings: Settings) -> Plan:
-    name, arch = str(settings.project), architecture(settings.arches[0])
+    name, arch = str(settings.project), settings.architecture(settings.arches[0])
     entry, oracle = checked_entry(name, settings), get_oracle(settings, arch)
     cache = Cache.open(Path(settings.cache))
     candidate = get_candidate(settings, arch, oracle, cache)

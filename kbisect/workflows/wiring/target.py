@@ -21,7 +21,6 @@ from kbisect.explain.bundle import Bundler
 from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.instruments import Instruments
 from kbisect.explain.marks import Marker
-from kbisect.model.arch import architecture
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
 from kbisect.toolchain.profile import Profile, shipped_profiles
@@ -116,7 +115,7 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
         notices.append(plan.candidate.why_unknown)
     objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
     prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
-    found_with = spellings(settings, architecture(arch))
+    found_with = spellings(settings, settings.architecture(arch))
     describer = Describer(arch, plan.context, subject.units, subject.source, found_with)
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None

@@ -20,9 +20,9 @@ typedef __u8 u8;
 typedef __u32 u32;
 typedef __u64 u64;
 typedef __s64 s64;
-typedef _Bool bool;
 typedef struct __kernel_timespec timespec;
 
+#define bool		_Bool	/* no typedef: in C23 it is a keyword */
 #define true		1
 #define false		0
 #define NULL		((void *)0)
