@@ -9,7 +9,8 @@ from harness import found, only
 from scripted import bug
 
 from kbisect.model.arch import architecture
-from kbisect.toolchain.flaws import Table, flaws, learn_tables
+from kbisect.model.finding import FLAW
+from kbisect.toolchain.flaws import UNREADABLE, Table, flaws, learn_tables
 
 ENTRY = '.pushsection __bug_table, "aw"; .long f - .; .short 1, 0; .popsection\n'
 SOUND = f"""
@@ -19,7 +20,7 @@ SOUND = f"""
 .section .init.data, "aw"; .globl v; .type v, @object; v: .quad 0; .size v, 8
 .section __param, "a"; .type p, @object; p: .quad v
 """
-TABLE = bug("flaw", "a", "b", "c", says="the entries of __bug_table are out of shape")
+TABLE = bug("flaw", *"abcdef", says="the entries of __bug_table are out of shape")
 
 
 def assembled(path, text):
@@ -43,9 +44,9 @@ def test_a_table_is_learnt_from_what_every_object_bears_out(tmp_path):
         ('__param, "a"', '__param, "aw"', None),
         (".short 1, 0", ".short 1", "the entries of __bug_table are out of shape"),
         (".long f - .", ".long 0", "the entries of __bug_table are out of shape"),
-        ('.init.data, "aw"', '.init.data, "a"', 'section .init.data is "a", @progbits'),
-        ('.init.data, "aw"', '.init.data, "aw", @nobits', 'section .init.data is "aw", @nobits'),
-        ('__param, "a"', '__param, ""', 'section __param is "", @progbits'),
+        ('.init.data, "aw"', '.init.data, "ax"', "section .init.data is code"),
+        ('.init.data, "aw"', '.init.data, "aw", @nobits', "section .init.data is zeros (@nobits)"),
+        ('__param, "a"', '__param, ""', "section __param is not loaded"),
         (".globl v", ".weak v", "a global variable is weak"),
         (".globl v", "", "a global variable is local"),
         (".size v, 8", ".size v, 4", "a global variable has the wrong size"),
@@ -58,9 +59,33 @@ def test_only_what_no_sound_compiler_does_is_a_flaw(tmp_path, old, new, message)
     assert [flaw.message for flaw in seen] == ([f"bad object: {message}"] if message else [])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_gcc_and_clang_differ_in_ways_that_are_no_flaw(tmp_path, order):
+    source = """
+    struct s { long a; int n; int c[]; } one = {1, 2, {1}}, three = {1, 2, {1, 2, 3}};
+    const int late __attribute__((section(".data..ro_after_init"))) = 1;
+    """
+    for compiler in (paths := {name: tmp_path / name for name in ("gcc", "clang-19")}):
+        subprocess.run(
+            [compiler, "-xc", "-c", "-o", paths[compiler], "-"], input=source, text=True, check=True
+        )
+    assert flaws(architecture("x86_64"), *list(paths.values())[::order], {}) == []
+
+
+def test_an_object_that_cannot_be_read_is_not_taken_for_sound(tmp_path):
+    oracle, ours = assembled(tmp_path / "a.o", SOUND), tmp_path / "b.o"
+    ours.write_bytes(oracle.read_bytes()[:-100])
+    assert [flaw.message for flaw in flaws(architecture("x86_64"), ours, oracle, {})] == [UNREADABLE]
+
+
+def test_a_rare_flaw_is_related_to_what_else_fails_in_its_units(agent):
+    agent.plant(table=TABLE | {"units": ["fs/b.o"]}, crash=bug("crash", "b"))("run", "--all", status=1)
+    assert [agent.json("next", "--agent", name)["reason"] for name in ("one", "two")] == [None, "all-claimed"]
+
+
 def test_a_flaw_hides_no_other_finding_and_holds_none_back(agent):
     result = agent.plant(table=TABLE, crash=bug("crash", "b")).json("run", "--all", status=1)
-    assert found(result) == [("compile", "fs/a.o", "fs/b.o", "fs/c.o"), ("crash", "fs/b.o")]
+    assert found(result) == [("compile", *TABLE["units"]), ("crash", "fs/b.o")]
     assert "fs/a.o" in result["ran"]
     kinds = [agent.json("next", "--agent", name)["finding"]["kind"] for name in ("one", "two")]
     assert kinds == ["crash", "compile"]
@@ -69,7 +94,11 @@ def test_a_flaw_hides_no_other_finding_and_holds_none_back(agent):
 def test_a_flaw_is_fixed_only_when_every_object_is_checked_and_sound(agent):
     [finding] = agent.plant(table=TABLE).json("run", "--all", status=1)["findings"]
     assert agent.json("replay", finding["id"], status=1)["fails"]
-    for bugs in ({"table": TABLE | {"units": ["fs/c.o"]}}, {"error": bug("compile", "a", stage="objtool")}):
+    for bugs in (
+        {"table": TABLE | {"units": ["fs/c.o"]}},
+        {"error": bug("compile", "a", stage="objtool")},
+        {"worse": bug("flaw", "a", says=UNREADABLE.removeprefix(FLAW))},
+    ):
         agent.rebuild(**bugs)
         agent("recheck", status=1)
     agent.rebuild(crash=bug("crash", "a"))
@@ -78,7 +107,7 @@ def test_a_flaw_is_fixed_only_when_every_object_is_checked_and_sound(agent):
 
 
 def test_a_release_with_no_object_checks_cannot_match_its_context(agent):
-    findings = agent.plant(table=TABLE, error=bug("compile", "d")).json("run", "--all", status=1)["findings"]
+    findings = agent.plant(table=TABLE, error=bug("compile", "k")).json("run", "--all", status=1)["findings"]
     assert len({finding["sightings"][0]["context"]["workload"] for finding in findings}) == 2
 
 
@@ -89,7 +118,7 @@ def test_only_a_switch_that_ends_the_flaw_cures_it(agent):
 
 
 def test_one_wrong_form_in_two_sections_is_one_cause(agent):
-    sections = {name: bug("flaw", name, says=f'section .{name} is "a", @progbits') for name in "de"}
+    sections = {name: bug("flaw", name, says=f"section .{name} is code") for name in "de"}
     result = agent.plant(table=TABLE, **sections).json("run", "--all", status=1)
     assert (len(result["findings"]), result["causes"]) == (3, 2)
 

@@ -15,7 +15,7 @@ from harness import TESTS, Project, git, wait_until
 from scripted import bug
 
 from kbisect.base import containers, process
-from kbisect.base.errors import Stopped
+from kbisect.base.errors import Stopped, Undecided
 from kbisect.board.snapshot import Board
 from kbisect.workflows import team
 
@@ -35,7 +35,7 @@ def engine(monkeypatch):
     def run(argv, stream=len, **_):
         commands.append(argv)
         stream(b"its output\n")
-        return process.Result(commands.container(argv) if argv[1] == "run" else 0, "its output")
+        return process.Result(commands.container(argv) if argv[1] == "run" else 0, "0123456789ab")
 
     commands = Commands()
     monkeypatch.setattr(containers, "process", type("Process", (), {"run": run}))
@@ -67,7 +67,7 @@ def test_each_agent_has_a_clone_and_a_name_and_shares_only_the_remote_and_the_ca
         assert "none" in argv and (clone / "bugs/crash.json").exists()
         assert Path(agent["log"]).read_text() == "its output\n"
     lead("team", "--agents", 1, "--network", "--", "true")
-    assert "none" not in engine[-1]
+    assert "none" not in [argv for argv in engine if "run" in argv][-1]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,26 @@ def test_stopping_releases_the_claims_of_an_agent_that_could_not(lead, engine):
     engine.container = stopped
     lead("team", "--agents", 1, "--", "true", status=128 + signal.SIGTERM)
     assert lead.states() == {"fs/a.o": "open"} and engine[-1][1] == "rm"
+
+
+def test_an_error_in_one_loop_ends_the_container_that_another_starts_later(lead, engine, monkeypatch):
+    def prepare(self, name):
+        self.clone(name).mkdir(parents=True)
+        if name == "agent0-1":
+            wait_until(self.clone("agent0-2").exists, 60)
+            raise Undecided("the disk is full")
+        wait_until(lambda: sum("rm" in argv for argv in engine) > 1, 60)
+
+    def until_it_is_removed(argv):
+        before = len(engine)
+        wait_until(lambda: any("rm" in argv for argv in engine[before:]), 60)
+        ended.append(argv)
+        return 143
+
+    monkeypatch.setattr(team.Quarters, "prepare", prepare)
+    engine.container, ended = until_it_is_removed, []
+    lead.refuses("team", "--agents", 2, "--", "true", saying="the disk is full", status=3)
+    assert len(ended) == 1
 
 
 def test_what_would_stop_a_team_is_said_at_once(lead, agent, monkeypatch):

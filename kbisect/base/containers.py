@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -46,14 +47,14 @@ class Engine:
 
     def run(
         self,
-        name: str,
+        labels: Sequence[str],
         argv: Sequence[str],
         folder: Path,
         mounts: Sequence[Mount],
         variables: Mapping[str, str],
         stream: Callable[[bytes], object],
     ) -> process.Result:
-        options = ["--rm", "--name", name, "--workdir", str(folder)]
+        options = ["--rm", "--workdir", str(folder), *(f"--label={label}" for label in labels)]
         options += [] if self.has_network else ["--network", "none"]
         # Without root, podman maps the container's root to us. Docker would leave root's files behind.
         options += ["--user", f"{os.getuid()}:{os.getgid()}"] if "docker" in self.command[0] else []
@@ -63,11 +64,14 @@ class Engine:
             [*self.command, "run", *options, *self.run_arguments, self.image, *argv], stream=stream
         )
 
-    def remove(self, names: Sequence[str]) -> None:
-        """A container outlives the command that started it. One that is not there is no error."""
-        for action in (("stop", "-t", str(STOP_SECONDS)), ("rm", "--force")):
-            for name in names:
-                process.run([*self.command, *action, name], timeout=ANSWER_SECONDS)
+    def remove(self, label: str) -> None:
+        """All that have it. A container outlives the command that started it."""
+        listing = process.run([*self.command, "ps", "-aq", f"--filter=label={label}"], timeout=ANSWER_SECONDS)
+        if found := re.findall(r"^[0-9a-f]{12,}$", listing.output, re.M):
+            for action in (("stop", "-t", str(STOP_SECONDS)), ("rm", "--force")):
+                process.run(
+                    [*self.command, *action, *found], timeout=ANSWER_SECONDS + STOP_SECONDS * len(found)
+                )
 
 
 def working_engine(wanted: Sequence[str]) -> Sequence[str]:

@@ -22,6 +22,7 @@ FORMAT_FILE = "kbisect/format"
 FINDINGS = "kbisect/findings"
 CAUSES = "kbisect/causes"
 TASKS = "current_tasks"
+MOST_UNITS_OF_A_RARE_FLAW = 5
 FOLDERS = (FORMAT_FILE, FINDINGS, CAUSES, TASKS)
 
 Record = TypeVar("Record", Finding, Kinship)
@@ -52,7 +53,7 @@ def finding_files(findings: Iterable[Finding]) -> Files:
     files: Files = {}
     for finding in findings:
         files[finding_path(finding.id)] = finding.but(kin=msgspec.UNSET)
-        if finding.kin != Kinship():
+        if finding.kin != Kinship() or finding.relapses:  # a relapse voids the evidence that is stored
             files[cause_path(finding.id)] = finding.kin
     return files
 
@@ -228,8 +229,9 @@ def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
     if finding.kin.is_split:
         return set()
-    # A flaw can be in half of all units, and says nothing of what else is wrong with them.
-    found = {(f"unit of {finding.subject}", unit) for unit in finding.units if not finding.is_flaw}
+    # A flaw can be in half of all units, and then says nothing of what else is wrong with them.
+    is_widespread = finding.is_flaw and len(finding.units) > MOST_UNITS_OF_A_RARE_FLAW
+    found = {(f"unit of {finding.subject}", unit) for unit in finding.units if not is_widespread}
     found |= {("mark", mark.key) for mark in finding.marks}  # of another subject, or it would be one cause
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))

@@ -13,6 +13,7 @@ from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
 from kbisect.model.finding import Finding, Sighting
 from kbisect.model.unit import COMPILER_STAGES, Compiled, Mix
+from kbisect.toolchain.flaws import UNREADABLE
 from kbisect.toolchain.messages import VAGUE
 
 Result = Literal["fixed", "failing", "not-tested"]
@@ -168,6 +169,8 @@ class Assessor:
                 current = next((other for other in now if other.id == finding.id), None)
                 return Assessment("failing", f"{unit}: {relative(same[0].text)}", current)
         for unit, result in compiled.items():
+            if finding.is_flaw and any(flaw.message == UNREADABLE for flaw in result.flaws):
+                return Assessment("failing", f"{unit}: hidden by: {UNREADABLE}")
             if result.errors and not self._is_later(unit, result, finding, sighting.positions.get(unit)):
                 return Assessment("failing", f"{unit}: hidden by: {relative(result.errors[0].text)}")
         return Assessment("fixed", uncovered=[later.but(follows=finding.id) for later in now])

@@ -13,7 +13,7 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import digest
+from kbisect.base.files import digest, file_digest
 from kbisect.model.arch import Architecture
 from kbisect.model.unit import Command, Compiled, Switch
 from kbisect.toolchain.compile import Step, compile_unit
@@ -131,7 +131,10 @@ class Candidate:
             compiled = compile_unit(self, command, output)
             if compiled.errors:
                 return compiled
-            content = self.cache.keep_object_like(output, essence(output))
+            if file_digest(output) == file_digest(command.oracle_object):  # no other may stand in for that
+                content = self.cache.keep_object(output)
+            else:
+                content = self.cache.keep_object_like(output, essence(output))
             return Compiled(content, passing_error=compiled.passing_error)
 
     def argv(self, flags: Sequence[str]) -> list[str]:

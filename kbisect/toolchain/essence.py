@@ -41,10 +41,20 @@ def _parts(data: bytes, forms: Forms) -> Iterator[object]:
     ordered = sorted(symbols)
     place = {symbol: index for index, symbol in enumerate(ordered)}
     places = [place[symbol] for symbol in symbols]
-    yield header[:6], header[7:], ordered
+    yield header[:6], header[7:], table % 8, ordered
     for index, (name, kind, flags, address, offset, size, link, info, align, each) in enumerate(rows):
         is_whole = kind == NOBITS or offset + size <= len(data)
-        yield text(section_names, name), kind, flags, address, link, align, each, is_whole
+        yield (
+            text(section_names, name),
+            kind,
+            flags,
+            address,
+            link,
+            align,
+            each,
+            is_whole,
+            offset % max(min(align, 8), 1),
+        )
         yield places[info] if kind == GROUP else info
         content = contents[index]
         if index in (symbol_names, section_names):

@@ -14,14 +14,12 @@ from kbisect.model.unit import Diagnostic
 from kbisect.toolchain.code import Routine, routines
 from kbisect.toolchain.objfile import (
     ALLOC,
-    EXECUTE,
     FUNC,
     GLOBAL,
     LOCAL,
     NOBITS,
     OBJECT,
     WEAK,
-    WRITE,
     Object,
     Section,
     Symbol,
@@ -32,6 +30,7 @@ from kbisect.toolchain.splice import settled_calls
 # Each compiler chooses among these as it likes.
 ORDINARY_SECTIONS = r"\.(text|s?data|s?rodata|s?bss|eh_frame|note\.gnu|ARM\.ex\w+)\b(?!\.\.)[\w.]*"
 WEAK_CALLS = f"{FLAW}a call to a weak function has no relocation"
+UNREADABLE = f"{FLAW}its symbols or relocations are malformed"  # it hides any other
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -49,7 +48,7 @@ def learn_tables(objects: Iterable[Path]) -> dict[str, Table]:
     """From the oracle's. A section that holds a variable in any of them is laid out as a compiler likes."""
     seen: dict[str, list[tuple[int, set[int]]]] = {}
     with_variables = set()
-    for source in map(Object.read, objects):
+    for source in filter(None, map(_read, objects)):
         with_variables |= {one.section.name for one in source.symbols if one.kind == OBJECT and one.section}
         for name, section in _special(source).items():
             if not section.is_code:
@@ -68,10 +67,11 @@ def learn_tables(objects: Iterable[Path]) -> dict[str, Table]:
 
 def flaws(arch: Architecture, path: Path, oracle: Path, tables: Mapping[str, Table]) -> list[Diagnostic]:
     """One for each message. A message names no unit and no symbol, so that one bug has one."""
-    try:
-        ours, theirs = Object.read(path), Object.read(oracle)
-    except Unreadable:  # that is for the linker to say
+    theirs, ours = _read(oracle), _read(path)
+    if not theirs:  # as in a big-endian kernel
         return []
+    if not ours:
+        return [Diagnostic(UNREADABLE, UNREADABLE)]
     found = [*_in_sections(ours, theirs, tables), *_in_variables(ours, theirs)]
     if callees := sorted({callee.name for _, _, callee in unrelocated_weak_calls(arch, ours, path)}):
         found.append(Diagnostic(WEAK_CALLS, f"{WEAK_CALLS}: {some(callees, 3)}"))
@@ -96,6 +96,13 @@ def unrelocated_weak_calls(
             yield caller, end, weak[callee.names[0]]
 
 
+def _read(path: Path) -> Object | None:
+    try:
+        return Object.read(path)
+    except Unreadable:
+        return None
+
+
 def _flaw(what: str, detail: str) -> Diagnostic:
     return Diagnostic(f"{FLAW}{what}", f"{FLAW}{what}: {detail}")
 
@@ -116,10 +123,8 @@ def _in_sections(ours: Object, theirs: Object, tables: Mapping[str, Table]) -> I
     wanted = _special(theirs)
     for section in ours.sections:
         if section.size and (model := wanted.get(name := section.name)):
-            # A constant that holds an address is writable or not as a compiler likes.
-            bits = ALLOC | EXECUTE | (0 if section.relocations or model.relocations else WRITE)
-            if (form := _form(section, bits)) != _form(model, bits):
-                yield _flaw(f"section {name} is {form}", f"the oracle's is {_form(model, bits)}")
+            if _form(section) != _form(model):
+                yield _flaw(f"section {name} is {_form(section)}", f"the oracle's is {_form(model)}")
             table = tables.get(name)
             if table and not table.fits(section.size, relocated := _relocated(section)):
                 yield _flaw(
@@ -133,12 +138,17 @@ def _list(offsets: Iterable[int]) -> str:
     return some([*map(str, sorted(offsets))], 6) or "none"
 
 
-def _form(section: Section, bits: int) -> str:
-    """As an assembler's .section directive has it."""
-    flags = "".join(
-        letter for letter, bit in (("a", ALLOC), ("w", WRITE), ("x", EXECUTE)) if section.flags & bits & bit
-    )
-    return f'"{flags}", @{"nobits" if section.kind == NOBITS else "progbits"}'
+def _form(section: Section) -> str:
+    """Not whether it is writable: for constants, sound compilers and assemblers differ on that."""
+    if not section.flags & ALLOC:
+        return "not loaded"
+    return "code" if section.is_code else "zeros (@nobits)" if section.kind == NOBITS else "data (@progbits)"
+
+
+def _may_be_padding(ours: Symbol, model: Symbol) -> bool:
+    """GCC puts a flexible array's elements after the struct's tail padding, and Clang in it."""
+    align = gcd(model.value, model.section.align if model.section else 1)
+    return abs(ours.size - model.size) < min(align, ours.size, model.size)
 
 
 def _in_variables(ours: Object, theirs: Object) -> Iterator[Diagnostic]:
@@ -149,7 +159,7 @@ def _in_variables(ours: Object, theirs: Object) -> Iterator[Diagnostic]:
         if not symbol.is_undefined and (model := wanted.get(symbol.name)):
             if symbol.bind != model.bind:
                 yield _flaw(f"a {_binding(model)} variable is {_binding(symbol)}", symbol.name)
-            if symbol.size != model.size:
+            if symbol.size != model.size and not _may_be_padding(symbol, model):
                 yield _flaw(
                     "a global variable has the wrong size",
                     f"{symbol.name} has {symbol.size} bytes, not {model.size}",

@@ -14,7 +14,7 @@ from kbisect.base.cache import Cache
 from kbisect.base.containers import CANNOT_START, Engine
 from kbisect.base.errors import BoardUnreachable, UsageError
 from kbisect.base.files import digest
-from kbisect.base.pool import Pool
+from kbisect.base.pool import Background, Pool
 from kbisect.base.text import one_line
 from kbisect.board.snapshot import Board
 from kbisect.workflows.quarters import Quarters
@@ -54,7 +54,8 @@ class Supervisor:
         Cache.open(Path(settings.cache))
         members = [Member(name, self.quarters.clone(f"{name}.log")) for name in names]
         # One more than the agents, so that even one runs beside this thread.
-        with self._alone(), self._cleaned_up(names), Pool(len(names) + 1).background() as loops:
+        with self._alone(), Pool(len(names) + 1).background() as loops:
+            self.engine.remove(self._label())  # a team that was killed leaves its containers
             try:
                 for member in members:
                     loops.start(partial(self._keep_going, member))
@@ -66,8 +67,7 @@ class Supervisor:
                         looked = time.monotonic()
                     time.sleep(0.1)
             except BaseException:
-                self._stopping.set()
-                self.engine.remove([*map(self._container, names)])
+                self._stop(loops, names)
                 raise
         self._tell(team.read(), before)
         return members
@@ -81,34 +81,34 @@ class Supervisor:
         except Timeout:
             raise UsageError(f"a team is at work in {settings.folder} already; stop it first") from None
 
-    @contextmanager
-    def _cleaned_up(self, names: Sequence[str]) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.engine.remove([*map(self._container, names)])  # one may have been starting just then
-            for name in names:
-                self._release(name)
-            raise
+    def _stop(self, loops: Background[None], names: Sequence[str]) -> None:
+        self._stopping.set()
+        is_busy = True
+        while is_busy:  # a loop may have been about to start its container
+            is_busy = bool(loops.busy())
+            self.engine.remove(self._label())
+        for name in names:
+            self._release(name)
 
-    def _container(self, name: str) -> str:
-        return f"kbisect-{digest(self.quarters.settings.folder, name)[:16]}"
+    def _label(self, name: str = "") -> str:
+        """Of the team's containers, or of one agent's."""
+        return f"kbisect.{'agent' if name else 'team'}={digest(self.quarters.settings.folder, name)}"
 
     def _keep_going(self, member: Member) -> None:
         quarters, name, deaths = self.quarters, member.name, 0
         argv = ["kbisect", "work", "--agent", name, *self.work_arguments]
         while not self._stopping.is_set():
-            self.engine.remove([self._container(name)])  # a team that was killed leaves its containers
             quarters.prepare(name)
             start = time.monotonic()
+            labels, folder = [self._label(), self._label(name)], Path(quarters.settings.folder)
             with member.log.open("ab", buffering=0) as log:
                 result = self.engine.run(
-                    self._container(name), argv, Path(quarters.settings.folder), quarters.mounts(name),
-                    quarters.variables(), log.write,
-                )  # fmt: skip
+                    labels, argv, folder, quarters.mounts(name), quarters.variables(), log.write
+                )
+            self.engine.remove(self._label(name))  # it may have outlived the engine's command
             member.status, member.last_line = result.status, result.last_line
             deaths = 1 if time.monotonic() - start > HEALTHY_SECONDS else deaths + 1
-            if result.status in _FINAL or deaths == MOST_DEATHS:
+            if result.status in _FINAL or deaths == MOST_DEATHS or self._stopping.is_set():
                 self._release(name)
                 return
             pause = FIRST_BACKOFF_SECONDS * 2 ** (deaths - 1)
