@@ -12,7 +12,7 @@ from kbisect.judge.boot import printk
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Sign
 from kbisect.judge.boot.machine import Ending
-from kbisect.judge.boot.trace import read_trace
+from kbisect.judge.boot.trace import in_the_kernel, read_blocks
 from kbisect.model.finding import Context
 from kbisect.model.unit import Unit
 from kbisect.model.verdict import Function, Reference, Verdict
@@ -102,7 +102,7 @@ def test_the_trace_has_each_kernel_block_once_at_its_virtual_address(tmp_path):
         f"translate_block tb:0x7f, pc:{pc:#x}, tb_code:0x7e\n" for pc in (0x8004, 0x400, 0xC0001080, 0x8004)
     )
     (tmp_path / "trace").write_text("".join(lines))
-    assert read_trace(tmp_path / "trace", LAYOUT.image, 0x8000) == [0xC0001004, 0xC0001080]
+    assert in_the_kernel(read_blocks(tmp_path / "trace"), LAYOUT.image, 0x8000) == [0xC0001004, 0xC0001080]
 
 
 def test_a_linker_points_at_the_objects_and_the_symbols_that_it_names():

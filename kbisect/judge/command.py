@@ -73,6 +73,7 @@ class CommandJudge:
             "KBISECT_IMAGE": str(artifact.image),
             "KBISECT_VMLINUX": str(artifact.elf),
             "KBISECT_ARCH": self.arch,
+            "KBISECT_MODULES": "\n".join(str(module.path) for module in artifact.modules),
         }
         result = process.run(
             ["/bin/sh", "-c", self.command, "kbisect-test", artifact.image],

@@ -57,6 +57,8 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     frame: list[str]
     # Bits of a function's address that choose an instruction set.
     mode_bits: int = 0
+    # A spinning CPU does not give way to the next; see judge/boot/spare_cpu.py.
+    needs_spare_cpu: bool = False
 
     def tool(self, name: str) -> str:
         return f"{self.triple}-{name}"

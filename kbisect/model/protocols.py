@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from kbisect.base.process import Result
 from kbisect.model.unit import Command, Compiled, Diagnostic, Mix, Switch, Unit
@@ -11,6 +11,24 @@ from kbisect.model.verdict import Reference, Verdict
 
 Observation = TypeVar("Observation")
 Effort = int  # how many times the baseline's work a mix may take before it counts as hung
+
+
+class ModuleFunction(NamedTuple):
+    section: str
+    offset: int
+    size: int
+    name: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class Module:
+    """A loadable part of a kernel."""
+
+    name: str
+    path: Path
+    needs: Sequence[str]  # the modules to load before it, in order
+    functions: Sequence[ModuleFunction]
 
 
 @dataclass(frozen=True)
@@ -24,6 +42,7 @@ class Artifact:
     symbols: str = ""  # the output of `nm -S`
     link_map: str = ""  # with objects named as units; not every builder has one
     defined_in: Mapping[str, Sequence[str]] = field(default_factory=dict)  # or else each function's units
+    modules: Sequence[Module] = ()
     # The rest is for a test that runs in a built tree.
     compiler: Path | None = None  # with which it may build again
     failed_step: Result | None = None  # of the build, other than a link; it stands in for the test

@@ -62,6 +62,7 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True):
     usage: dict[str, float] = {}  # the work that it took, in the judge's own measures
     complaints: dict[str, int] = {}  # never held against a mix
     passed: list[str] = []  # its checks
+    state: str = ""  # what a mix must show of itself, as the judge words it
     stages: list[str] = []  # in order
     only_stage: str = ""  # the judge is to leave out the others
     loads_elf: bool = False  # its ELF file can be started as it is, though the image is another

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kbisect.base.text import one_line
 from kbisect.judge.boot import evidence, printk
 from kbisect.judge.boot.budget import PROVISIONAL, Usage
-from kbisect.judge.boot.console import Console, Sign
+from kbisect.judge.boot.console import Console, ModuleFrame, Sign
 from kbisect.judge.boot.initramfs import BARE_BOOT
 from kbisect.judge.boot.machine import Ending
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
@@ -83,7 +83,8 @@ def _stage(console: Console, sign: Sign, stages: Sequence[str]) -> str:
         return BARE_BOOT if stages else ""
     if sign.kind == "wrong-result" and console.checks:
         return console.checks[-1] if console.checks[-1] in stages else ""
-    return stages[min(len(console.checks), len(stages) - 1)]
+    last = max((stages.index(name) for name in console.checks if name in stages), default=-1)
+    return stages[min(last + 1, len(stages) - 1)]
 
 
 def _log(memory: Mapping[range, bytes], layout: Layout) -> str:
@@ -109,10 +110,14 @@ def _frames(sign: Sign, pcs: Sequence[int], layout: Layout) -> list[int]:
         by_function = {(layout.function_at(pc) or ("", 0))[0]: pc for pc in pcs}
         seen = Counter((layout.function_at(pc) or ("", 0))[0] for pc in pcs)
         return [by_function[name] for name, _ in seen.most_common()]
-    addresses = (
-        frame if isinstance(frame, int) else (layout.symbol(frame) or (0,))[0] for frame in sign.frames
-    )
-    return list(dict.fromkeys(address for address in addresses if address in layout.image))
+    return list(dict.fromkeys(filter(layout.holds, (_address(frame, layout) for frame in sign.frames))))
+
+
+def _address(frame: int | str | ModuleFrame, layout: Layout) -> int:
+    if isinstance(frame, ModuleFrame):
+        code = layout.module_code(frame.module) if frame.module in layout.modules else ()
+        return next((start + frame.offset for start, _, name, _ in code if name == frame.function), 0)
+    return frame if isinstance(frame, int) else (layout.symbol(frame) or (0,))[0]
 
 
 def _name(sign: Sign, frames: Sequence[int], layout: Layout, stage: str) -> tuple[str, str]:
@@ -130,4 +135,5 @@ def _name(sign: Sign, frames: Sequence[int], layout: Layout, stage: str) -> tupl
 def _describe(address: int, layout: Layout) -> str:
     function = layout.function_at(address)
     name = f"{function[0]}+{function[1]:#x}" if function else "outside the kernel's code"
-    return f"{address:#x}  {name}  {layout.unit_at(address) or ''}".rstrip()
+    where = "in a module" if function and address not in layout.image else f"{address:#x}"
+    return f"{where}  {name}  {layout.unit_at(address) or ''}".rstrip()

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kbisect.base.text import printable
+from kbisect.judge.boot.loads import Load
 from kbisect.model.verdict import Reference
 
 START_MARKER = "kbisect: start"
@@ -33,7 +35,9 @@ _WARNING = re.compile(
 )
 _USER_TRAP = re.compile(r"\S\[\d+\]:? (?:segfault|trap|general protection|unhandled)")
 _REPORT_END = re.compile(r"---\[ end |Rebooting in ")
-_CHECK = re.compile(r"kbisect: (?P<result>ok|FAIL) (?P<name>[a-z0-9-]+)(?:: (?P<detail>.*))?$")
+_CHECK = re.compile(r"kbisect: (?P<result>ok|FAIL) (?P<name>[\w-]+)(?:: (?P<detail>.*))?$")
+_LOADING = re.compile(r"kbisect: loading (\w+) ([0-9a-f]+)$")
+_LOADED = re.compile(r"kbisect: section (\S+) 0x([0-9a-f]+)$")
 _SUITE = re.compile(r"^    # Subtest: (\S+)")
 _KUNIT_CASE = re.compile(r"^    (?P<result>ok|not ok) \d+ (?:- )?(?P<name>[^#]+)")
 # The faulting address comes first in each arch's report, then the callers. x86 marks guesses with "?".
@@ -42,6 +46,13 @@ _FRAME = re.compile(
     r"|WARNING: CPU: \d+ PID: \d+ at (?:\S+:\d+ )?|Function entered at \[<)"
     r"(?:(?P<symbol>[\w.]+)\+0x|(?:0x)?(?P<address>[0-9a-f]{8,16})\b)"
 )
+_MODULE_FRAME = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+ \[(\w+)")
+
+
+class ModuleFrame(NamedTuple):
+    module: str
+    function: str
+    offset: int
 
 
 @dataclass
@@ -49,7 +60,8 @@ class Sign:
     kind: str
     headline: str  # the same from one link to the next: no addresses, no counters
     detail: str = ""
-    frames: list[int | str] = field(default_factory=list)  # addresses, or names where the kernel has kallsyms
+    # Addresses, or names where the kernel has kallsyms.
+    frames: list[int | str | ModuleFrame] = field(default_factory=list)
 
 
 def normalize(line: str) -> str:
@@ -68,6 +80,7 @@ class Console:
         self.complaints: Counter[str] = Counter()
         self.passed: list[str] = []
         self.checks: list[str] = []  # the built-in workload's that have reported, whatever they said
+        self.loads: list[Load] = []
         self.has_started = False
         self._lines: list[str] = []
         self._unfinished = b""
@@ -118,6 +131,10 @@ class Console:
         if check := _CHECK.search(line):
             self.checks.append(check["name"])
             self._check(check["name"], check["result"] == "ok", check["detail"] or "")
+        elif load := _LOADING.search(line):
+            self.loads.append(Load(load[1], int(load[2], 16)))
+        elif self.loads and (section := _LOADED.search(line)):
+            self.loads[-1].sections[section[1]] = int(section[2], 16)
         elif suite := _SUITE.match(line):
             self._suite = suite[1]
         elif case := _KUNIT_CASE.match(line):
@@ -154,7 +171,9 @@ class Console:
         self.finished = True
 
     def _read_report(self, line: str, sign: Sign) -> None:
-        if frame := _FRAME.match(line):
+        if (frame := _FRAME.match(line)) and (named := _MODULE_FRAME.search(line)):
+            sign.frames.append(ModuleFrame(named[3], named[1], int(named[2], 16)))
+        elif frame:
             sign.frames.append(frame["symbol"] or int(frame["address"], 16))
         self._report_lines += 1
         # Some warnings are one line long, and the backtrace of a later crash is not theirs.

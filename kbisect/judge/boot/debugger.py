@@ -18,7 +18,14 @@ def wait_for_debugger(machine: Machine, artifact: Artifact, port: int, say: Call
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
     stub = f"socket,id=gdb,fd={listener.fileno()},server=on,wait=off,nodelay=on"
-    argv = [*machine.argv(artifact.image), "-S", "-chardev", stub, "-gdb", "chardev:gdb"]
+    argv = [
+        *machine.for_artifact(artifact, {}).argv(artifact.image),
+        "-S",
+        "-chardev",
+        stub,
+        "-gdb",
+        "chardev:gdb",
+    ]
     with listener, process.started(argv, pass_fds=[listener.fileno()]) as qemu:
         target = f"target remote 127.0.0.1:{listener.getsockname()[1]}"
         say(f"waiting for: {shlex.join(['gdb-multiarch', str(artifact.elf), '-ex', target])}")

@@ -1,5 +1,6 @@
 """What a failure says about its cause. It orders the search and never decides it."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -24,7 +25,7 @@ _REPORTING = (
 def functions_run(
     layout: Layout, trace: Sequence[int], units: Collection[str] | None = None
 ) -> list[Function]:
-    ordered, code = [*sorted(trace), layout.image.stop], layout.code
+    ordered, code = [*sorted(trace), math.inf], layout.code
     return [
         Function(name, unit, ordered[bisect_left(ordered, address)] < address + size)
         for start, length, unit in layout.sections

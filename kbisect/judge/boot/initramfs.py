@@ -1,9 +1,10 @@
 """The built-in workload, compiled by the oracle against the kernel's own headers."""
 
 import difflib
+import posixpath
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kbisect.base import process
@@ -27,6 +28,7 @@ _FLAGS = (
     "-fno-stack-protector",
     "-fno-pie",
     "-s",
+    "-I.",
 )
 
 
@@ -39,8 +41,9 @@ def require_known_check(append: str) -> None:
     """The workload would run nothing, and pass."""
     if wanted := chosen_check(append):
         sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
-        names = re.findall(r'^CHECK\w*\("(.*?)"\)', sources, re.M)
-        if wanted not in (*names, BARE_BOOT):
+        names = re.findall(r'^CHECK\w*\("(.*?)"', sources, re.M)
+        names += ["state", "leftovers"]
+        if wanted not in (*names, BARE_BOOT) and not wanted.startswith("module-"):
             [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
             raise UsageError(
                 f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
@@ -49,7 +52,7 @@ def require_known_check(append: str) -> None:
 
 def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: Cache) -> Path:
     """`key` stands for the compiler and the headers."""
-    sources = sorted(_SOURCES.glob("*.[ch]"))
+    sources = sorted(_SOURCES.rglob("*.[ch]"))
     home = cache.path("objects", digest(key, _FLAGS, [file_digest(path) for path in sources]) + ".cpio")
     if home.exists():
         return home
@@ -74,6 +77,19 @@ def pack(init: bytes) -> bytes:
             _newc("dev", stat.S_IFDIR | 0o755),
             _newc("dev/console", stat.S_IFCHR | 0o600, device=(5, 1)),
             _newc("init", stat.S_IFREG | 0o755, init),
+            _newc("TRAILER!!!", 0),
+        )
+    )
+
+
+def extended(initramfs: bytes, files: Mapping[str, bytes]) -> bytes:
+    """The kernel unpacks one archive after another, each from a multiple of four bytes."""
+    folders = dict.fromkeys(filter(None, map(posixpath.dirname, files)))
+    return b"".join(
+        (
+            initramfs + bytes(-len(initramfs) % 4),
+            *(_newc(name, stat.S_IFDIR | 0o755) for name in folders),
+            *(_newc(name, stat.S_IFREG | 0o644, content) for name, content in files.items()),
             _newc("TRAILER!!!", 0),
         )
     )

@@ -10,13 +10,15 @@ import msgspec
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
+from kbisect.judge.boot import state
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, worth_reading
 from kbisect.judge.boot.console import Console
 from kbisect.judge.boot.evidence import functions_run
-from kbisect.judge.boot.initramfs import chosen_check
+from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
+from kbisect.judge.boot.loads import placed, placed_trace
 from kbisect.judge.boot.machine import Machine
-from kbisect.judge.boot.trace import read_trace, virtual
+from kbisect.judge.boot.trace import in_the_kernel, read_blocks, virtual
 from kbisect.model.protocols import Artifact, Effort
 from kbisect.model.verdict import Reference, Verdict
 from kbisect.toolchain.layout import Layout
@@ -27,13 +29,15 @@ class BootJudge:
     machine: Machine
     cache: Cache
     key: str
+    learns_state: bool = False  # which takes the built-in workload
     efforts: Sequence[Effort] = (PROVISIONAL, FULL)
     is_deterministic: bool = True
 
     def learn(self, baseline: Artifact) -> Reference:
         from kbisect.judge.boot.qemu import boot, load  # slow to import, and a finished run boots nothing
 
-        machine, layout = self.machine, Layout(baseline.symbols, baseline.link_map)
+        stable = self._stable_state(baseline) if self.learns_state else ""
+        machine, layout = self._machine(baseline, stable), _layout(baseline)
         console = Console(machine.success, None, machine.command_line)
         ending = boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True)
         if sign := first_sign(console, ending):
@@ -46,22 +50,25 @@ class BootJudge:
             raise BaselineFails(
                 f"the baseline does not boot ({sign.headline}); mend the config or workload; see {log}"
             )
-        if (check := chosen_check(machine.append)) and console.stage == check and check not in console.passed:
-            raise BaselineFails(f"check {check} fails on the baseline, so it tests nothing; choose another")
+        check = chosen_check(machine.append)
+        if console.has_started and check not in ("", BARE_BOOT, *console.passed):
+            does = "fails" if console.checks else "does not run"
+            raise BaselineFails(f"check {check} {does} on the baseline, so it tests nothing; choose another")
         has_another_image = machine.arch.loads_elf and not baseline.image.samefile(baseline.elf)
         return Reference(
             usage=msgspec.structs.asdict(ending.usage),
             complaints=dict(console.complaints),
             passed=console.passed,
+            state=stable,
             stages=console.checks if len(console.checks) > 1 else [],
             loads_elf=has_another_image and not load(machine, baseline.elf, baseline.scratch),
-            functions=functions_run(layout, self._trace(baseline, layout)),
+            functions=functions_run(layout, self._trace(baseline, layout, console)),
         )
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Boot:
         from kbisect.judge.boot.qemu import boot, load
 
-        machine, layout = self.machine, Layout(artifact.symbols, artifact.link_map)
+        machine, layout = self._machine(artifact, reference.state), _layout(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
@@ -73,22 +80,49 @@ class BootJudge:
         console = Console(machine.success, reference, machine.command_line)
         budget = Usage.of(reference).times(effort)
         ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=not stage)
+        pcs = (virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs)
         ending = replace(
             ending,
-            pcs=[virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs],
+            pcs=placed(pcs, console.loads, layout),
             memory={
                 range(part.start + shift, part.stop + shift): data for part, data in ending.memory.items()
             },
         )
-        return Boot(artifact.units, bytes(console.raw), ending, layout, self._trace(artifact, layout))
+        return Boot(
+            artifact.units, bytes(console.raw), ending, layout, self._trace(artifact, layout, console)
+        )
 
     def compare(self, seen: Boot, reference: Reference) -> Verdict:
         return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
 
-    def _trace(self, artifact: Artifact, layout: Layout) -> list[int]:
+    def _machine(self, artifact: Artifact, stable: str) -> Machine:
+        return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
+
+    def _stable_state(self, baseline: Artifact) -> str:
+        """None where a boot does not get that far. The baseline's own boot then says why, if it matters."""
+        from kbisect.judge.boot.qemu import boot
+
+        states = []
+        for unlike in state.unlike_machines(self.machine):
+            machine = unlike.for_artifact(baseline, {state.FILE: b""})
+            console = Console(machine.success, None, machine.command_line)
+            boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, traced=False)
+            if state.CHECK not in console.passed:
+                return ""
+            states.append(state.described(console.text))
+        return state.stable(states)
+
+    def _trace(self, artifact: Artifact, layout: Layout, console: Console) -> list[int]:
         if not artifact.link_map or not (artifact.scratch / "trace").exists():
             return []
-        return read_trace(artifact.scratch / "trace", layout.image, self.machine.arch.load_address)
+        blocks = read_blocks(artifact.scratch / "trace")
+        if console.loads:
+            blocks = placed_trace(blocks, console.loads, layout, bool(console.sign or not console.finished))
+        return in_the_kernel(blocks, layout.image, self.machine.arch.load_address)
+
+
+def _layout(artifact: Artifact) -> Layout:
+    return Layout(artifact.symbols, artifact.link_map, artifact.modules)
 
 
 def machine_key(machine: Machine, cache: Cache) -> str:

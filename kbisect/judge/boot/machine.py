@@ -1,19 +1,22 @@
 """The virtual machine: the same instructions, clock and random numbers on every boot."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kbisect.judge.boot.budget import Usage
 from kbisect.judge.boot.console import Sign
+from kbisect.judge.boot.initramfs import extended
+from kbisect.judge.boot.spare_cpu import arguments_for_spare_cpu
 from kbisect.model.arch import Architecture
+from kbisect.model.protocols import Artifact, Module
 
 ICOUNT_SHIFT = 5
 SECONDS_PER_INSTRUCTION = (1 << ICOUNT_SHIFT) / 1e9
 
 _DETERMINISTIC = (
-    "-icount", f"shift={ICOUNT_SHIFT},sleep=off", "-rtc", "base=2020-01-01,clock=vm", "-seed", "1",
-    "-accel", "tcg", "-m", "128", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-    "-serial", "stdio",
+    "-rtc", "base=2020-01-01,clock=vm", "-accel", "tcg", "-nodefaults", "-nic", "none", "-display", "none",
+    "-no-reboot", "-serial", "stdio",
 )  # fmt: skip
 _COMMAND_LINE = "panic=-1 nokaslr printk.time=1"
 
@@ -44,13 +47,48 @@ class Machine:
     success: str  # a pattern for the console line that ends a good boot
     qemu_args: tuple[str, ...] = ()
     append: str = ""
+    cpus: int = 1
+    icount_shift: int = ICOUNT_SHIFT
+    megabytes: int = 128
+    seed: int = 1
 
     @property
     def command_line(self) -> str:
         return f"{self.arch.command_line} {_COMMAND_LINE} {self.append}".strip()
 
+    def for_artifact(self, artifact: Artifact, files: Mapping[str, bytes]) -> "Machine":
+        """With its modules and these files in the initramfs, which is written to its scratch folder."""
+        machine, files = self, {**files, **_module_files(artifact.modules)}
+        if files:
+            machine = replace(machine, initramfs=artifact.scratch / "initramfs")
+            machine.initramfs.write_bytes(extended(self.initramfs.read_bytes(), files))
+        if self.cpus > 1 and self.arch.needs_spare_cpu:
+            more = arguments_for_spare_cpu(self._board, self.cpus, artifact.scratch)
+            machine = replace(machine, qemu_args=(*self.qemu_args, *more))
+        return machine
+
     def argv(self, image: Path) -> list[str]:
         return [
-            *self.arch.qemu, *_DETERMINISTIC, *self.qemu_args,
-            "-kernel", str(image), "-initrd", str(self.initramfs), "-append", self.command_line,
+            *self._board,
+            "-kernel",
+            str(image),
+            "-initrd",
+            str(self.initramfs),
+            "-append",
+            self.command_line,
+        ]
+
+    @property
+    def _board(self) -> list[str]:
+        cpus = ["-smp", str(self.cpus)] if self.cpus > 1 else []
+        return [
+            *self.arch.qemu, "-icount", f"shift={self.icount_shift},sleep=off", "-seed", str(self.seed),
+            "-m", str(self.megabytes), *cpus, *_DETERMINISTIC, *self.qemu_args,
         ]  # fmt: skip
+
+
+def _module_files(modules: Sequence[Module]) -> dict[str, bytes]:
+    """As workload/modules.c reads them."""
+    order = "".join(" ".join([*module.needs, module.name]) + "\n" for module in modules)
+    files = {f"modules/{module.name}.ko": module.path.read_bytes() for module in modules}
+    return files and files | {"modules/order": order.encode()}

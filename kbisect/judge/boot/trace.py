@@ -1,24 +1,30 @@
 """Which code ran. QEMU logs each block once, when it first translates it, so a trace is nearly free."""
 
 import re
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
+
+from kbisect.toolchain.layout import MODULE_SPACE
 
 MAX_TRACE_BYTES = 64 << 20
 
 _BLOCK = re.compile(rb" pc:0x([0-9a-f]+)")
 
 
-def read_trace(path: Path, text: range, load_address: int) -> list[int]:
-    """The kernel addresses at which blocks began, in the order in which they first ran."""
+def read_blocks(path: Path) -> Iterator[int]:
     with path.open("rb") as file:
-        blocks = dict.fromkeys(_BLOCK.findall(file.read(MAX_TRACE_BYTES)))
+        return map(int, _BLOCK.findall(file.read(MAX_TRACE_BYTES)), repeat(16))
+
+
+def in_the_kernel(blocks: Iterable[int], text: range, load_address: int) -> list[int]:
+    """The kernel addresses at which blocks began, in the order in which they first ran."""
     # As `virtual` would, without a call for each of some 50,000 blocks.
     start, stop, shift = text.start, text.stop, text.start - load_address
     return [
         address + shift if start <= address + shift < stop else address
-        for address in map(int, blocks, repeat(16))
-        if start <= address < stop or start <= address + shift < stop
+        for address in dict.fromkeys(blocks)
+        if start <= address < stop or start <= address + shift < stop or address >> 62 == MODULE_SPACE >> 62
     ]
 
 

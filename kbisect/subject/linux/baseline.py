@@ -51,7 +51,13 @@ def get_baseline(
     cache: Cache,
     before_building: Callable[[], None],
 ) -> Baseline:
-    key = digest(tools_key, kbuild.source.name, config.text, config.forced_off)
+    key = digest(
+        tools_key,
+        kbuild.source.name,
+        config.text,
+        config.forced_off,
+        *kbuild.goals(config.builds_modules)[1:],
+    )
     home = cache.path("baselines", key).resolve()
     index = load(home / "index.json", _Index)
     if not index:
@@ -76,7 +82,7 @@ def _make(kbuild: Kbuild, origin: head_start.Origin, home: Path, cache: Cache) -
     if not result.ok:
         blame_the_machine_first(result, tree, "building the baseline")
         raise Undecided(f"the oracle cannot build this kernel: {first_complaint(result)}; see {log}")
-    recipe = read_recipe(log, tree, kbuild.arch)
+    recipe = read_recipe(log, tree, kbuild.arch, with_modules=origin.config.builds_modules)
     headers = digest([*map(file_digest, sorted((tree / "usr/include").rglob("*.h")))])
     index = _Index(list_units(tree, kbuild, log, recipe.objects()), recipe, headers)
     store(home / "index.json", index)
@@ -99,5 +105,5 @@ def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Res
             file.write(chunk)
             progress.advance(chunk.count(b" -c -o "))
 
-        result = kbuild.make(tree, "V=1", NAME_TARGETS, Path(kbuild.arch.image).name, stream=follow)
+        result = kbuild.make(tree, "V=1", NAME_TARGETS, *kbuild.goals(config.builds_modules), stream=follow)
         return kbuild.make(tree, "headers", stream=follow) if result.ok else result  # for the workload

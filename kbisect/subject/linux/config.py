@@ -30,6 +30,7 @@ class Request:
     shipped: Options
     full: Options
     fragments: Options
+    cpus: int  # for the guest
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -38,6 +39,7 @@ class Config(msgspec.Struct, frozen=True):
     forced_off: list[str]
     notices: list[str]
     turned_off: list[str]  # that would be on, if they could be mixed
+    builds_modules: bool = False
 
     def install(self, kbuild: Kbuild, tree: Path) -> None:
         if self.forced_off:
@@ -82,17 +84,23 @@ def _size(name: str, arch: Architecture) -> tuple[str, Options]:
     return base, options
 
 
+def _cpus(size: str) -> int:
+    """A size asks for more than one with `# cpus: N`."""
+    text = (data_folder("kernel_configs") / f"size/{size}.config").read_text()
+    return int("".join(re.findall(r"^# cpus: (\d+)$", text, re.M)) or 1)
+
+
 def read_request(wanted: Sequence[str], arch: Architecture) -> Request:
     """One size or full .config (`tiny` if there is none), and any number of fragments on top."""
     bases: list[str] = []
     labels: list[str] = []
-    base, sized = _size("tiny", arch)
+    (base, sized), cpus = _size("tiny", arch), 1
     full: Options = {}
     fragments: Options = {}
     for item in wanted:
         if item.lower() in config_names():
             bases.append(item.lower())
-            base, sized = _size(item.lower(), arch)
+            (base, sized), cpus = _size(item.lower(), arch), _cpus(item.lower())
             continue
         if not Path(item).is_file():
             raise UsageError(f"no config {item!r}; give a file or one of {', '.join(config_names())}")
@@ -108,7 +116,7 @@ def read_request(wanted: Sequence[str], arch: Architecture) -> Request:
     if len(bases) > 1:
         raise UsageError(f"{bases[0]} and {bases[1]} are both whole configs; give one, plus fragments")
     shipped = _shipped("common") | _shipped(f"arch/{arch.name}") | sized
-    return Request("+".join((bases or ["tiny"]) + labels), base, shipped, full, fragments)
+    return Request("+".join((bases or ["tiny"]) + labels), base, shipped, full, fragments, cpus)
 
 
 def configure(request: Request, off: Sequence[str], kbuild: Kbuild, tools_key: str, cache: Cache) -> Config:
@@ -123,7 +131,9 @@ def configure(request: Request, off: Sequence[str], kbuild: Kbuild, tools_key: s
         with cache.lock(memo.name, "config"), cache.scratch() as tree, Progress("configuring the kernel"):
             config = load(memo, Config) or _run_kconfig(request, forbidden, kbuild, tree)
             store(memo, config)
-    return config
+    # A defconfig or a distribution's config has hundreds, for hardware that the guest lacks.
+    builds_modules = request.base == "allnoconfig" and "=m\n" in config.text
+    return msgspec.structs.replace(config, builds_modules=builds_modules)
 
 
 def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Path) -> Config:

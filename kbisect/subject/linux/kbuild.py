@@ -32,6 +32,9 @@ class Kbuild:
     oracle: tuple[str, ...]
     make_args: tuple[str, ...]
 
+    def goals(self, with_modules: bool) -> list[str]:
+        return [Path(self.arch.image).name, *["modules"] * with_modules]
+
     def make(
         self,
         tree: Path,

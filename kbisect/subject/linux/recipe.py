@@ -10,24 +10,26 @@ import msgspec
 from kbisect.base import process
 from kbisect.base.errors import Undecided
 from kbisect.model.arch import Architecture
+from kbisect.subject.linux.modules import ModuleRecipe, read_modules
 
 
 class LinkRecipe(msgspec.Struct, frozen=True):
     ld: list[str]
     archives: dict[str, list[str]]  # the members of each archive on the ld line, in order
     sorttable: list[str]  # empty if the kernel sorts its tables at boot
+    modules: list[ModuleRecipe] = []
 
     def objects(self) -> set[str]:
         loose = {word for word in self.ld if word.endswith(".o")}
-        return loose.union(*self.archives.values())
+        return loose.union(*self.archives.values(), *(module.units for module in self.modules))
 
 
-def read_recipe(log: Path, tree: Path, arch: Architecture) -> LinkRecipe:
+def read_recipe(log: Path, tree: Path, arch: Architecture, *, with_modules: bool) -> LinkRecipe:
     with log.open(errors="replace") as file:
         traced = [line[2:] for line in file if line.startswith("+ ")]
     links = [line for line in traced if " --whole-archive " in line]
     if not links:
-        raise Undecided(f"found no link of vmlinux in {log}; use a kernel from 6.1 to 6.12")
+        raise Undecided(f"found no link of vmlinux in {log}; use a kernel from 6.1 to 7.2")
     # The first link is the one with an empty kallsyms table, or none. Any other table would
     # describe the baseline and print wrong names for a mix.
     ld = [
@@ -45,4 +47,4 @@ def read_recipe(log: Path, tree: Path, arch: Architecture) -> LinkRecipe:
         if word.endswith(".a")
     }
     sorts = [shlex.split(line) for line in traced if re.match(r"\S*scripts/sorttable ", line)]
-    return LinkRecipe(ld, archives, sorts[-1] if sorts else [])
+    return LinkRecipe(ld, archives, sorts[-1] if sorts else [], read_modules(tree) if with_modules else [])

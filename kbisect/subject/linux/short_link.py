@@ -11,6 +11,7 @@ from kbisect.model.protocols import Artifact, BuildFailure
 from kbisect.model.unit import Mix
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, list_symbols, refusal
+from kbisect.subject.linux.modules import describe_modules
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,16 @@ class ShortLink:
         result = process.run(["/bin/sh", "-c", arch.pack], cwd=scratch, env=env, timeout=LINK_SECONDS)
         if not result.ok:
             return refusal("objcopy", result, objects, scratch)
+        for module in recipe.modules:
+            if not paths.keys().isdisjoint(module.units):
+                paths[module.file] = str(scratch / f"{module.name}.ko")
+                argv = [*(paths.get(word, word) for word in module.ld), "-o", paths[module.file]]
+                result = process.run(argv, cwd=tree, env=env, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT)
+                if not result.ok:
+                    return refusal("the linker", result, objects, scratch)
+        modules = describe_modules(arch, recipe.modules, tree, paths)
         places = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
-        return Artifact(mix, scratch, scratch / "image", elf, symbols.output, places)
+        return Artifact(mix, scratch, scratch / "image", elf, symbols.output, places, modules=modules)
 
     def _link(self, paths: Mapping[str, str], outputs: list[str], scratch: Path) -> process.Result:
         tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch

@@ -17,6 +17,8 @@ _SAVED = re.compile(
 )
 # Host tools, and objects that exist only for Kbuild to look at.
 _NOT_KERNEL = ("scripts/", "tools/")
+# What Kbuild adds to every module.
+_GLUE = (".mod.o", ".module-common.o")
 # Make then names each object of this config, even one that is up to date. A tree may hold another's too.
 NAME_TARGETS = "--debug=b"
 
@@ -46,6 +48,7 @@ def list_units(tree: Path, kbuild: Kbuild, log: Path, linked: Collection[str]) -
         name = saved["unit"].removeprefix("./")
         if (
             name.startswith(_NOT_KERNEL)
+            or name.endswith(_GLUE)
             or posixpath.normpath(name) not in wanted
             or not (tree / name).exists()
         ):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -67,7 +68,9 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> Plan:
     def prepare() -> Parts:
         config = configured()
         baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
-        return _parts(settings, baseline, candidate, oracle_key, source.notices + config.notices)
+        return _parts(
+            settings, baseline, request.cpus, candidate, oracle_key, source.notices + config.notices
+        )
 
     # Only what this config would have had on: profiles that give the same kernel give the same context.
     unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]
@@ -103,13 +106,18 @@ def _context(
 
 
 def _parts(
-    settings: Settings, baseline: Baseline, candidate: Candidate, oracle_key: str, notices: list[str]
+    settings: Settings,
+    baseline: Baseline,
+    cpus: int,
+    candidate: Candidate,
+    oracle_key: str,
+    notices: list[str],
 ) -> Parts:
     cache = candidate.cache
     subject, boots = Linux(baseline, cache, candidate), None
     if not settings.test:
-        machine = _machine(settings, baseline, oracle_key, cache)
-        boots = BootJudge(machine, cache, machine_key(machine, cache))
+        machine = replace(_machine(settings, baseline, oracle_key, cache), cpus=cpus)
+        boots = BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
     judge = boots or CommandJudge(str(settings.test), Path(settings.folder), candidate.arch.name)
     return Parts(
         subject=subject,

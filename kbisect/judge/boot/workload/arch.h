@@ -130,6 +130,7 @@
 #if __SIZEOF_LONG__ == 8
 
 #define ARG64(x)		(x)
+#define MMAP_OFFSET(bytes)	(bytes)
 #define Elf(type)		Elf64_##type
 #define VDSO_CLOCK_GETTIME	VDSO("clock_gettime")
 
@@ -137,6 +138,7 @@
 
 /* A 64-bit argument takes two registers; use it only where they start even. */
 #define ARG64(x)		(x), 0
+#define MMAP_OFFSET(bytes)	((bytes) >> 12)
 #define Elf(type)		Elf32_##type
 #define VDSO_CLOCK_GETTIME	VDSO("clock_gettime64")
 

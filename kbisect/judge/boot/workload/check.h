@@ -5,6 +5,8 @@
  * that fails in it or in a child. It need not clean up: its processes are killed
  * when it returns.
  *
+ * It starts on the first CPU and stays there, unless it calls allow_cpus().
+ *
  * A correct kernel must pass however slow its code is. So expect only lower
  * bounds on time, and nothing of scheduling order, addresses or free memory.
  *
@@ -20,19 +22,24 @@ struct check {
 	const char *name;
 	void (*run)(void);
 	bool needs_folder;
+	const char *needs_path;
 };
 
 /* CHECK("name") { ... } defines a check. The name becomes a finding's title. */
-#define CHECK(name)		CHECK_AT(name, __LINE__, false)
+#define CHECK(name)		DEFINE("checks", __LINE__, name, false, NULL)
 /* The same, started in /tmp/NAME, which is empty and on tmpfs. */
-#define CHECK_IN_FOLDER(name)	CHECK_AT(name, __LINE__, true)
+#define CHECK_IN_FOLDER(name)	DEFINE("checks", __LINE__, name, true, NULL)
+/* The same, only on a kernel that has @path: not every config has every feature. */
+#define CHECK_WITH(name, path)	DEFINE("checks", __LINE__, name, true, path)
+/* What to do with a module between loading and unloading it. */
+#define EXERCISE(module)	DEFINE("exercises", __LINE__, module, true, NULL)
 
-#define CHECK_AT(...)		CHECK_DEFINE(__VA_ARGS__)
-#define CHECK_DEFINE(name, line, folder)				\
+#define DEFINE(...)		DEFINE_1(__VA_ARGS__)
+#define DEFINE_1(table, line, name, folder, path)			\
 	static void run_##line(void);					\
 	static const struct check check_##line				\
-	__attribute__((used, section("checks"), aligned(sizeof(long)))) = \
-		{ name, run_##line, folder };				\
+	__attribute__((used, section(table), aligned(sizeof(long)))) =	\
+		{ name, run_##line, folder, path };			\
 	static void run_##line(void)
 
 #define STRINGIFY_1(x)	#x
@@ -67,6 +74,17 @@ void expect_str(const char *what, const char *got, const char *want);
 const char *expect_has(const char *what, const char *text, const char *part);
 long must(const char *what, long result);
 
+/* One line on the console, after "kbisect: ". */
+void say(const char *text);
+
+/* Gives the check for the next module, or NULL. */
+const struct check *next_module_check(void);
+
+/* /init runs these around the other checks. */
+void count_objects(void);
+void check_leftovers(void);
+void check_state(void);
+
 /* What /init does when a check executes it. */
 void __noreturn exec_helper(void);
 
@@ -86,6 +104,10 @@ struct statx *fstat(int fd);
 long field(const char *text, const char *label);
 long column(const char *text, int number);
 void enter_new_mount(const char *type, const char *options);
+
+/* What every file system must do, in the current folder. */
+void check_io(void);
+void check_listing(int files);
 
 struct dirent {
 	u64 ino;
@@ -115,6 +137,9 @@ void fill(void *buf, long len, u32 seed);
 bool filled(const void *buf, long len, u32 seed);
 bool zeroed(const void *buf, long len);
 
+#define SECOND_CPU	"/sys/devices/system/cpu/cpu1/online"
+
+void allow_cpus(unsigned long set);
 void set_limit(int resource, long limit);
 int wait_for(int pid);
 int wait_for_input(int fd);

@@ -5,6 +5,11 @@
 
 #include "check.h"
 
+void allow_cpus(unsigned long set)
+{
+	EXPECT_OK(sys(sched_setaffinity, 0, sizeof(set), &set));
+}
+
 /* The hard limit becomes one more. */
 void set_limit(int resource, long limit)
 {

@@ -106,3 +106,17 @@ CHECK_IN_FOLDER("exec-elf")
 	check_errors();
 	check_elf();
 }
+
+EXERCISE("binfmt_misc")
+{
+	EXPECT_OK(mkdir("formats"));
+	EXPECT_OK(sys(mount, "none", "formats", "binfmt_misc"));
+	EXPECT_OK(write_file("formats/register", ":ours:M:1:\\x41B::/no/interpreter:"));
+	EXPECT_STR(read_file("formats/ours"),
+		   "enabled\ninterpreter /no/interpreter\nflags: \noffset 1\nmagic 4142\n");
+	EXPECT_OK(close(create("program", ".AB")) | chmod("program", 0755));
+	EXPECT_EQ(sys(execve, "program", argv, environ), -ENOENT);
+	EXPECT_OK(write_file("formats/ours", "-1"));
+	EXPECT_EQ(sys(execve, "program", argv, environ), -ENOEXEC);
+	EXPECT_OK(sys(umount2, "formats"));
+}

@@ -9,7 +9,7 @@
 
 #define UTIME_OMIT	((1 << 30) - 2)
 
-static void check_io(void)
+void check_io(void)
 {
 	char *buf = map(4, PROT_RW, MAP_ANON, -1), a[3] = "", b[8] = "";
 	struct iovec out[] = { { "AB", 2 }, { "", 0 }, { "CD", 2 } }, in[] = { { a, 2 }, { b, 7 } };

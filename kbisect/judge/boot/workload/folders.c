@@ -53,7 +53,7 @@ static void check_names(void)
 	EXPECT_EQ(count_entries("."), 3);
 }
 
-static void check_listing(int files)
+void check_listing(int files)
 {
 	struct dir dir;
 	struct dirent *entry;

@@ -6,6 +6,8 @@
  *	kbisect: FAIL NAME: DETAIL
  *	kbisect: done
  *
+ * modules.c and state.c add lines of their own.
+ *
  * With kbisect_checks=NAME on the kernel's command line only that check runs,
  * so kbisect_checks=none is a bare boot.
  */
@@ -94,7 +96,7 @@ static void make_console_raw(void)
 	ioctl(1, TCSETS, &mode);
 }
 
-static void say(const char *text)
+void say(const char *text)
 {
 	char *line = format("kbisect: %s\r\n", text);
 	long len = strlen(line);
@@ -157,10 +159,13 @@ static void __noreturn enter(const struct check *check)
 	exit(0);
 }
 
-static void run(const struct check *check)
+static void run(const struct check *check, const char *only)
 {
 	int status = -1;
 	long pid;
+
+	if ((*only && !streq(only, check->name)) || (check->needs_path && access(check->needs_path, 0)))
+		return;
 
 	report->detail[0] = '\0';
 	pid = fork();
@@ -187,12 +192,26 @@ static void run(const struct check *check)
 
 static void run_checks(const char *only)
 {
+	const struct check leftovers = { "leftovers", check_leftovers };
+	const struct check state = { "state", check_state, .needs_path = "/expected" };
+	const struct check *check;
+
+	/* QEMU runs one CPU at a time, so each wait for the other costs a whole turn. */
+	sys(sched_setaffinity, 0, sizeof(long), &(long){ 1 });
 	mount_all();
 	keep_code_mapped();
-	report = (void *)map(1, PROT_RW, MAP_SHARED | MAP_ANONYMOUS, -1);
-	for (const struct check *check = __start_checks; check < __stop_checks; check++)
-		if (!*only || streq(only, check->name))
-			run(check);
+	report = (void *)map(1, PROT_RW, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1);
+	/* What is left over shows only after all the others. */
+	if (streq(only, leftovers.name))
+		only = "";
+	if (!*only)
+		count_objects();
+	for (check = __start_checks; check < __stop_checks; check++)
+		run(check, only);
+	while ((check = next_module_check()))
+		run(check, only);
+	run(&state, only);
+	run(&leftovers, only);
 }
 
 asm(".pushsection .text; .globl _start; .type _start, %function; _start: "

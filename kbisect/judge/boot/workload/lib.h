@@ -16,6 +16,7 @@
 #include <linux/uio.h>
 #include <linux/wait.h>
 
+typedef __SIZE_TYPE__ size_t;
 typedef __u8 u8;
 typedef __u32 u32;
 typedef __u64 u64;

@@ -1,9 +1,11 @@
-/* Software perf events, which x86 kernels cannot be built without. */
+/* Software perf events. */
 #include <linux/perf_event.h>
 #include <linux/poll.h>
 #include <linux/prctl.h>
 
 #include "check.h"
+
+#define PERF	"/proc/sys/kernel/perf_event_paranoid"
 
 static int open_event(struct perf_event_attr *attr, int config, int leader)
 {
@@ -30,7 +32,7 @@ static char *cause_faults(int pages)
 	return p;
 }
 
-CHECK("perf-count")
+CHECK_WITH("perf-count", PERF)
 {
 	struct perf_event_attr attr = { .disabled = 1, .inherit = 1 };
 	int faults = open_event(&attr, PERF_COUNT_SW_PAGE_FAULTS, -1), leader;
@@ -74,7 +76,7 @@ struct sample {
 	u64 time, addr, period, depth;
 };
 
-CHECK("perf-sample")
+CHECK_WITH("perf-sample", PERF)
 {
 	struct perf_event_attr attr = {
 		.sample_period = 1000, .wakeup_events = 1, .disabled = 1,

@@ -52,13 +52,11 @@ CHECK("sched-nice")
 CHECK_IN_FOLDER("sched-realtime")
 {
 	int order = create("order", ""), priority = 30, low, high;
-	unsigned long first_cpu = 1;
 	timespec slice;
 
 	EXPECT_EQ(sys(sched_get_priority_min, SCHED_FIFO), 1);
 	EXPECT_EQ(sys(sched_get_priority_max, SCHED_RR), 99);
 	EXPECT_EQ(set_policy(0, SCHED_FIFO, 100), -EINVAL);
-	EXPECT_OK(sys(sched_setaffinity, 0, sizeof(first_cpu), &first_cpu));
 	EXPECT_OK(set_policy(0, SCHED_FIFO, 20));
 	EXPECT_OK(sys(sched_setparam, 0, &priority));
 	priority = 0;
@@ -93,6 +91,7 @@ CHECK("sched-deadline")
 	};
 	timespec tick = { 0, MSEC };
 
+	allow_cpus(-1);
 	EXPECT_EQ(sys(sched_setattr, 0, &want), -EINVAL);
 	want.deadline = 40 * MSEC;
 	EXPECT_OK(sys(sched_setattr, 0, &want));

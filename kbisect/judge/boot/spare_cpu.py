@@ -1,0 +1,28 @@
+"""Two CPUs that both get their turn.
+
+When it counts instructions, QEMU before 8.1 lets the first CPU run up to the next timer, and the second
+may then get nothing, round after round. If the first is spinning on the second, that is a hang. The CPU
+after the starved one does get a full turn. So the machine has three, and the kernel is told that the
+middle one has failed.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.errors import Undecided
+from kbisect.base.trouble import blame_the_machine_first
+
+DUMP_SECONDS = 60
+
+
+def arguments_for_spare_cpu(board: Sequence[str], cpus: int, scratch: Path) -> list[str]:
+    """`board` starts QEMU with all but the kernel."""
+    path, more = scratch / "board.dtb", ["-smp", str(cpus + 1)]
+    result = process.run([*board, *more, "-M", "dumpdtb=board.dtb"], cwd=scratch, timeout=DUMP_SECONDS)
+    before, node, after = (path.read_bytes() if path.exists() else b"").partition(b"cpu@1\0")
+    if not node:
+        blame_the_machine_first(result, scratch, "running QEMU")
+        raise Undecided(f"QEMU gave no device tree with a second CPU: {result.last_line}; check qemu_args")
+    path.write_bytes(before + node + after.replace(b"okay\0", b"fail\0", 1))
+    return [*more, "-dtb", str(path)]

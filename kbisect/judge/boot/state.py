@@ -1,0 +1,46 @@
+"""What the baseline's /sys, /proc and /dev always show, whatever its speed and its memory."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kbisect.judge.boot.machine import ICOUNT_SHIFT, Machine
+
+CHECK = "state"
+FILE = "expected"  # see workload/state.c
+
+State = dict[str, list[str]]  # the lines that describe each path
+
+_RECORD = re.compile(r"kbisect: (at|has) (.*?)\s*$", re.M)
+
+
+def unlike_machines(machine: Machine) -> list[Machine]:
+    """A sound compiler's code differs from the oracle's in speed and size. So do these, each way."""
+    return [
+        replace(machine, icount_shift=ICOUNT_SHIFT - 1, megabytes=192, seed=2),
+        replace(
+            machine, icount_shift=ICOUNT_SHIFT + 3, megabytes=88, seed=3,
+            append=f"{machine.append} kbisect_checks={CHECK}",
+        ),
+    ]  # fmt: skip
+
+
+def described(console: str) -> State:
+    state: State = {}
+    lines: list[str] = []
+    for kind, text in _RECORD.findall(console):
+        if kind == "at":
+            lines = state.setdefault(text, [])
+        else:
+            lines.append(text)
+    return state
+
+
+def stable(states: Sequence[State]) -> str:
+    """As the workload reads it."""
+    first, *others = states
+    return "".join(
+        "\n".join([path, *(line for line in lines if all(line in other[path] for other in others)), "", ""])
+        for path, lines in first.items()
+        if all(path in other for other in others)
+    )

@@ -1,0 +1,80 @@
+"""Loadable modules: how Kbuild linked each, and which functions each holds."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from kbisect.base import process
+from kbisect.model.arch import Architecture
+from kbisect.model.protocols import Module, ModuleFunction
+from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT
+
+_FILE = re.compile(r"^(.*):\s+file format .*$", re.M)
+_FUNCTION = re.compile(r"^([0-9a-f]+) .{6}F (\S+)\t([0-9a-f]+) +(?:\S+ )?(\S+)$", re.M)
+
+
+class ModuleRecipe(msgspec.Struct, frozen=True):
+    name: str  # as the kernel spells it
+    file: str
+    units: list[str]
+    needs: list[str]  # in the order of loading
+    ld: list[str]  # makes the file straight from its units, once it is given `-o`
+
+
+def read_modules(tree: Path) -> list[ModuleRecipe]:
+    stems = [posixpath.splitext(line)[0] for line in (tree / "modules.order").read_text().split()]
+    depends = {_name(stem): _depends(tree / f"{stem}.mod.c") for stem in stems}
+    order = list(TopologicalSorter(depends).static_order())
+
+    def needs(name: str) -> set[str]:
+        return set(depends[name]).union(*map(needs, depends[name]))
+
+    return [_recipe(tree, stem, sorted(needs(_name(stem)), key=order.index)) for stem in stems]
+
+
+def _name(stem: str) -> str:
+    return posixpath.basename(stem).replace("-", "_")
+
+
+def _depends(glue: Path) -> list[str]:
+    listed = "".join(re.findall(r'MODULE_INFO\(depends, "(.*)"\)', glue.read_text()))
+    return [_name(name) for name in listed.split(",") if name]
+
+
+def _recipe(tree: Path, stem: str, needs: list[str]) -> ModuleRecipe:
+    file = PurePosixPath(f"{stem}.ko")
+    units = [posixpath.normpath(name) for name in (tree / f"{stem}.mod").read_text().split()]
+    saved = (tree / file.with_name(f".{file.name}.cmd")).read_text()
+    words = shlex.split(re.split(r" := |[;\n]", saved)[1])
+    del words[words.index("-o") : words.index("-o") + 2]
+    ld = [part for word in words for part in (units if word == f"{stem}.o" else [word])]
+    return ModuleRecipe(_name(stem), str(file), units, needs, ld)
+
+
+def describe_modules(
+    arch: Architecture, recipes: Sequence[ModuleRecipe], tree: Path, elsewhere: Mapping[str, str]
+) -> list[Module]:
+    """`elsewhere` has the path of each module and unit that is not the one in `tree`."""
+    if not recipes:
+        return []
+    names = [
+        name for one in recipes for name in ([one.file, *one.units] if len(one.units) > 1 else [one.file])
+    ]
+    paths = {name: elsewhere.get(name, str(tree / name)) for name in names}
+    argv = [arch.tool("objdump"), "-t", *paths.values()]
+    _, *parts = _FILE.split(process.run(argv, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT).output)
+    tables = dict(zip(parts[::2], map(_FUNCTION.findall, parts[1::2]), strict=True))
+
+    def functions(recipe: ModuleRecipe) -> list[ModuleFunction]:
+        owners = {row[-1]: unit for unit in recipe.units for row in tables.get(paths.get(unit), ())}
+        return [
+            ModuleFunction(section, int(offset, 16), int(size, 16), name, owners.get(name, recipe.units[0]))
+            for offset, section, size, name in tables.get(paths[recipe.file], ())
+        ]
+
+    return [Module(one.name, Path(paths[one.file]), one.needs, functions(one)) for one in recipes]
