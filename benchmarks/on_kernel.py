@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import plants
@@ -73,7 +74,7 @@ def probe(folder: Path) -> Iterator[str]:
 
 
 def workload(folder: Path) -> Iterator[str]:
-    for arch, config in (("riscv", "tiny"), ("arm64", "tiny"), ("x86_64", "tiny"), ("riscv", "kunit")):
+    for config, arch in (*product(("tiny", "broad"), ("riscv", "arm64", "x86_64")), ("kunit", "riscv")):
         _, target = opened(folder / config, {}, arch, config=[config])
         runner = target.runner
         with runner.built(Probe({})) as built:

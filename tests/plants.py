@@ -1,4 +1,4 @@
-"""Faults for planted_cc.py, as edits to kernel source. They fit Linux 6.1 and 6.12."""
+"""Faults for planted_cc.py, as edits to kernel source. They fit Linux 6.12, and most fit 6.1 too."""
 
 
 def on_entry(function, code, before=""):
@@ -38,3 +38,14 @@ BYSTANDERS = (
     "fs/stat.c",
     "mm/util.c",
 )
+
+# These need `broad`.
+IN_A_MODULE = {"drivers/block/brd.c": on_entry("brd_submit_bio", NULL_STORE)}
+AT_A_MODULES_START = {"lib/test_uuid.c": on_entry("test_uuid_test", "WARN_ON(1);")}
+IN_TCP = {"net/ipv4/tcp.c": [[r"(info->tcpi_bytes_received = [^;]*);", r"\1 + 1;"]]}
+IN_EXT2 = {"fs/ext2/ialloc.c": [[r"le16_add_cpu\(&desc->bg_free_inodes_count, 1\);", ""]]}
+IN_THE_SECOND_CPU = {"kernel/cpu.c": on_entry("notify_cpu_starting", 'for (;;) asm volatile("");')}
+
+# Neither changes what a system call gives.
+WRONG_SETTING = {"fs/aio.c": [[r"(aio_max_nr = 0x10000)", r"\1 + 1"]]}
+LEAK = {"fs/eventfd.c": on_entry("eventfd_show_fdinfo", "get_file(f);")}

@@ -153,3 +153,9 @@ def test_an_excerpt_and_its_brief_keep_the_last_lines():
         finding = describer.probe_finding(["a.o"], Verdict(kind="crash", detail=detail, output=output), "")
         assert len(finding.console.splitlines()) == 12 and detail in finding.console
         assert "    the clue\n" in render_brief(finding, Clues(), [])
+
+
+def test_a_hang_on_one_cpu_is_not_put_down_to_the_idle_one():
+    layout = Layout(SYMBOLS.replace("T write", "T arch_cpu_idle"), GNU_MAP)
+    pcs = [0xC0001084, 0xC0001000, 0xC0001084, 0xC0001040]
+    assert "in open" in verdict(b"", Ending(sign=Sign("hang", "spins"), pcs=pcs, cpus=2), layout=layout).title

@@ -157,7 +157,7 @@ def test_doctor_notices_a_qemu_with_no_trace_log(project, tmp_path):
 
 def test_only_a_kernel_newer_than_those_tested_gets_a_notice():
     notices = [
-        Source(None, "", f"{release} (folder linux)").notices for release in ("6.9.0", "6.12.99", "7.2.1")
+        Source(None, "", f"{release} (folder linux)").notices for release in ("6.9.0", "7.2.99", "7.3.1")
     ]
     assert list(map(len, notices)) == [0, 0, 1]
 

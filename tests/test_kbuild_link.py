@@ -13,6 +13,7 @@ from kbisect.model.unit import Compiled
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.kbuild_link import KbuildLink
+from kbisect.subject.linux.recipe import LinkRecipe
 
 # As x86's decompressor does, b.o includes a header that is made from other objects.
 # File times advance in clock ticks, so the header waits out the tick in which b.o was put in.
@@ -53,7 +54,7 @@ def link(folder, units, *make_args, earlier=()):
     (folder / "Makefile").write_text(MAKEFILE)
     kbuild = Kbuild(folder, architecture("x86"), ("gcc",), make_args)
     assert kbuild.make(tree, "bzImage").ok
-    baseline, candidate = Baseline("key", tree, kbuild, {}, None), Candidate(cache)
+    baseline, candidate = Baseline("key", tree, kbuild, {}, LinkRecipe([], {}, [])), Candidate(cache)
     before = {path: path.stat().st_ctime_ns for path in tree.iterdir()}
     for some in (earlier, units):
         mix = {unit: candidate.compile(baseline.command(unit)).object for unit in some}

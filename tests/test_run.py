@@ -8,7 +8,7 @@ from pathlib import Path
 
 import plants
 import pytest
-from harness import found, only
+from harness import found, only, open_target
 from plants import BYSTANDERS, append, on_entry
 
 pytestmark = pytest.mark.kernel
@@ -177,6 +177,26 @@ def test_finds_quiet_wrong_answers_in_the_kernel_the_vdso_and_assembly(project):
     assert findings["kernel/sys.o"]["kind"] == "wrong-result"
     assert findings["arch/riscv/kernel/vdso/vgettimeofday.o"]["title"].startswith("check vdso")
     assert result["compiled_only"] == ["arch/riscv/purgatory/strlen.o", "drivers/firmware/efi/libstub/mem.o"]
+
+
+def test_notices_a_wrong_setting_and_a_leak(project):
+    files = plants.WRONG_SETTING | plants.LEAK
+    project.plant(files)
+    setting, leak = project.json("run", *only(*files), status=1)["findings"]
+    assert (setting["units"], setting["title"]) == (["fs/aio.o"], "check state failed")
+    assert '/proc/sys/fs/aio-max-nr lacks "65536"' in setting["console"]
+    assert (leak["units"], leak["title"]) == (["fs/eventfd.o"], "check leftovers failed")
+    # An earlier release would see both pass.
+    assert all(one["sightings"][0]["context"]["workload"] != "built-in" for one in (setting, leak))
+    project.plant({})
+    assert {finding["state"] for finding in project.json("recheck")["findings"]} == {"fixed"}
+
+
+@pytest.mark.parametrize("arch", ["riscv", "arm64", "x86_64"])
+def test_every_check_passes_on_the_baseline(project, arch):
+    project.plant({}, arch)
+    for known in open_target(project).runner.references.values():
+        assert {"state", "leftovers", *known.stages} <= set(known.passed)
 
 
 def test_finds_a_fault_in_the_x86_decompressor(project):

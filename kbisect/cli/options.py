@@ -45,7 +45,10 @@ build = _all(
     click.option("--project-build", metavar="COMMAND", help="Builds it with $CC, or {cc} [make]."),
     click.option("--kernel", metavar="DIR|TARBALL|VERSION", help="[Debian's linux-source, else 6.9]"),
     click.option(
-        "--config", multiple=True, metavar="NAME|FILE", help="tiny, kunit, defconfig, a .config, fragments."
+        "--config",
+        multiple=True,
+        metavar="NAME|FILE",
+        help="tiny, kunit, broad, defconfig, a .config, fragments.",
     ),
     click.option("--make-arg", multiple=True, metavar="VAR=VALUE", help="Passed to make."),
     _switch("--asm", "Give the candidate assembly files too."),

@@ -51,7 +51,7 @@ class Describer:
             if finding.is_flaw:
                 kin, context = (
                     finding.kin.but(early=mark_of(message, self.arch)),
-                    context.with_object_checks(),
+                    context.with_newer_checks(),
                 )
                 finding = finding.but(kin=kin, console=f"{unit}: {first.text}")
             findings.append(finding.but(sightings=[Sighting(context, finding.units, positions)]))
@@ -61,7 +61,8 @@ class Describer:
         """`builder` is one that showed it."""
         lines = _excerpt(verdict.output, verdict.title[:60] if verdict.kind == "link" else verdict.detail)
         finding = self._finding(cast(Kind, verdict.kind), units, verdict.signature, verdict.title, lines)
-        sighting = Sighting(self.context, finding.units, builder=builder)
+        context = self.context.with_newer_checks() if verdict.in_newer_check else self.context
+        sighting = Sighting(context, finding.units, builder=builder)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
     def is_of_this_target(self, finding: Finding) -> bool:

@@ -108,8 +108,8 @@ class Bundler:
         write_text(draft / "functions.txt", "\n".join(seen.functions))
         if not seen.blocks:
             return {}
-        path = examiner.trail(case, proven)
-        write_text(draft / "path-taken.txt", trail.render(path, seen.addresses))
+        path = examiner.trail(case, proven)  # it has none of a module's functions
+        write_text(draft / "path-taken.txt", trail.render(path, seen.addresses) if path else "")
         stops = (step for steps in path.values() for step in steps if [step.address] == seen.addresses[:1])
         clues.instruction = str(next(stops, ""))
         clues.frames = [str(frame) for frame in examiner.large_frames(case, proven)]

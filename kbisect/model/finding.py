@@ -12,8 +12,9 @@ import msgspec
 SCHEMA = 1
 LINUX = "linux"
 FLAW = "bad object: "  # starts the signature of what an object check finds
-# Ends the workload of such a finding's context. A release that has no object checks cannot match that.
-_CHECKED = " and object checks"
+# Ends the workload in the context of what an earlier release has no check for. It cannot match that, or it
+# would call the finding fixed.
+_CHECKED = " and newer checks"
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
@@ -42,7 +43,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     def basics(self) -> "Context":
         return Context(self.kernel, self.config, self.workload.removesuffix(_CHECKED))
 
-    def with_object_checks(self) -> "Context":
+    def with_newer_checks(self) -> "Context":
         return msgspec.structs.replace(self, workload=self.basics.workload + _CHECKED)
 
     def matches(self, other: "Context") -> bool:

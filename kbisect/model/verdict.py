@@ -14,6 +14,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     title: str = ""
     detail: str = ""
     stage: str = ""  # the part of the judge's work in which it failed, if that can be done alone
+    in_newer_check: bool = False  # an earlier release does not run that stage
     output: str = ""  # the console, or what the linker or --test printed
     errors: dict[str, str] = {}  # of a link: each normalized message with its text, from the whole output
     # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.

@@ -1,5 +1,6 @@
 """A boot beside the baseline's. Pure."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from kbisect.base.text import one_line
 from kbisect.judge.boot import evidence, printk
 from kbisect.judge.boot.budget import PROVISIONAL, Usage
 from kbisect.judge.boot.console import Console, ModuleFrame, Sign
-from kbisect.judge.boot.initramfs import BARE_BOOT
+from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check, is_newer_check
 from kbisect.judge.boot.machine import Ending
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
 from kbisect.search.search import LARGEST_EXACT_SET
 from kbisect.toolchain.layout import Layout
+
+# Where a second CPU waits while the first is stuck, or the other way round. Firmware has no name.
+_IDLE = re.compile(r"_idle$|^default_idle|_halt$|^$")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def compare_boots(seen: Boot, reference: Reference, success: str, command_line: 
     if not sign:
         return Verdict(kind="pass", coverage=ran, slow=slow)
 
-    frames = _frames(sign, seen.ending.pcs, layout)
+    frames = _frames(sign, seen.ending, layout)
     never_run = {function.name for function in reference.functions if not function.ran}
     lead_up = evidence.before_the_report(layout, seen.trace, never_run)
     blocks, likeliest = [], []
@@ -57,11 +61,13 @@ def compare_boots(seen: Boot, reference: Reference, success: str, command_line: 
         blocks = [address for address in lead_up if layout.unit_at(address) in seen.units]
         likeliest = [address for address in frames if layout.unit_at(address) in seen.units] + blocks[::-1]
     signature, title = _name(sign, frames, layout, console.stage)
+    stage = _stage(console, sign, reference.stages)
     return Verdict(
         kind=sign.kind,
         signature=signature,
         title=title,
-        stage=_stage(console, sign, reference.stages),
+        stage=stage,
+        in_newer_check=is_newer_check(stage or chosen_check(command_line)),
         detail=one_line(sign.detail, 300),
         output=sign.detail if seen.ending.refused else console.text[-KEPT_OUTPUT:],
         refused=seen.ending.refused,
@@ -104,12 +110,15 @@ def _live_code(memory: Mapping[range, bytes], layout: Layout, frames: Sequence[i
     }
 
 
-def _frames(sign: Sign, pcs: Sequence[int], layout: Layout) -> list[int]:
+def _frames(sign: Sign, ending: Ending, layout: Layout) -> list[int]:
     """Innermost first. For a hang, one address in each function where the CPU was seen, most often first."""
-    if pcs:
+    if pcs := ending.pcs:
         by_function = {(layout.function_at(pc) or ("", 0))[0]: pc for pc in pcs}
         seen = Counter((layout.function_at(pc) or ("", 0))[0] for pc in pcs)
-        return [by_function[name] for name, _ in seen.most_common()]
+        busy_first = sorted(
+            seen, key=lambda name: (ending.cpus > 1 and bool(_IDLE.search(name)), -seen[name])
+        )
+        return [by_function[name] for name in busy_first]
     return list(dict.fromkeys(filter(layout.holds, (_address(frame, layout) for frame in sign.frames))))
 
 

@@ -1,6 +1,7 @@
 """The built-in workload, compiled by the oracle against the kernel's own headers."""
 
 import difflib
+import functools
 import posixpath
 import re
 import stat
@@ -37,17 +38,29 @@ def chosen_check(append: str) -> str:
     return "".join(re.findall(r'(?<!\S)kbisect_checks="?([^\s"]*)', append)[-1:])
 
 
+@functools.cache
+def _checks(macro: str) -> list[str]:
+    sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
+    return re.findall(rf'^{macro}\("(.*?)"', sources, re.M)
+
+
+def _newer_checks() -> list[str]:
+    return [*_checks("CHECK_WITH"), "counts", "state", "leftovers"]
+
+
+def is_newer_check(name: str) -> bool:
+    return name.startswith("module-") or name in _newer_checks()
+
+
 def require_known_check(append: str) -> None:
     """The workload would run nothing, and pass."""
-    if wanted := chosen_check(append):
-        sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
-        names = re.findall(r'^CHECK\w*\("(.*?)"', sources, re.M)
-        names += ["state", "leftovers"]
-        if wanted not in (*names, BARE_BOOT) and not wanted.startswith("module-"):
-            [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
-            raise UsageError(
-                f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
-            )
+    wanted = chosen_check(append)
+    if wanted and not is_newer_check(wanted) and wanted not in (BARE_BOOT, *_checks(r"CHECK\w*")):
+        names = [*_checks(r"CHECK\w*"), *_newer_checks()]
+        [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
+        raise UsageError(
+            f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
+        )
 
 
 def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: Cache) -> Path:

@@ -38,6 +38,7 @@ class Ending:
     pcs: list[int] = field(default_factory=list)  # for a hang: where the CPU was
     memory: dict[range, bytes] = field(default_factory=dict)  # for any failure: what was asked for
     refused: bool = False  # QEMU itself gave up
+    cpus: int = 1  # that `pcs` come from
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,9 @@ class Monitor:
             Clock(before - int(drift[1]) / 1000, time.monotonic() - int(drift[1]) / 1000) if drift else None
         )
 
-    def program_counter(self, pattern: str) -> int | None:
-        found = re.search(pattern, self._human("info registers"), re.M)
-        return int(found[1], 16) if found else None
+    def program_counters(self, pattern: str) -> list[int]:
+        """One for each CPU."""
+        return [int(found, 16) for found in re.findall(pattern, self._human("info registers -a"), re.M)]
 
     def memory(self, address: int, size: int, scratch: Path) -> bytes:
         self.ask("pmemsave", val=address, size=size, filename=str(scratch / "memory"))

@@ -52,12 +52,10 @@ def boot(
             hang = watch.until_settled()
             if not hang and not console.sign:
                 return Ending(watch.usage())
-            samples = (
-                monitor.program_counter(machine.arch.pc_pattern) for _ in range(PC_SAMPLES if hang else 0)
-            )
-            pcs = list(filter(None, samples))
+            samples = range(PC_SAMPLES if hang else 0)
+            pcs = [pc for _ in samples for pc in monitor.program_counters(machine.arch.pc_pattern) if pc]
             memory = {part: monitor.memory(part.start, len(part), scratch) for part in peek}
-            return Ending(watch.usage(), Sign("hang", hang) if hang else None, pcs, memory)
+            return Ending(watch.usage(), Sign("hang", hang) if hang else None, pcs, memory, cpus=machine.cpus)
         while chunk := process.read_some(qemu, 5):
             console.feed(chunk)
         with suppress(subprocess.TimeoutExpired):

@@ -8,6 +8,8 @@ from kbisect.judge.boot.machine import ICOUNT_SHIFT, Machine
 
 CHECK = "state"
 FILE = "expected"  # see workload/state.c
+# It shows that the memory did differ.
+_FOLLOWS_MEMORY = "/proc/sys/fs/file-max"
 
 State = dict[str, list[str]]  # the lines that describe each path
 
@@ -39,6 +41,8 @@ def described(console: str) -> State:
 def stable(states: Sequence[State]) -> str:
     """As the workload reads it."""
     first, *others = states
+    if any(other.get(_FOLLOWS_MEMORY) == first.get(_FOLLOWS_MEMORY) for other in others):
+        return ""  # the user has fixed its size, so what depends on it cannot be told
     return "".join(
         "\n".join([path, *(line for line in lines if all(line in other[path] for other in others)), "", ""])
         for path, lines in first.items()

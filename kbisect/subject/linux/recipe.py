@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,11 @@ from kbisect.base import process
 from kbisect.base.errors import Undecided
 from kbisect.model.arch import Architecture
 from kbisect.subject.linux.modules import ModuleRecipe, read_modules
+
+_KALLSYMS = (
+    "addresses", "offsets", "relative_base", "num_syms", "names", "markers", "seqs_of_names", "token_table",
+    "token_index",
+)  # fmt: skip
 
 
 class LinkRecipe(msgspec.Struct, frozen=True):
@@ -22,6 +28,17 @@ class LinkRecipe(msgspec.Struct, frozen=True):
     def objects(self) -> set[str]:
         loose = {word for word in self.ld if word.endswith(".o")}
         return loose.union(*self.archives.values(), *(module.units for module in self.modules))
+
+
+def _empty_kallsyms(traced: Sequence[str], tree: Path) -> list[str]:
+    """Before 6.10 the first link has no table at all, and a kernel that looks for a name reads address 0."""
+    line = next((line for line in traced if re.search(r" -c -o \S*kallsyms1\.o ", line)), None)
+    if not line:
+        return []
+    labels = "".join(f".globl kallsyms_{name}\nkallsyms_{name}:\n" for name in _KALLSYMS)
+    (tree / "no_kallsyms.S").write_text(f'.section .rodata, "a"\n.balign 8\n{labels}.fill 512\n')
+    process.output_of([*shlex.split(line)[:-2], "no_kallsyms.o", "no_kallsyms.S"], cwd=tree)
+    return ["no_kallsyms.o"]
 
 
 def read_recipe(log: Path, tree: Path, arch: Architecture, *, with_modules: bool) -> LinkRecipe:
@@ -38,6 +55,8 @@ def read_recipe(log: Path, tree: Path, arch: Architecture, *, with_modules: bool
         if not re.match(r"--strip-debug|-Map=|--build-id", word)
     ]
     del ld[ld.index("-o") : ld.index("-o") + 2]
+    if not any("kallsyms" in word for word in ld):
+        ld += _empty_kallsyms(traced, tree)
     archives = {
         word: [
             posixpath.normpath(name)

@@ -15,7 +15,7 @@ from kbisect.subject.trees import cached_tree
 DEBIAN_SOURCES = Path("/usr/src")
 FALLBACK_VERSION = "6.9"
 OLDEST_VERSION = (6, 1)
-NEWEST_TESTED = (6, 12)
+NEWEST_TESTED = (7, 2)
 VERSION = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
 
 

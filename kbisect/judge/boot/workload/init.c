@@ -204,8 +204,10 @@ static void run_checks(const char *only)
 	/* What is left over shows only after all the others. */
 	if (streq(only, leftovers.name))
 		only = "";
-	if (!*only)
+	if (!*only || streq(only, "counts")) {
 		count_objects();
+		say("ok counts");
+	}
 	for (check = __start_checks; check < __stop_checks; check++)
 		run(check, only);
 	while ((check = next_module_check()))
