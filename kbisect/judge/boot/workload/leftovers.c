@@ -3,12 +3,14 @@
 
 #define MNT_DETACH	2
 #define DROP_CACHES	"/proc/sys/vm/drop_caches"
+#define STAT_REFRESH	"/proc/sys/vm/stat_refresh"
 #define PATIENCE	50
 
 static const struct counter {
 	const char *path, *label;
+	bool is_rough_on_smp;	/* it leaves out each CPU's share, which can be dozens */
 } counters[] = {
-	{ "/proc/sys/fs/file-nr", "" },
+	{ "/proc/sys/fs/file-nr", "", true },
 	{ "/proc/sys/fs/inode-nr", "" },
 	{ "/proc/sys/fs/dentry-state", "" },
 	{ "/proc/sys/fs/aio-nr", "" },
@@ -23,10 +25,11 @@ static long before[ARRAY_SIZE(counters)];
 /* /init itself runs this, so nothing here may fail. */
 static void count(long *values)
 {
+	bool is_smp = !access(STAT_REFRESH, 0);
 	char text[2048];
 
 	write_file(DROP_CACHES, "3");
-	write_file("/proc/sys/vm/stat_refresh", "1");
+	write_file(STAT_REFRESH, "1");
 	for (int i = 0; i < ARRAY_SIZE(counters); i++) {
 		int fd = open(counters[i].path, O_RDONLY);
 		const char *value;
@@ -34,7 +37,7 @@ static void count(long *values)
 		read(fd, memset(text, 0, sizeof(text)), sizeof(text) - 1);
 		close(fd);
 		value = *counters[i].label ? find(text, counters[i].label) : text;
-		values[i] = value ? atol(value) : 0;
+		values[i] = value && !(is_smp && counters[i].is_rough_on_smp) ? atol(value) : 0;
 	}
 }
 
