@@ -66,6 +66,7 @@ class World:
     chance: random.Random = field(default_factory=lambda: random.Random(0))
     baseline_bugs: list = field(default_factory=list)
     passes: list = field(default_factory=list)  # of a candidate that can stop after any of them
+    checks: list = field(default_factory=list)  # that the baseline passes
     hook: object = (
         None  # called before each step; it may raise, play another agent, or give what the linker says
     )
@@ -203,7 +204,7 @@ class ScriptedJudge:
     def learn(self, baseline):
         if self.compare(self.observe(baseline, self.efforts[-1], None), None).kind != "pass":
             raise BaselineFails("the baseline does not pass")
-        return Reference()
+        return Reference(passed=self.world.checks)
 
     def observe(self, artifact, effort, reference):
         self.world.step("observe", effort, *artifact.units)

@@ -41,6 +41,9 @@ def test_every_check_passes_and_every_boot_is_the_same(project, arch):
     project.plant({}, arch, BROAD)
     runner = open_target(project).runner
     assert all(set(known.stages) <= set(known.passed) for known in runner.references.values())
+    assert all(
+        {"second-cpu", "cpu-hotplug", "state"} <= set(known.passed) for known in runner.references.values()
+    )
     assert sum(function.ran for function in runner.functions) >= 0.45 * len(runner.functions)
     reference = next(iter(runner.references.values()))
     with runner.built(Probe({})) as built:

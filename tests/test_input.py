@@ -182,6 +182,15 @@ def test_the_workload_builds_as_c23(project):
     assert b"kbisect: " in built_in_initramfs(compiler, headers, "C23", runner.cache).read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("triple", ["arm-linux-gnueabihf", "i686-linux-gnu"])
+def test_the_workload_needs_no_helper_for_division_on_32_bits(triple, tmp_path):
+    built = built_in_initramfs(
+        [f"{triple}-gcc"], Path(f"/usr/{triple}/include"), triple, Cache.open(tmp_path)
+    )
+    assert b"kbisect: " in built.read_bytes()
+
+
 def test_bad_tarballs(project, tmp_path):
     whole = make_tarball(tmp_path / "linux.tar.xz").read_bytes()
     (tmp_path / "cut.tar.xz").write_bytes(whole[: len(whole) // 2])

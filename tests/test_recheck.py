@@ -1,5 +1,7 @@
 """The rules of trust for "fixed", on the scripted subject."""
 
+import shutil
+
 from harness import only
 from scripted import FAST, OWN, bug
 
@@ -32,6 +34,17 @@ def test_a_boot_finding_closes_only_after_a_real_test(agent):
     assert recheck(agent.plant(), name, status=0)["state"] == "fixed"
     assert recheck(agent, name, status=1, oops=bug("crash", "a"))["state"] == "open"
     assert recheck(agent, name, "--accept-identical", status=0, same=bug("oracle", "a"))["state"] == "fixed"
+
+
+def test_a_check_that_does_not_count_here_closes_nothing(agent, world, tmp_path):
+    world.checks = ["state"]
+    name = first_finding(agent, wrong=bug("wrong-result", "a", says="check state failed"))
+    world.checks = []
+    shutil.rmtree(tmp_path / "cache")  # as on another machine
+    assert "check state does not pass" in recheck(agent, name, status=3)["reason"]
+    world.checks = ["state"]
+    shutil.rmtree(tmp_path / "cache")
+    assert recheck(agent, name, status=0)["state"] == "fixed"
 
 
 def test_a_recheck_compiles_afresh(agent, world):

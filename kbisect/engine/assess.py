@@ -107,6 +107,8 @@ class Assessor:
             assessment = (self._links if finding.kind == "link" else self._runs)(
                 finding, mix, through_own_build
             )
+        if finding.check and finding.check not in self.prober.checks and not rules.skip_missing:
+            untested = Assessment("not-tested", f"check {finding.check} does not pass on this baseline")
         return untested if untested and assessment.result == "fixed" else assessment
 
     def _runs(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:

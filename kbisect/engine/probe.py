@@ -54,6 +54,9 @@ class Runner:
         allowed = list(self.references)[probe.builder :]
         return next(builder for builder in self.subject.builders(probe.mix) if builder.name in allowed)
 
+    def reference_for(self, probe: Probe) -> Reference:
+        return self.references[self.builder_for(probe).name]
+
     @contextmanager
     def built(self, probe: Probe) -> Iterator[Artifact | BuildFailure]:
         with built_by(self.builder_for(probe), probe.mix, self.cache) as built:
@@ -65,7 +68,7 @@ class Runner:
                 return self._refused(built, probe.mix)
             if not probe.judged:
                 return Verdict(kind="pass")
-            return self._judged(built, probe, self.references[self.builder_for(probe).name])
+            return self._judged(built, probe, self.reference_for(probe))
 
     def rerun(self, probe: Probe) -> Verdict:
         """After a tool refused the mix. The oracle's objects go the same way first, and must get through."""

@@ -34,6 +34,7 @@ class Prober:
         self.is_deterministic = runner.judge.is_deterministic
         self.repeats = 1 if self.is_deterministic else repeats
         checks = [set(reference.passed) for reference in runner.references.values()]
+        self.checks = set().union(*checks)  # those that count, as the baseline passes them
         # A faster builder may leave out something that a check needs.
         self.own_build_checks_more = not checks[-1] <= checks[0]
         self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"

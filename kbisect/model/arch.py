@@ -59,6 +59,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mode_bits: int = 0
     # A spinning CPU does not give way to the next; see judge/boot/spare_cpu.py.
     needs_spare_cpu: bool = False
+    smp: str = "{cpus}"  # QEMU's -smp, for more than one
 
     def tool(self, name: str) -> str:
         return f"{self.triple}-{name}"

@@ -156,6 +156,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return self.kind in ("compile", "link")
 
     @property
+    def check(self) -> str:
+        """The workload's check whose result it is, if any."""
+        named = re.fullmatch(r"check (.+) (failed|never reported)", self.signature)
+        return named[1] if named and self.kind == "wrong-result" else ""
+
+    @property
     def is_flaw(self) -> bool:
         """An object check found it. Its units compile, and go into mixes like any others."""
         return self.kind == "compile" and self.signature.startswith(FLAW)

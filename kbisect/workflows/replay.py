@@ -67,4 +67,4 @@ def _debug(
             raise Undecided(
                 f"there is nothing to debug: {link_errors(built.output)[0].text}; mend the link first"
             )
-        debugger(built, port, say)
+        debugger(built, runner.reference_for(probe), port, say)

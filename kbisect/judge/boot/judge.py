@@ -37,7 +37,7 @@ class BootJudge:
         from kbisect.judge.boot.qemu import boot, load  # slow to import, and a finished run boots nothing
 
         stable = self._stable_state(baseline) if self.learns_state else ""
-        machine, layout = self._machine(baseline, stable), _layout(baseline)
+        machine, layout = self.machine_for(baseline, stable), _layout(baseline)
         console = Console(machine.success, None, machine.command_line)
         ending = boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True)
         if sign := first_sign(console, ending):
@@ -68,7 +68,7 @@ class BootJudge:
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Boot:
         from kbisect.judge.boot.qemu import boot, load
 
-        machine, layout = self._machine(artifact, reference.state), _layout(artifact)
+        machine, layout = self.machine_for(artifact, reference.state), _layout(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
@@ -95,18 +95,20 @@ class BootJudge:
     def compare(self, seen: Boot, reference: Reference) -> Verdict:
         return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
 
-    def _machine(self, artifact: Artifact, stable: str) -> Machine:
+    def machine_for(self, artifact: Artifact, stable: str) -> Machine:
         return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
 
     def _stable_state(self, baseline: Artifact) -> str:
-        """None where a boot does not get that far. The baseline's own boot then says why, if it matters."""
+        """Empty where a boot does not get that far. The baseline's own boot then says why, if it matters."""
         from kbisect.judge.boot.qemu import boot
 
-        states = []
+        states, budget = [], BASELINE_BUDGET
         for unlike in state.unlike_machines(self.machine):
             machine = unlike.for_artifact(baseline, {state.FILE: b""})
             console = Console(machine.success, None, machine.command_line)
-            boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, traced=False)
+            ending = boot(machine, baseline.image, console, budget, baseline.scratch, traced=False)
+            # On the slow machine, a kernel with a fast tick may get nothing else done.
+            budget = msgspec.structs.replace(budget, instructions=FULL * ending.usage.instructions)
             if state.CHECK not in console.passed:
                 return ""
             states.append(state.described(console.text))

@@ -81,7 +81,7 @@ class Machine:
 
     @property
     def _board(self) -> list[str]:
-        cpus = ["-smp", str(self.cpus)] if self.cpus > 1 else []
+        cpus = ["-smp", self.arch.smp.format(cpus=self.cpus)] if self.cpus > 1 else []
         return [
             *self.arch.qemu, "-icount", f"shift={self.icount_shift},sleep=off", "-seed", str(self.seed),
             "-m", str(self.megabytes), *cpus, *_DETERMINISTIC, *self.qemu_args,

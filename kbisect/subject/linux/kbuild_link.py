@@ -13,7 +13,7 @@ from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild import relocate
 from kbisect.subject.linux.link import list_symbols, refusal
-from kbisect.subject.linux.modules import describe_modules
+from kbisect.subject.linux.modules import describe_modules, read_modules
 from kbisect.toolchain.identity import require_unchanged
 
 ROUNDS = 4
@@ -42,7 +42,7 @@ class KbuildLink:
             return replace(built, release=held.pop_all().close)
 
     def _build_in(self, tree: Path, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
-        kbuild, recipes = self.baseline.kbuild, self.baseline.recipe.modules
+        kbuild, has_modules = self.baseline.kbuild, bool(self.baseline.recipe.modules)
         (scratch / "tree").symlink_to(tree)  # messages leave `scratch` out, and must not name a lane
         image, elf = scratch / "tree" / kbuild.arch.image, scratch / "tree/vmlinux"
         objects, stale = {unit: self.cache.object_path(content) for unit, content in mix.items()}, list(mix)
@@ -51,11 +51,13 @@ class KbuildLink:
                 symbols = list_symbols(kbuild.arch, elf)
                 if not symbols.ok:
                     return refusal("nm", symbols, objects, scratch)
+                # A sound compiler may keep a call into another module where the oracle dropped it.
+                recipes = read_modules(tree) if has_modules else []
                 modules = describe_modules(kbuild.arch, recipes, scratch / "tree", {})
                 return Artifact(mix, scratch, image, elf, symbols.output, modules=modules)
             for unit in stale:  # with a fresh mtime, or make would rebuild it
                 (tree / unit).write_bytes(objects[unit].read_bytes())
-            result = kbuild.make(tree, "-s", *kbuild.goals(bool(recipes)), timeout=MAKE_SECONDS)
+            result = kbuild.make(tree, "-s", *kbuild.goals(has_modules), timeout=MAKE_SECONDS)
             if not result.ok:
                 return refusal("make", result, objects, scratch)
             # Make gives a unit back to the oracle when the mix moves something that it includes, as

@@ -125,7 +125,7 @@ def _parts(
         instruments=instruments(subject, candidate, cache),
         versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
         vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_key, boots),
-        debugger=partial(wait_for_debugger, boots.machine) if boots else None,
+        debugger=partial(wait_for_debugger, boots) if boots else None,
         notices=notices,
         is_for_another_target=partial(_is_another_arch, baseline.kbuild),
     )

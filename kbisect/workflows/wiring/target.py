@@ -23,11 +23,12 @@ from kbisect.explain.instruments import Instruments
 from kbisect.explain.marks import Marker
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
+from kbisect.model.verdict import Reference
 from kbisect.toolchain.profile import Profile, shipped_profiles
 from kbisect.workflows.settings import Settings
 from kbisect.workflows.wiring.compilers import spellings
 
-Debugger = Callable[[Artifact, int, Callable[[str], None]], None]
+Debugger = Callable[[Artifact, Reference, int, Callable[[str], None]], None]
 
 
 @dataclass(frozen=True)

@@ -61,10 +61,23 @@ static void load(const char *name, int number)
 	int fd = MUST(open(format("/modules/%s.ko", name), O_RDONLY));
 
 	say(format("loading %s %lx", name, mark(number)));
-	must(format("loading %s", name), sys(finit_module, fd, "", 0));
+	/* An earlier check may have had to leave it there. */
+	if (access(format("/sys/module/%s/initstate", name), 0))
+		must(format("loading %s", name), sys(finit_module, fd, "", 0));
 	say_sections(name);
 	EXPECT_STR(read_file(format("/sys/module/%s/initstate", name)), "live\n");
 	EXPECT_HAS(EXPECT_HAS(read_file("/proc/modules"), name), " Live ");
+}
+
+/* It has no exit function, or is used by one that has none. Its line then has a list with commas. */
+static bool is_there_for_good(const char *name)
+{
+	const char *line = read_file("/proc/modules"), *comma;
+
+	while (!skip_prefix(line, format("%s ", name)))
+		line = EXPECT_HAS(line, "\n");
+	comma = find(line, ",");
+	return comma && comma < find(line, "\n");
 }
 
 static void unload(const char *name)
@@ -72,12 +85,13 @@ static void unload(const char *name)
 	timespec moment = { 0, 10 * MSEC };
 	long err;
 
-	/* Without an exit function it is there for good. */
-	if (find(read_file("/proc/modules"), "[permanent]"))
+	if (is_there_for_good(name))
 		return;
 	/* Its last user may go only after a grace period. */
 	while ((err = sys(delete_module, name, O_NONBLOCK)) == -EWOULDBLOCK)
 		sys(clock_nanosleep, CLOCK_MONOTONIC, 0, &moment);
+	if (err == -ENOSYS)
+		return;
 	must(format("unloading %s", name), err);
 	EXPECT_EQ(access(format("/sys/module/%s/initstate", name), 0), -ENOENT);
 }

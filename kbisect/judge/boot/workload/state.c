@@ -108,7 +108,7 @@ void check_state(void)
 {
 	int fd = MUST(open("/expected", O_RDONLY));
 	long size = fstat(fd)->stx_size;
-	char *rest = size ? map(size / PAGE + 1, PROT_RW, MAP_PRIVATE, fd) : NULL, *end = rest + size;
+	char *rest = size ? map(size / 4096 + 1, PROT_RW, MAP_PRIVATE, fd) : NULL, *end = rest + size;
 
 	for (int i = 0; !size && i < ARRAY_SIZE(roots); i++)
 		describe_tree(roots[i]);
