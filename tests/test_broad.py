@@ -26,7 +26,7 @@ def test_finds_faults_in_modules_the_network_the_file_system_and_the_second_cpu(
         ("wrong-result", "fs/ext2/ialloc.o"),
         ("wrong-result", "net/ipv4/tcp.o"),
     ]
-    assert result["complete"] and "lib/lzo/lzo1x_compress.o" in result["ran"]
+    assert result["complete"] and "lib/lzo/lzo1x_decompress_safe.o" in result["ran"]
     assert "notify_cpu_starting" in (project.bundle(findings["kernel/cpu.o"]) / "backtrace.txt").read_text()
     for unit, function in (("drivers/block/brd.o", "brd_submit_bio"), ("lib/test_uuid.o", "test_uuid_")):
         innermost = (project.bundle(findings[unit]) / "backtrace.txt").read_text().splitlines()[0]
