@@ -25,8 +25,8 @@ static const char *const readable[] = {
 	"/proc/", "/parameters/", "/sys/kernel/irq/", "/tty/ttyS0/", "/tty/ttyAMA0/", "/topology/", "/uevent",
 };
 static const char *const restless[] = {
-	"-nr", "/nr", "-state", "/random/", "_last_pid", "/perf_", "_count", "/stat_refresh", "/tty/driver/",
-	"/spurious", "effective_affinity", "/quota/", "/tainted",
+	"/aio-nr", "/file-nr", "/inode-nr", "/nr", "-state", "/random/", "_last_pid", "/perf_", "_count",
+	"/stat_refresh", "/tty/driver/", "/spurious", "effective_affinity", "/quota/", "/tainted",
 };
 
 #define HAS_ANY(path, parts)	has_any(path, parts, ARRAY_SIZE(parts))
