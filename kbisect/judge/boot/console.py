@@ -44,7 +44,7 @@ _KUNIT_CASE = re.compile(r"^    (?P<result>ok|not ok) \d+ (?:- )?(?P<name>[^#]+)
 # With an empty kallsyms table, a kernel before 6.10 prints an address as an offset from no name.
 _FRAME = re.compile(
     r"^(?:epc : | ra : |pc : |lr : |[RE]IP: (?:\w{4}:)?|PC is at |LR is at |\[<| +(?:\? )?(?=0x|\w*\+0x)"
-    r"|WARNING: CPU: \d+ PID: \d+ at (?:\S+:\d+ )?|Function entered at \[<)"
+    r"|WARNING: (?:CPU: \d+ PID: \d+ |\S+:\d+ )?at (?:\S+:\d+ )?|Function entered at \[<)"
     r"(?:(?P<symbol>[\w.]+)\+0x|(?:\+?0x)?(?P<address>[0-9a-f]{8,16})\b)"
 )
 _MODULE_FRAME = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+ \[(\w+)")
@@ -66,7 +66,7 @@ class Sign:
 
 
 def normalize(line: str) -> str:
-    line = re.sub(r"CPU: \d+ PID: \d+ |\[#\d+\].*|\[verbose debug.*|Try passing.*", "", line)
+    line = re.sub(r"CPU: \d+ PID: \d+ |, CPU#\d+: .*|\[#\d+\].*|\[verbose debug.*|Try passing.*", "", line)
     line = re.sub(r"[\w.]*\+0x[0-9a-f]+(/0x[0-9a-f]+)?|\b(0x[0-9a-f]+|[0-9a-f]{8,})\b|\b\d+\b", "", line)
     line = re.sub(r"\s+", " ", line).strip(" :,.=-/")
     return re.sub(r"(:? at( virtual address)?|,? (for )?address| exitcode)$", "", line).strip(" :,")[:100]
