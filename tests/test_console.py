@@ -25,6 +25,11 @@ def test_real_consoles(path, step):
     assert f"{sign.kind} | {sign.headline} | {sign.frames[0]:x}" == expected
 
 
+def test_a_warning_in_a_module_has_the_headline_of_any_other():
+    sign = read("WARNING: CPU: 0 PID: 1 at test_uuid_init+0x1c/0xff0 [test_uuid]\n").sign
+    assert (sign.headline, sign.frames) == ("WARNING", [("test_uuid", "test_uuid_init", 0x1C)])
+
+
 def test_only_the_end_marker_is_a_pass():
     assert not read("kbisect: start\nreboot: Power down\n").finished
     passed = read("kbisect: done\r\n[    9.000000] Kernel panic - not syncing: later\n")

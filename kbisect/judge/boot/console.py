@@ -67,7 +67,8 @@ class Sign:
 
 def normalize(line: str) -> str:
     line = re.sub(r"CPU: \d+ PID: \d+ |, CPU#\d+: .*|\[#\d+\].*|\[verbose debug.*|Try passing.*", "", line)
-    line = re.sub(r"[\w.]*\+0x[0-9a-f]+(/0x[0-9a-f]+)?|\b(0x[0-9a-f]+|[0-9a-f]{8,})\b|\b\d+\b", "", line)
+    line = re.sub(r"[\w.]*\+0x[0-9a-f]+(/0x[0-9a-f]+)?( \[\w+\])?", "", line)  # the title names the function
+    line = re.sub(r"\b(0x[0-9a-f]+|[0-9a-f]{8,})\b|\b\d+\b", "", line)
     line = re.sub(r"\s+", " ", line).strip(" :,.=-/")
     return re.sub(r"(:? at( virtual address)?|,? (for )?address| exitcode)$", "", line).strip(" :,")[:100]
 
