@@ -23,8 +23,8 @@ SOUND = f"""
 TABLE = bug("flaw", *"abcdef", says="the entries of __bug_table are out of shape")
 
 
-def assembled(path, text):
-    subprocess.run(["gcc", "-xassembler", "-c", "-o", path, "-"], input=text, text=True, check=True)
+def assembled(path, text, compiler=("gcc",)):
+    subprocess.run([*compiler, "-xassembler", "-c", "-o", path, "-"], input=text, text=True, check=True)
     return path
 
 
@@ -70,6 +70,20 @@ def test_gcc_and_clang_differ_in_ways_that_are_no_flaw(tmp_path, order):
             [compiler, "-xc", "-c", "-o", paths[compiler], "-"], input=source, text=True, check=True
         )
     assert flaws(architecture("x86_64"), *list(paths.values())[::order], {}) == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_riscv_assemblers_may_or_may_not_relocate_a_length(tmp_path, order):
+    source = """
+    call f; 1: nop; 2: call f
+    .section .alternative, "a"; .4byte 1b - .; .4byte 2b - 1b
+    """
+    commands = {"gnu": ["riscv64-linux-gnu-gcc"], "llvm": ["clang-19", "--target=riscv64-linux-gnu"]}
+    ours, oracle = [assembled(tmp_path / name, source, command) for name, command in commands.items()][
+        ::order
+    ]
+    assert (tables := learn_tables([oracle])) == {".alternative": Table(8, [0])}
+    assert flaws(architecture("riscv"), ours, oracle, tables) == []
 
 
 def test_an_object_that_cannot_be_read_is_not_taken_for_sound(tmp_path):

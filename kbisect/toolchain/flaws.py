@@ -1,6 +1,7 @@
 """Object checks: where an object differs from the oracle's as no sound compiler's does."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from math import gcd
 from pathlib import Path
@@ -116,7 +117,11 @@ def _special(source: Object) -> dict[str, Section]:
 
 
 def _relocated(section: Section) -> set[int]:
-    return {entry.offset for entry in section.relocations}
+    """But for distances within one section: on riscv GNU as leaves those to the linker, and LLVM may not."""
+    ends: defaultdict[int, list[Section | None]] = defaultdict(list)
+    for entry in section.relocations:
+        ends[entry.offset].append(entry.symbol.section)
+    return {offset for offset, (one, *other) in ends.items() if not (one and other == [one])}
 
 
 def _in_sections(ours: Object, theirs: Object, tables: Mapping[str, Table]) -> Iterator[Diagnostic]:
