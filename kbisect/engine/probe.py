@@ -8,6 +8,7 @@ from typing import Any
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails, Undecided
 from kbisect.base.files import digest, load, store
+from kbisect.base.pool import Pool
 from kbisect.base.process import one_slot
 from kbisect.base.text import printable
 from kbisect.engine.weights import link_suspects
@@ -121,37 +122,36 @@ def built_by(builder: Builder, mix: Mix, cache: Cache) -> Iterator[Artifact | Bu
                 built.release()
 
 
-def proven(subject: Subject, judge: Judge[Any], cache: Cache) -> Runner:
+def proven(subject: Subject, judge: Judge[Any], cache: Cache, jobs: int) -> Runner:
     """The baseline must pass through the subject's own build. A faster builder that fails it is not used."""
-    if not judge.is_deterministic:
-        return Runner(subject, judge, cache, _references(subject, judge, cache))
+    if not judge.is_deterministic:  # one at a time, as a clash between two would pass for a bad baseline
+        return Runner(subject, judge, cache, _references(subject, judge, cache, Pool(1)))
     key = _key(subject, judge)
     home = cache.path("verdicts", digest(key, "references"))
     references = load(home, dict[str, Reference])
     if not references:
         with cache.lock(key, "test of the baseline"):
-            references = load(home, dict[str, Reference]) or _references(subject, judge, cache)
+            references = load(home, dict[str, Reference]) or _references(subject, judge, cache, Pool(jobs))
             store(home, references)
     return Runner(subject, judge, cache, references)
 
 
-def _references(subject: Subject, judge: Judge[Any], cache: Cache) -> dict[str, Reference]:
-    def learn(builder: Builder) -> Reference:
+def _references(subject: Subject, judge: Judge[Any], cache: Cache, pool: Pool) -> dict[str, Reference]:
+    def learn(builder: Builder) -> Reference | BaselineFails:
         with built_by(builder, {}, cache) as built:
             if isinstance(built, BuildFailure):
-                raise BaselineFails(
-                    f"{builder.name} refuses the baseline: {link_errors(built.output)[0].text}"
-                )
-            return judge.learn(built)
+                error = link_errors(built.output)[0]
+                return BaselineFails(f"{builder.name} refuses the baseline: {error.text}")
+            try:
+                return judge.learn(built)
+            except BaselineFails as failure:
+                return failure
 
-    *faster, own = subject.builders(())
-    last, found = learn(own), {}
-    for builder in faster:
-        try:
-            found[builder.name] = learn(builder)
-        except BaselineFails:
-            continue
-    return found | {own.name: last}
+    builders = subject.builders(())
+    learnt = dict(zip((builder.name for builder in builders), pool.map(learn, builders), strict=True))
+    if isinstance(own := learnt[builders[-1].name], BaselineFails):
+        raise own
+    return {name: found for name, found in learnt.items() if isinstance(found, Reference)}
 
 
 def _key(subject: Subject, judge: Judge[Any]) -> str:

@@ -91,7 +91,7 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     with Progress(f"preparing {settings.project or 'Linux'} on {settings.arches[0]}"):
         parts = plan.prepare()
         subject, notices = parts.subject, list(parts.notices)
-        runner = proven(subject, parts.judge, cache)
+        runner = proven(subject, parts.judge, cache, settings.jobs)
     *faster, own = (builder.name for builder in subject.builders(()))
     for name in faster:
         if name not in runner.references:
