@@ -41,8 +41,8 @@ class Guest:
         return self._now.get("asleep", False)
 
 
-def watch(*steps):
-    return Watch(Guest(chain(*steps)), Console("done", Reference()), BUDGET).until_settled()
+def watch(*steps, cpus=1):
+    return Watch(Guest(chain(*steps)), Console("done", Reference()), BUDGET, cpus=cpus).until_settled()
 
 
 @pytest.mark.parametrize(
@@ -56,12 +56,24 @@ def watch(*steps):
         ({"off": True}, None),
     ],
 )
-def test_each_hang_has_its_name(step, hang):
-    assert watch(repeat(step, 5000)) == hang
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_each_hang_has_its_name(step, hang, cpus):
+    assert watch(repeat(step, 5000), cpus=cpus) == hang
 
 
-def test_a_starved_guest_is_not_hung():
-    assert watch(repeat({}, 5000), [DONE]) is None
+def test_two_cpus_that_keep_talking_are_asked_only_at_the_end():
+    guest, console = Guest([*[{"runs": 10}, {"says": ".\n"}] * 50, DONE, {}]), Console("done", Reference())
+    count, was_finished = guest.instructions, []
+    guest.instructions = lambda: was_finished.append(console.finished) or count()
+    watcher = Watch(guest, console, BUDGET, cpus=2)
+    assert watcher.until_settled() is None
+    assert (was_finished, watcher.usage().instructions) == ([True], 500)
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_a_starved_guest_is_not_hung(cpus):
+    busy = [{}, {"runs": 10**8, "says": ".\n"}]
+    assert watch(busy, repeat({}, 5000), [DONE], cpus=cpus) is None
 
 
 def test_silence_is_counted_from_the_last_output():

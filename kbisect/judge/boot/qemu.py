@@ -48,7 +48,7 @@ def boot(
         theirs.close()
         with process.stop_deferred(), suppress(MonitorGone), connected(qemu, ours) as monitor:
             monitor.ask("cont")
-            watch = Watch(monitor, console, budget, calibrate)
+            watch = Watch(monitor, console, budget, calibrate, machine.cpus)
             hang = watch.until_settled()
             if not hang and not console.sign:
                 return Ending(watch.usage())

@@ -12,6 +12,9 @@ BACKSTOP_SECONDS = 900
 POLL_SECONDS = 0.05
 CALIBRATION_POLL_SECONDS = 0.005
 HALTED_POLLS = 8
+# A guest that is left alone is first asked after so many silent polls in a row, or so many of any kind.
+UNASKED_SILENT_POLLS = 40
+UNASKED_POLLS = 1200
 # How long a kernel may stay silent in the middle of a crash report.
 REPORT_INSTRUCTIONS = 5_000_000
 
@@ -32,8 +35,12 @@ class Guest(Protocol):
 class Watch:
     """Polling only gives bounds. A mix is judged by the lower one, and the baseline measured by the upper."""
 
-    def __init__(self, guest: Guest, console: Console, budget: Usage, calibrate: bool = False) -> None:
+    def __init__(
+        self, guest: Guest, console: Console, budget: Usage, calibrate: bool = False, cpus: int = 1
+    ) -> None:
         self._guest, self._console, self._budget, self._calibrate = guest, console, budget, calibrate
+        # A question wakes QEMU's main loop, and with several CPUs that can shift their turns.
+        self._leaves_alone = cpus > 1 and not calibrate
         self._instructions = self._silence = self._most_quiet_instructions = 0
         self._most_quiet_seconds = 0.0
 
@@ -50,7 +57,9 @@ class Watch:
         still_polls = 0
         while True:
             spoke = self._listen(CALIBRATION_POLL_SECONDS if self._calibrate else POLL_SECONDS)
-            if console.finished and not self._calibrate:
+            if self._leaves_alone and (spoke or not self._instructions):
+                spoke = self._leave_alone() or spoke
+            if console.finished and not (self._calibrate or self._leaves_alone):
                 return None
             asleep = not spoke and self._guest.is_asleep()
             before, self._instructions = self._instructions, self._guest.instructions()
@@ -89,6 +98,16 @@ class Watch:
                 return None if console.sign else hang
             if time.monotonic() > deadline:
                 raise Undecided(f"a boot gave no verdict in {BACKSTOP_SECONDS} s; is the machine overloaded?")
+
+    def _leave_alone(self) -> bool:
+        """True if it spoke meanwhile."""
+        console, size, silent_polls = self._console, self._console.size, 0
+        for _ in range(UNASKED_POLLS):
+            has_failed = console.sign or console.size > self._budget.console_bytes
+            if console.finished or has_failed or silent_polls == UNASKED_SILENT_POLLS:
+                break
+            silent_polls = 0 if self._listen(POLL_SECONDS) else silent_polls + 1
+        return console.size > size
 
     def _silent_hang(self, instructions: int, seconds: float, halted: bool, running: bool) -> str | None:
         if halted:
