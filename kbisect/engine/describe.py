@@ -7,6 +7,7 @@ from typing import cast
 
 from kbisect.base.text import printable
 from kbisect.model.finding import (
+    WRONG_SIZE,
     Context,
     Finding,
     Kind,
@@ -49,10 +50,10 @@ class Describer:
             lines = _excerpt(compiled[unit].output, first.text[:60])
             finding, context = self._finding("compile", errors, message, first.text, lines), self.context
             if finding.is_flaw:
-                kin, context = (
-                    finding.kin.but(early=mark_of(message, self.arch)),
-                    context.with_newer_checks(),
-                )
+                # A wrong size may come from a wrong layout, which is yet to be looked for.
+                examined = None if message == WRONG_SIZE else message
+                kin = Kinship(examined=examined, early=mark_of(message, self.arch))
+                context = context.with_newer_checks()
                 finding = finding.but(kin=kin, console=f"{unit}: {first.text}")
             findings.append(finding.but(sightings=[Sighting(context, finding.units, positions)]))
         return findings

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from kbisect.base.text import code_block, code_span, count, one_line, some
-from kbisect.model.finding import Finding
+from kbisect.model.finding import WRONG_SIZE, Finding
 
 _NATURES = {
     "cumulative": "It takes many units, as stack depth or image size would. No smaller set was seen to fail.",
@@ -94,7 +94,7 @@ def _answer(finding: Finding, clues: Clues) -> Iterator[str]:
         yield f"{'Also cured' if finding.curing_pass else 'Cured'} by: {code_span(some(others, 8), 400)}."
     elif clues.switches and not finding.cures:
         yield "Pass: no switch cures it; see switches.txt."
-    if finding.kin.early and not finding.is_build_error:
+    if finding.kin.early and (finding.signature == WRONG_SIZE or not finding.is_build_error):
         yield f"Evidence: {code_span(finding.kin.early.evidence, 300)}."
     if clues.frames:
         yield f"Frames: {code_span(some(clues.frames, 3), 300)}."

@@ -27,7 +27,7 @@ from kbisect.toolchain.layout import Layout
 from kbisect.toolchain.objfile import Object
 from kbisect.toolchain.trail import Step, Trail, follow
 
-RULES = 1  # raise it when a change here makes old marks wrong
+RULES = 2  # raise it when a change here makes old marks wrong
 TRACED_FUNCTIONS = 6
 # A frame is worth a word from here; from a page on, it can be why a stack ran out.
 LARGE_FRAME, FATAL_EXCESS = 512, 4096
@@ -62,7 +62,14 @@ class Examiner:
     cache: Cache
 
     def mark(self, case: Case) -> Mark | None:
-        return self._stack(case) or self._at_the_stop(case) or self._repaired(case)
+        if case.finding.is_flaw or not case.prober.is_deterministic:
+            return self._laid_out_wrongly(case)
+        return (
+            self._stack(case)
+            or self._at_the_stop(case)
+            or self._repaired(case)
+            or self._laid_out_wrongly(case)
+        )
 
     def shows(self, content: str, mark: Mark) -> bool:
         path = self.cache.object_path(content)
@@ -170,6 +177,11 @@ class Examiner:
             for path in paths
             for name in _mnemonics(self.candidate.arch.name, self.candidate.arch.triple, path)
         }
+
+    def _laid_out_wrongly(self, case: Case) -> Mark | None:
+        from kbisect.explain.layouts import Surveyor  # libclang is slow to load
+
+        return Surveyor(self.subject, self.candidate, case).mark()
 
     def _repaired(self, case: Case) -> Mark | None:
         """Such faults are often harmless, so each takes a probe."""

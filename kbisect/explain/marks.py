@@ -23,8 +23,8 @@ class Marker:
     log: Callable[[str], None]
 
     def marked(self, finding: Finding) -> Finding:
-        """With what its objects and its trace show. That takes a link, and rarely a probe."""
-        if finding.kin.examined == finding.signature or not self.prober.is_deterministic:
+        """With what its objects and its trace show. That takes a link, a brief compile and rarely a probe."""
+        if finding.kin.examined == finding.signature or finding.nature == "flaky":
             return finding
         try:
             return self.marked_case(Case(finding, self.objects.compile(units_to_study(finding)), self.prober))
@@ -33,13 +33,14 @@ class Marker:
             return finding
 
     def marked_case(self, case: Case) -> Finding:
-        signature = case.finding.signature
+        finding, signature = case.finding, case.finding.signature
         home = self.cache.path("notes", digest("marks", RULES, self.prober.key, case.mix, signature))
         kin = load(home, Kinship)
         if not kin:
-            kin = Kinship(examined=signature, early=self.examiner.mark(case) if case.is_built else None)
+            mark = self.examiner.mark(case) if len(case.mix) == len(case.compiled) else None
+            kin = Kinship(examined=signature, early=mark or (finding.kin.early if finding.is_flaw else None))
             store(home, kin)
-        return case.finding.but(kin=kin)
+        return finding.but(kin=kin)
 
 
 class Telltales:

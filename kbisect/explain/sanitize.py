@@ -9,7 +9,6 @@ from kbisect.engine.probe import Probe
 from kbisect.explain.case import Case
 from kbisect.model.protocols import Subject
 from kbisect.toolchain.candidate import Candidate
-from kbisect.toolchain.profile import choose_profile
 
 SANITIZERS = {"undefined": "UBSan", "address": "ASan"}
 _REPORT = re.compile(
@@ -25,10 +24,7 @@ class Sanitizer:
 
     def complaint(self, case: Case, functions: Mapping[str, Sequence[str]]) -> str:
         """Empty if neither has one about these functions."""
-        words = self.candidate.oracle
-        oracle = replace(
-            self.candidate, words=words, files=(), profile=choose_profile(None, words)
-        ).identified()
+        oracle = self.candidate.as_the_oracle()
         names = {name for some in functions.values() for name in some}
         for option, title in SANITIZERS.items():
             mix = {}

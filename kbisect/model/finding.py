@@ -12,6 +12,7 @@ import msgspec
 SCHEMA = 1
 LINUX = "linux"
 FLAW = "bad object: "  # starts the signature of what an object check finds
+WRONG_SIZE = f"{FLAW}a global variable has the wrong size"
 # Ends the workload in the context of what an earlier release has no check for. It cannot match that, or it
 # would call the finding fixed.
 _CHECKED = " and newer checks"

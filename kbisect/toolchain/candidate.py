@@ -20,7 +20,7 @@ from kbisect.toolchain.compile import Step, compile_unit
 from kbisect.toolchain.essence import essence
 from kbisect.toolchain.flags import grouped, refused, takes_an_empty_file, without_includes
 from kbisect.toolchain.identity import hidden_program, identify
-from kbisect.toolchain.profile import Profile
+from kbisect.toolchain.profile import Profile, choose_profile
 
 LOUD_OUTPUT_LIMIT = 256 << 20
 
@@ -77,6 +77,10 @@ class Candidate:
             raise UsageError(f"cc_files names {missing[0]}, which does not exist; mend the setting")
         return replace(self, identity=self._current_identity())
 
+    def as_the_oracle(self) -> "Candidate":
+        profile = choose_profile(None, self.oracle)
+        return replace(self, words=self.oracle, files=(), profile=profile).identified()
+
     def has_changed(self) -> bool:
         return self._current_identity() != self.identity
 
@@ -131,11 +135,12 @@ class Candidate:
             compiled = compile_unit(self, command, output)
             if compiled.errors:
                 return compiled
-            if file_digest(output) == file_digest(command.oracle_object):  # no other may stand in for that
-                content = self.cache.keep_object(output)
-            else:
-                content = self.cache.keep_object_like(output, essence(output))
-            return Compiled(content, passing_error=compiled.passing_error)
+            return Compiled(self.keep(output, command), passing_error=compiled.passing_error)
+
+    def keep(self, output: Path, command: Command) -> str:
+        if file_digest(output) == file_digest(command.oracle_object):  # no other may stand in for that
+            return self.cache.keep_object(output)
+        return self.cache.keep_object_like(output, essence(output))
 
     def argv(self, flags: Sequence[str]) -> list[str]:
         """With the build's flags, as the profile has them."""

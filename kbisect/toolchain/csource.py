@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from clang.cindex import Cursor, CursorKind, Index, LinkageKind, TypeKind
+from clang.cindex import Cursor, CursorKind, Index, LinkageKind, TranslationUnit, TypeKind
 
 _MARKER = re.compile(r'#\s*(?:line )?(\d+) "(.*)"')
 _NOISE = re.compile(r"\s*(#\s*pragma (GCC|clang) diagnostic.*)?")
@@ -18,6 +18,10 @@ _NAMED_BY_ATTRIBUTE = re.compile(r'\b(?:__)?(?:cleanup|alias|copy)(?:__)?\s*\(\s
 _END = re.compile(r'"(?:[^"\\]|\\.)*"|(;)')
 # It need only follow the names, so GCC's extensions are taken out and errors are passed over.
 _LENIENT = ("-undef", "-D__seg_gs=", "-D__seg_fs=", "-ferror-limit=0", "-w", "-x", "c")
+
+
+def parse(path: Path, triple: str, options: int = 0) -> TranslationUnit:
+    return Index.create().parse(str(path), [f"--target={triple}", *_LENIENT], options=options)
 
 
 @dataclass
@@ -44,7 +48,7 @@ class CSource:
                 self._origins.append((file, number))
         self._text, path = "\n".join([*lines, ""]), scratch / "parsed.c"
         path.write_text(self._text, "latin-1")
-        self._unit = Index.create().parse(str(path), [f"--target={triple}", *_LENIENT])
+        self._unit = parse(path, triple)
         self.declarations = self._cut()
         self._starts = [one.start for one in self.declarations]
         self._needs: dict[tuple[int, bool], set[int]] = {}
@@ -55,14 +59,14 @@ class CSource:
         for cursor in self._unit.cursor.get_children():
             extent, end = cursor.extent, found[-1].end if found else 0
             if not extent.end.offset or (
-                _kind(cursor) == CursorKind.UNEXPOSED_DECL and extent.end.offset - extent.start.offset == 1
+                kind_of(cursor) == CursorKind.UNEXPOSED_DECL and extent.end.offset - extent.start.offset == 1
             ):
                 continue
             if extent.start.offset >= end:
                 found.append(Declaration(end, end))
             last = found[-1]
             last.cursors.append(cursor)
-            if _kind(cursor) == CursorKind.FUNCTION_DECL and cursor.is_definition():
+            if kind_of(cursor) == CursorKind.FUNCTION_DECL and cursor.is_definition():
                 *_, body = cursor.get_children()
                 last.function, last.body, last.end = (
                     cursor.spelling,
@@ -83,7 +87,7 @@ class CSource:
             names = [f"{kind} {tag}" for kind, tag in _TAG_DEFINED.findall(text)]
             for members in re.findall(r"\benum\b[^{;]*\{(.*?)\}", text, re.S):
                 names += re.findall(r"(?:^|,)\s*(\w+)", members)
-            names += [cursor.spelling for cursor in one.cursors if _kind(cursor) in _ORDINARY]
+            names += [cursor.spelling for cursor in one.cursors if kind_of(cursor) in _ORDINARY]
             for name in names:
                 found.setdefault(name, []).append(place)
         return found
@@ -140,7 +144,7 @@ class CSource:
             cursor.spelling
             for one in map(self.declarations.__getitem__, places)
             for cursor in one.cursors
-            if (one.function or _kind(cursor) == CursorKind.VAR_DECL)
+            if (one.function or kind_of(cursor) == CursorKind.VAR_DECL)
             and cursor.spelling in kept
             and cursor.linkage == LinkageKind.INTERNAL
         }
@@ -155,7 +159,11 @@ class CSource:
         for cursor, kind in _walk(one.cursors, is_whole):
             if kind in (CursorKind.DECL_REF_EXPR, CursorKind.TYPE_REF):
                 target = cursor.referenced
-                if target and _kind(target) not in _BY_TAG and not one.start <= target.location.offset < end:
+                if (
+                    target
+                    and kind_of(target) not in _BY_TAG
+                    and not one.start <= target.location.offset < end
+                ):
                     names.add(target.spelling)
             elif kind in (CursorKind.MEMBER_REF_EXPR, CursorKind.MEMBER_REF) and cursor.referenced:
                 offsets.add(cursor.referenced.location.offset)
@@ -169,7 +177,7 @@ _BY_TAG = (CursorKind.STRUCT_DECL, CursorKind.UNION_DECL, CursorKind.ENUM_DECL)
 _YIELDS_A_VALUE = (CursorKind.UNARY_OPERATOR, CursorKind.ARRAY_SUBSCRIPT_EXPR, CursorKind.CALL_EXPR)
 
 
-def _kind(cursor: Cursor) -> CursorKind | None:
+def kind_of(cursor: Cursor) -> CursorKind | None:
     try:
         return cursor.kind
     except ValueError:  # the bindings do not list every kind
@@ -185,7 +193,7 @@ def _walk(cursors: Iterable[Cursor], with_bodies: bool) -> Iterator[tuple[Cursor
     pending = list(cursors)
     while pending:
         cursor = pending.pop()
-        kind = _kind(cursor)
+        kind = kind_of(cursor)
         if with_bodies or kind != CursorKind.COMPOUND_STMT:
             yield cursor, kind
             pending += cursor.get_children()

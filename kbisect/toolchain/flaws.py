@@ -10,7 +10,7 @@ import msgspec
 
 from kbisect.base.text import some
 from kbisect.model.arch import Architecture
-from kbisect.model.finding import FLAW, Mark
+from kbisect.model.finding import FLAW, WRONG_SIZE, Mark
 from kbisect.model.unit import Diagnostic
 from kbisect.toolchain.code import Routine, routines
 from kbisect.toolchain.objfile import (
@@ -165,10 +165,8 @@ def _in_variables(ours: Object, theirs: Object) -> Iterator[Diagnostic]:
             if symbol.bind != model.bind:
                 yield _flaw(f"a {_binding(model)} variable is {_binding(symbol)}", symbol.name)
             if symbol.size != model.size and not _may_be_padding(symbol, model):
-                yield _flaw(
-                    "a global variable has the wrong size",
-                    f"{symbol.name} has {symbol.size} bytes, not {model.size}",
-                )
+                detail = f"{symbol.name} has {symbol.size} bytes, not {model.size}"
+                yield Diagnostic(WRONG_SIZE, f"{WRONG_SIZE}: {detail}")
 
 
 def _binding(symbol: Symbol) -> str:

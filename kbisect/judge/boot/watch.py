@@ -59,6 +59,7 @@ class Watch:
             spoke = self._listen(CALIBRATION_POLL_SECONDS if self._calibrate else POLL_SECONDS)
             if self._leaves_alone and (spoke or not self._instructions):
                 spoke = self._leave_alone() or spoke
+            # A guest that was never asked is asked once at the end, so that its usage is known.
             if console.finished and not (self._calibrate or self._leaves_alone):
                 return None
             asleep = not spoke and self._guest.is_asleep()

@@ -1,0 +1,164 @@
+"""Is a finding down to a struct that the two compilers lay out differently?
+
+A wrong layout is often harmless, so that takes proof. Padding can only make a struct larger. So either the
+candidate's is padded to the oracle's and the finding must go, or the oracle's is padded to the candidate's
+and it must come.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kbisect.explain import check
+from kbisect.explain.case import Case
+from kbisect.model.finding import Mark
+from kbisect.model.protocols import Subject
+from kbisect.model.unit import Command
+from kbisect.toolchain.candidate import Candidate
+from kbisect.toolchain.compile import attempt
+from kbisect.toolchain.structs import Numbers, Struct, Structs
+
+MOST_UNITS = 3
+MOST_FORMS = 4  # for each unit
+
+
+@dataclass(frozen=True)
+class Difference:
+    struct: Struct
+    ours: Numbers
+    theirs: Numbers
+
+    @property
+    def places(self) -> list[int]:
+        return [at for at, number in enumerate(self.ours) if number != self.theirs[at]]
+
+    @property
+    def is_too_small(self) -> bool:
+        return self.ours[self.places[0]] < self.theirs[self.places[0]]
+
+    @property
+    def form(self) -> str:
+        """Of the declaration at which it first goes wrong. One bug has one form, in any struct."""
+        members, first = self.struct.members, self.places[0]
+        if first < len(members) and members[first].form:
+            return members[first].form
+        # An attribute that raises the struct's alignment shows only at its end.
+        return next((member.form for member in members if member.form and not self._moves_a_member), "")
+
+    @property
+    def _moves_a_member(self) -> bool:
+        return self.places[0] < len(self.struct.members) - 1
+
+    def __str__(self) -> str:
+        first = self.places[0]
+        *members, _ = (f"has {member.name} at" for member in self.struct.members)
+        what = [*members, "has the size", "is aligned to"][first]
+        return f"{self.struct.name}, which {what} {self.ours[first]}, not {self.theirs[first]}"
+
+
+class _Side:
+    """One compiler's view of a unit."""
+
+    def __init__(self, compiler: Candidate, command: Command, folder: Path) -> None:
+        self._compiler, self._file = compiler, folder / check.source_name(command)
+        alone = check.on_its_own(command, str(self._file))
+        self._command = replace(alone, flags=[*alone.flags, "-w"])
+        self.structs = Structs(
+            next(compiler.preprocessings(command, folder), b""), compiler.arch.triple, folder
+        )
+
+    def layouts(self, padded_to: Mapping[str, Numbers]) -> dict[str, Numbers]:
+        path = self._compiled(self.structs.questionnaire(padded_to), replace(self._command, tail=""))
+        return self.structs.answers(path) if path else {}
+
+    def object(self, padded_to: Mapping[str, Numbers]) -> str:
+        path = self._compiled(self.structs.text(padded_to), self._command)
+        return self._compiler.keep(path, self._command) if path else ""
+
+    def _compiled(self, text: str, command: Command) -> Path | None:
+        self._file.write_text(text, "latin-1")
+        output = self._file.with_suffix(".o")
+        return None if attempt(self._compiler, command, output)[0].errors else output
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    subject: Subject
+    candidate: Candidate
+    case: Case
+
+    def mark(self) -> Mark | None:
+        for unit in list(self.case.mix)[:MOST_UNITS]:
+            with self.candidate.cache.scratch() as scratch:
+                if not self.subject.units[unit].is_assembly and (mark := self._in_unit(unit, scratch)):
+                    return mark
+        return None
+
+    def _in_unit(self, unit: str, scratch: Path) -> Mark | None:
+        ours = _Side(self.candidate, self.subject.command(unit), scratch)
+        structs, layouts = ours.structs.by_name, ours.layouts({})
+        if all(numbers == structs[name].expected for name, numbers in layouts.items()):
+            return None
+        theirs = _Side(self.candidate.as_the_oracle(), self.subject.command(unit), scratch)
+        wrong = {
+            name: Difference(structs[name], layouts[name], numbers)
+            for name, numbers in theirs.layouts({}).items()
+            if layouts.get(name, numbers) != numbers
+            and structs[name].questions == theirs.structs.by_name[name].questions
+        }
+        for alike in _by_form(wrong)[:MOST_FORMS]:
+            first = alike[0]
+            if first.is_too_small:
+                side, goal = ours, {one.struct.name: one.theirs for one in _with_holders(alike, wrong)}
+                proof = "padding such structs ends this failure"
+            else:
+                side, goal = theirs, {one.struct.name: one.ours for one in alike}
+                proof = "padded likewise, the oracle's object fails too"
+            if self._padding_decides(unit, side, goal, first.struct.name, was_failing=side is ours):
+                where = first.form or f"a plain member on {self.candidate.arch.name}"
+                return Mark(f"layout {where}", f"a wrong layout at {where}, as in {first}; {proof}")
+        return None
+
+    def _padding_decides(
+        self, unit: str, side: _Side, goal: Mapping[str, Numbers], name: str, *, was_failing: bool
+    ) -> bool:
+        """The last is the control: being preprocessed apart may change what a compiler does."""
+        return (
+            side.layouts(goal).get(name, ())[:-1] == goal[name][:-1]
+            and self._shows(unit, side.object(goal), exactly=was_failing) is (not was_failing)
+            and self._shows(unit, side.object({}), exactly=was_failing) is was_failing
+        )
+
+    def _shows(self, unit: str, content: str, *, exactly: bool) -> bool | None:
+        """Whether the finding comes with this object, or None if that cannot be told."""
+        case = self.case
+        if not content:
+            return None
+        if case.finding.is_flaw:
+            return case.finding.signature in {flaw.message for flaw in self.subject.flaws(unit, content)}
+        verdict = case.with_mix({**case.mix, unit: content})
+        if verdict.kind in ("skip", "link") or verdict.refused:
+            return None
+        return verdict.signature == case.seen.signature if exactly else verdict.symptom == case.seen.symptom
+
+
+def _by_form(wrong: Mapping[str, Difference]) -> list[list[Difference]]:
+    """Those that are not wrong through a struct that they hold. What moves the most members comes first."""
+
+    def moved(alike: Iterable[Difference]) -> int:
+        return sum(len(one.places) for one in _with_holders(alike, wrong))
+
+    resized = {name for name, one in wrong.items() if one.ours[-2:] != one.theirs[-2:]}
+    groups: dict[tuple[str, bool], list[Difference]] = {}
+    for one in wrong.values():
+        if resized.isdisjoint(one.struct.holds):
+            groups.setdefault((one.form, one.is_too_small), []).append(one)
+    ordered = [sorted(alike, key=lambda one: -moved([one])) for alike in groups.values()]
+    return sorted(ordered, key=lambda alike: -moved(alike))
+
+
+def _with_holders(some: Iterable[Difference], wrong: Mapping[str, Difference]) -> list[Difference]:
+    names = {one.struct.name for one in some}
+    while more := {name for name, one in wrong.items() if one.struct.holds & names} - names:
+        names |= more
+    return [wrong[name] for name in sorted(names)]
