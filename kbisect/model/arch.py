@@ -60,6 +60,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # A spinning CPU does not give way to the next; see judge/boot/spare_cpu.py.
     needs_spare_cpu: bool = False
     smp: str = "{cpus}"  # QEMU's -smp, for more than one
+    smp_command_line: str = ""  # what the kernel's command line gains with more than one
 
     def tool(self, name: str) -> str:
         return f"{self.triple}-{name}"

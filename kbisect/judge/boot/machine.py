@@ -20,7 +20,7 @@ _DETERMINISTIC = (
 )  # fmt: skip
 _COMMAND_LINE = "panic=-1 nokaslr printk.time=1"
 # A stuck CPU is better told as a hang. RCU blames the other CPU, and slow code can set it off.
-_WITH_MORE_CPUS = " rcupdate.rcu_cpu_stall_suppress=1"
+_WITH_MORE_CPUS = "rcupdate.rcu_cpu_stall_suppress=1"
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Machine:
 
     @property
     def command_line(self) -> str:
-        common = _COMMAND_LINE + (_WITH_MORE_CPUS if self.cpus > 1 else "")
-        return f"{self.arch.command_line} {common} {self.append}".strip()
+        smp = (_WITH_MORE_CPUS, self.arch.smp_command_line) if self.cpus > 1 else ()
+        return " ".join(filter(None, (self.arch.command_line, _COMMAND_LINE, *smp, self.append))).strip()
 
     def for_artifact(self, artifact: Artifact, files: Mapping[str, bytes]) -> "Machine":
         """With its modules and these files in the initramfs, which is written to its scratch folder."""
