@@ -36,7 +36,8 @@ def asked(structs, folder, *flags, padded_to=()):
 
 def test_gcc_answers_as_libclang_expects_and_odd_members_have_their_form(tmp_path):
     structs = Structs(AWKWARD.encode(), TRIPLE, tmp_path)
-    assert asked(structs, tmp_path) == {name: one.expected for name, one in structs.by_name.items()}
+    expected = {name: one.expected for name, one in structs.by_name.items()}
+    assert asked(structs, tmp_path, "-Werror=return-type") == expected
     assert set(structs.by_name) == {"unnamed_t", "struct outer", "struct tight"}
     outer = structs.by_name["struct outer"]
     assert outer.holds == {"unnamed_t"}

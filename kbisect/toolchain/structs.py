@@ -15,6 +15,7 @@ from kbisect.toolchain.objfile import Object
 Numbers = Sequence[int]  # the offset of each of a struct's members, then its size, then its alignment
 
 _TABLE = "kbisect_layouts"
+_NO_WORK = "for (;;);"  # an empty body would earn a warning, and not every compiler heeds -w
 _NAME = re.compile(r"((struct|union) )?\w+")
 _BODY = re.compile(r"(\s|^#.*)*\{", re.M)
 _BRACE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|^#.*|([{}])""", re.M)
@@ -68,8 +69,8 @@ class Structs:
         return self._edited(self._padding(padded_to))
 
     def questionnaire(self, padded_to: Mapping[str, Numbers]) -> str:
-        """Its functions are empty, so it compiles in a moment. A slice would not do: it can shift a bug."""
-        edits = [*self._padding(padded_to), *((start, end, "") for start, end in self._bodies)]
+        """Its functions do nothing, so it compiles in a moment. A slice would not do: it can shift a bug."""
+        edits = [*self._padding(padded_to), *((start, end, _NO_WORK) for start, end in self._bodies)]
         questions = ",\n".join(question for one in self.by_name.values() for question in one.questions)
         return f"{self._edited(edits)}\nconst unsigned {_TABLE}[] = {{1,\n{questions}}};\n"
 
