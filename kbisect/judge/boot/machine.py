@@ -7,7 +7,7 @@ from pathlib import Path
 from kbisect.judge.boot.budget import Usage
 from kbisect.judge.boot.console import Sign
 from kbisect.judge.boot.initramfs import extended
-from kbisect.judge.boot.spare_cpu import arguments_for_spare_cpu
+from kbisect.judge.boot.spare_cpu import OFFBEAT_TIMER, arguments_for_spare_cpu
 from kbisect.model.arch import Architecture
 from kbisect.model.protocols import Artifact, Module
 
@@ -85,6 +85,8 @@ class Machine:
     @property
     def _board(self) -> list[str]:
         cpus = ["-smp", self.arch.smp.format(cpus=self.cpus)] if self.cpus > 1 else []
+        if cpus and self.arch.needs_spare_cpu:
+            cpus += OFFBEAT_TIMER
         return [
             *self.arch.qemu, "-icount", f"shift={self.icount_shift},sleep=off", "-seed", str(self.seed),
             "-m", str(self.megabytes), *cpus, *_DETERMINISTIC, *self.qemu_args,

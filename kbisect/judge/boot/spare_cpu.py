@@ -4,6 +4,10 @@ When it counts instructions, QEMU before 8.1 lets the first CPU run up to the ne
 may then get nothing, round after round. If the first is spinning on the second, that is a hang. The CPU
 after the starved one does get a full turn. So the machine has three, and the kernel is told that the
 middle one has failed.
+
+A CPU also loses its turn by setting its timer, and the other then spins until that timer is due. So the
+first may do nothing but serve its own tick, for minutes. A timer of QEMU's that is out of step with every
+tick cuts such turns short. The only one that needs no help from the guest is a network filter's.
 """
 
 from collections.abc import Sequence
@@ -14,6 +18,10 @@ from kbisect.base.errors import Undecided
 from kbisect.base.trouble import blame_the_machine_first
 
 DUMP_SECONDS = 60
+# The hub has nothing else on it. The interval is in microseconds.
+OFFBEAT_TIMER = (
+    "-netdev", "hubport,id=idle,hubid=99", "-object", "filter-buffer,id=beat,netdev=idle,interval=3137",
+)  # fmt: skip
 
 
 def arguments_for_spare_cpu(board: Sequence[str], cpus: int, scratch: Path) -> list[str]:
