@@ -46,6 +46,17 @@ IN_TCP = {"net/ipv4/tcp.c": [[r"(info->tcpi_bytes_received = [^;]*);", r"\1 + 1;
 IN_EXT2 = {"fs/ext2/ialloc.c": [[r"le16_add_cpu\(&desc->bg_free_inodes_count, 1\);", ""]]}
 IN_THE_SECOND_CPU = {"kernel/cpu.c": on_entry("notify_cpu_starting", 'for (;;) asm volatile("");')}
 
+
+def at_speeds(function, condition):
+    """Stands for a race: a warning where `ns`, the time that an instruction takes, meets `condition`."""
+    timed = 'u64 ns = ktime_get_ns(); asm volatile(".rept 4096; nop; .endr"); ns = ktime_get_ns() - ns;'
+    quietly = f"local_irq_disable(); {timed} local_irq_enable(); ns = 1 << ilog2(ns / 4096);"
+    return on_entry(function, f"{{ {quietly} WARN_ON({condition}); }}")
+
+
+AT_ONE_SPEED = {"fs/eventfd.c": at_speeds("eventfd_write", "ns == 32")}
+AT_TWO_SPEEDS = {"fs/timerfd.c": at_speeds("timerfd_read_iter", "ns >= 32")}
+
 # Neither changes what a system call gives.
 WRONG_SETTING = {"fs/aio.c": [[r"(aio_max_nr = 0x10000)", r"\1 + 1"]]}
 LEAK = {"fs/eventfd.c": on_entry("eventfd_show_fdinfo", "get_file(f);")}

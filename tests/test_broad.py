@@ -38,6 +38,14 @@ def test_finds_faults_in_modules_the_network_the_file_system_and_the_second_cpu(
     assert explained["finding"]["functions"] == ["brd_submit_bio"]
 
 
+@pytest.mark.parametrize("arch", ["riscv", *OTHER_ARCHES])
+def test_a_failure_that_comes_at_only_one_speed_is_no_finding(project, arch):
+    files = plants.AT_ONE_SPEED | plants.AT_TWO_SPEEDS
+    project.plant(files, arch, BROAD)
+    result = project.json("run", *only(*files), status=1)
+    assert found(result) == [("warning", "fs/timerfd.o")] and "fs/eventfd.o" in result["ran"]
+
+
 @extended
 @pytest.mark.parametrize("arch", ["x86_64", "riscv", "arm64"])
 def test_every_check_passes_and_every_boot_is_the_same(project, arch):

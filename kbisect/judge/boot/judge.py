@@ -66,20 +66,45 @@ class BootJudge:
         )
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Boot:
-        from kbisect.judge.boot.qemu import boot, load
+        """With several CPUs, a failure counts only if the mix also fails at some other speed.
+
+        The kernel has races of its own, and any change to its code may shift a boot into one.
+        """
+        from kbisect.judge.boot.qemu import load
 
         machine, layout = self.machine_for(artifact, reference.state), _layout(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
             return Boot(artifact.units, b"", refusal, layout)
+        budget = Usage.of(reference).times(effort)
+        first, has_failed = self._boot(machine, artifact, layout, budget, reference)
+        seen = first
+        for other in machine.at_other_speeds() if has_failed else ():
+            seen, has_failed = self._boot(other, artifact, layout, budget, reference)
+            if has_failed:
+                return first
+        return seen
+
+    def compare(self, seen: Boot, reference: Reference) -> Verdict:
+        return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
+
+    def machine_for(self, artifact: Artifact, stable: str) -> Machine:
+        return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
+
+    def _boot(
+        self, machine: Machine, artifact: Artifact, layout: Layout, budget: Usage, reference: Reference
+    ) -> tuple[Boot, bool]:
+        """Also says whether it failed."""
+        from kbisect.judge.boot.qemu import boot
+
         shift = layout.image.start - machine.arch.load_address
         peek = [
             range(part.start - shift, part.stop - shift) for part in worth_reading(layout, artifact.units)
         ]
         console = Console(machine.success, reference, machine.command_line)
-        budget = Usage.of(reference).times(effort)
-        ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=not stage)
+        traced = not reference.only_stage
+        ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=traced)
         pcs = (virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs)
         ending = replace(
             ending,
@@ -88,15 +113,9 @@ class BootJudge:
                 range(part.start + shift, part.stop + shift): data for part, data in ending.memory.items()
             },
         )
-        return Boot(
-            artifact.units, bytes(console.raw), ending, layout, self._trace(artifact, layout, console)
-        )
-
-    def compare(self, seen: Boot, reference: Reference) -> Verdict:
-        return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
-
-    def machine_for(self, artifact: Artifact, stable: str) -> Machine:
-        return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
+        trace = self._trace(artifact, layout, console)
+        seen = Boot(artifact.units, bytes(console.raw), ending, layout, trace)
+        return seen, bool(first_sign(console, ending))
 
     def _stable_state(self, baseline: Artifact) -> str:
         """Empty where a boot does not get that far. The baseline's own boot then says why, if it matters."""
@@ -132,7 +151,8 @@ def machine_key(machine: Machine, cache: Cache) -> str:
     qemu = Path(shutil.which(machine.arch.qemu[0]) or machine.arch.qemu[0])
     named = [Path(part) for word in machine.qemu_args for part in word.replace("=", ",").split(",")]
     files = [qemu, machine.initramfs, *(path for path in named if path.is_absolute() and path.is_file())]
-    argv = replace(machine, initramfs=Path("initramfs")).argv(Path("image"))
+    machine = replace(machine, initramfs=Path("initramfs"))
+    argv = [word for one in (machine, *machine.at_other_speeds()) for word in one.argv(Path("image"))]
     arch = machine.arch
     facts = (arch.pack, arch.load_address, arch.loads_elf, arch.pc_pattern)
     return digest(RULES_VERSION, facts, argv, machine.success, [cache.file_digest(path) for path in files])

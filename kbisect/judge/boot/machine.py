@@ -71,6 +71,11 @@ class Machine:
             machine = replace(machine, qemu_args=(*self.qemu_args, *more))
         return machine
 
+    def at_other_speeds(self) -> list["Machine"]:
+        """On these its CPUs meet at other moments. One CPU meets none."""
+        steps = (-1, 1) if self.cpus > 1 else ()
+        return [replace(self, icount_shift=self.icount_shift + step) for step in steps]
+
     def argv(self, image: Path) -> list[str]:
         return [
             *self._board,
