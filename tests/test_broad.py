@@ -39,11 +39,13 @@ def test_finds_faults_in_modules_the_network_the_file_system_and_the_second_cpu(
 
 
 @pytest.mark.parametrize("arch", ["riscv", *OTHER_ARCHES])
-def test_a_failure_that_comes_at_only_one_speed_is_no_finding(project, arch):
+def test_a_failure_that_comes_at_only_one_speed_is_neither_a_finding_nor_fixed(project, arch):
     files = plants.AT_ONE_SPEED | plants.AT_TWO_SPEEDS
     project.plant(files, arch, BROAD)
     result = project.json("run", *only(*files), status=1)
     assert found(result) == [("warning", "fs/timerfd.o")] and "fs/eventfd.o" in result["ran"]
+    project.plant({"fs/timerfd.c": plants.at_speeds("timerfd_read_iter", "ns == 32")}, arch, BROAD)
+    assert "still fails at one speed" in project("recheck", result["findings"][0]["id"], status=3).out
 
 
 @extended

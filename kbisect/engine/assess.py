@@ -113,13 +113,17 @@ class Assessor:
 
     def _runs(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
         probe = Probe(mix, trials=trials_to_clear(finding, self.prober.repeats))
-        verdict = self.prober.verdict(probe)
+        fast = verdict = self.prober.verdict(probe)
         if verdict.signature != finding.signature and (through_own_build or verdict.kind != "pass"):
             probe = replace(probe, builder=OWN_BUILD)
-            fast, verdict = verdict, self.prober.verdict(probe, extra=True)
+            verdict = self.prober.verdict(probe, extra=True)
             if fast.failed and not verdict.failed:  # a new layout can hide memory corruption
                 fastest, own = self.prober.builders[0], self.prober.builders[-1]
                 return Assessment("not-tested", f"it passes through {own}, but {fastest} shows {fast.title}")
+        if not verdict.failed and finding.signature in filter(None, (fast.dismissed, verdict.dismissed)):
+            return Assessment(
+                "not-tested", "it still fails at one speed of three; the race may be the kernel's"
+            )
         if not verdict.failed:
             return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
         if verdict.kind == "link":

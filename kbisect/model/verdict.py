@@ -33,6 +33,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     live_code: dict[int, bytes] = {}  # its code as memory held it, by address: kernels patch their code
     # It came near to being cut off by the least effort, and then went on.
     slow: bool = False
+    dismissed: str = ""  # of a pass: the signature of a failure that was put down to timing
     # Under a judge that can be flaky.
     failures: int = 0
     trials: int = 0

@@ -26,6 +26,7 @@ class Boot:
     ending: Ending  # with virtual addresses
     layout: Layout
     trace: Sequence[int] = ()
+    dismissed: "Boot | None" = None  # the same mix, failing at another speed
 
 
 def first_sign(console: Console, ending: Ending) -> Sign | None:

@@ -13,7 +13,7 @@ from kbisect.base.files import digest, write_atomically
 from kbisect.judge.boot import state
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, worth_reading
-from kbisect.judge.boot.console import Console
+from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.evidence import functions_run
 from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
 from kbisect.judge.boot.loads import placed, placed_trace
@@ -77,25 +77,33 @@ class BootJudge:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
             return Boot(artifact.units, b"", refusal, layout)
-        budget = Usage.of(reference).times(effort)
-        first, has_failed = self._boot(machine, artifact, layout, budget, reference)
-        seen = first
-        for other in machine.at_other_speeds() if has_failed else ():
-            seen, has_failed = self._boot(other, artifact, layout, budget, reference)
-            if has_failed:
+        first, sign = self._boot(machine, artifact, layout, effort, reference)
+        others = machine.at_other_speeds()
+        if not (sign and others) or first.ending.refused:
+            return first
+        # Only a hang is provisional. Mere slowness must not vouch for any other failure.
+        effort = effort if sign.kind == "hang" else FULL
+        for other in others:
+            seen, sign = self._boot(other, artifact, layout, effort, reference)
+            if sign:
                 return first
-        return seen
+        return replace(seen, dismissed=first)
 
     def compare(self, seen: Boot, reference: Reference) -> Verdict:
-        return compare_boots(seen, reference, self.machine.success, self.machine.command_line)
+        verdict = compare_boots(seen, reference, self.machine.success, self.machine.command_line)
+        if not seen.dismissed:
+            return verdict
+        failure = self.compare(seen.dismissed, reference)
+        return verdict.but(
+            dismissed=failure.signature, title=f"at all speeds but one, which shows {failure.title}"
+        )
 
     def machine_for(self, artifact: Artifact, stable: str) -> Machine:
         return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
 
     def _boot(
-        self, machine: Machine, artifact: Artifact, layout: Layout, budget: Usage, reference: Reference
-    ) -> tuple[Boot, bool]:
-        """Also says whether it failed."""
+        self, machine: Machine, artifact: Artifact, layout: Layout, effort: Effort, reference: Reference
+    ) -> tuple[Boot, Sign | None]:
         from kbisect.judge.boot.qemu import boot
 
         shift = layout.image.start - machine.arch.load_address
@@ -103,7 +111,7 @@ class BootJudge:
             range(part.start - shift, part.stop - shift) for part in worth_reading(layout, artifact.units)
         ]
         console = Console(machine.success, reference, machine.command_line)
-        traced = not reference.only_stage
+        budget, traced = Usage.of(reference).times(effort), not reference.only_stage
         ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=traced)
         pcs = (virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs)
         ending = replace(
@@ -115,7 +123,7 @@ class BootJudge:
         )
         trace = self._trace(artifact, layout, console)
         seen = Boot(artifact.units, bytes(console.raw), ending, layout, trace)
-        return seen, bool(first_sign(console, ending))
+        return seen, first_sign(console, ending)
 
     def _stable_state(self, baseline: Artifact) -> str:
         """Empty where a boot does not get that far. The baseline's own boot then says why, if it matters."""
