@@ -13,6 +13,7 @@ from kbisect.engine.prober import Prober
 from kbisect.explain.brief import Clues, SliceNote, render_brief
 from kbisect.explain.case import Case, units_to_study
 from kbisect.explain.diagnosis import Diagnoser, Diagnosis
+from kbisect.explain.examine import RULES
 from kbisect.explain.exhibits import write_text
 from kbisect.explain.install import install
 from kbisect.explain.instruments import Instruments
@@ -58,9 +59,8 @@ class Bundler:
         home = self.folder / finding.id
         case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
         outcomes = [result.object or result.errors for result in case.compiled.values()]
-        plain = digest(
-            self.objects.key, outcomes, self.prober.key, finding.units, finding.signature, finding.nature
-        )
+        seen = (finding.units, finding.signature, finding.nature)
+        plain = digest(RULES, self.objects.key, outcomes, self.prober.key, *seen)
         explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
         stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
         if earlier and load(home / ".stamp", str) in (stamp, explained):

@@ -46,6 +46,11 @@ class Difference:
         return next((member.form for member in members if member.form and not self._moves_a_member), "")
 
     @property
+    def kind(self) -> tuple[str, bool]:
+        """With no form, nothing ties one struct's fault to another's."""
+        return self.form or self.struct.name, self.is_too_small
+
+    @property
     def _moves_a_member(self) -> bool:
         return self.places[0] < len(self.struct.members) - 1
 
@@ -100,23 +105,23 @@ class Surveyor:
         if all(numbers == structs[name].expected for name, numbers in layouts.items()):
             return None
         theirs = _Side(self.candidate.as_the_oracle(), self.subject.command(unit), scratch)
-        wrong = {
-            name: Difference(structs[name], layouts[name], numbers)
+        right = {
+            name: numbers
             for name, numbers in theirs.layouts({}).items()
-            if layouts.get(name, numbers) != numbers
-            and structs[name].questions == theirs.structs.by_name[name].questions
+            if name in layouts and structs[name].questions == theirs.structs.by_name[name].questions
         }
-        for alike in _by_form(wrong)[:MOST_FORMS]:
+        for alike in _by_form(_differences(structs, layouts, right))[:MOST_FORMS]:
             first = alike[0]
             if first.is_too_small:
-                side, goal = ours, {one.struct.name: one.theirs for one in _with_holders(alike, wrong)}
+                side, goal = ours, _padding_for(ours, alike, right)
                 proof = "padding such structs ends this failure"
             else:
                 side, goal = theirs, {one.struct.name: one.ours for one in alike}
                 proof = "padded likewise, the oracle's object fails too"
             if self._padding_decides(unit, side, goal, first.struct.name, was_failing=side is ours):
-                where = first.form or f"a plain member on {self.candidate.arch.name}"
-                return Mark(f"layout {where}", f"a wrong layout at {where}, as in {first}; {proof}")
+                where = f" at {first.form}, as in" if first.form else " of"
+                key = first.form or f"{first.struct.name} on {self.candidate.arch.name}"
+                return Mark(f"layout {key}", f"a wrong layout{where} {first}; {proof}")
         return None
 
     def _padding_decides(
@@ -125,11 +130,11 @@ class Surveyor:
         """The last is the control: being preprocessed apart may change what a compiler does."""
         return (
             side.layouts(goal).get(name, ())[:-1] == goal[name][:-1]
-            and self._shows(unit, side.object(goal), exactly=was_failing) is (not was_failing)
-            and self._shows(unit, side.object({}), exactly=was_failing) is was_failing
+            and self._shows(unit, side.object(goal)) is (not was_failing)
+            and self._shows(unit, side.object({})) is was_failing
         )
 
-    def _shows(self, unit: str, content: str, *, exactly: bool) -> bool | None:
+    def _shows(self, unit: str, content: str) -> bool | None:
         """Whether the finding comes with this object, or None if that cannot be told."""
         case = self.case
         if not content:
@@ -139,7 +144,27 @@ class Surveyor:
         verdict = case.with_mix({**case.mix, unit: content})
         if verdict.kind in ("skip", "link") or verdict.refused:
             return None
-        return verdict.signature == case.seen.signature if exactly else verdict.symptom == case.seen.symptom
+        return verdict.symptom == case.seen.symptom
+
+
+def _differences(
+    structs: Mapping[str, Struct], ours: Mapping[str, Numbers], theirs: Mapping[str, Numbers]
+) -> dict[str, Difference]:
+    return {
+        name: Difference(structs[name], ours[name], numbers)
+        for name, numbers in theirs.items()
+        if ours.get(name, numbers) != numbers
+    }
+
+
+def _padding_for(side: _Side, alike: list[Difference], right: Mapping[str, Numbers]) -> dict[str, Numbers]:
+    """A struct that holds one of them is padded only if it then turns out to have the same fault itself."""
+    kind, goal = alike[0].kind, dict[str, Numbers]()
+    while more := {one.struct.name: one.theirs for one in alike if one.struct.name not in goal}:
+        goal |= more
+        left = _by_form(_differences(side.structs.by_name, side.layouts(goal), right))
+        alike = next((group for group in left if group[0].kind == kind), [])
+    return goal
 
 
 def _by_form(wrong: Mapping[str, Difference]) -> list[list[Difference]]:
@@ -152,7 +177,7 @@ def _by_form(wrong: Mapping[str, Difference]) -> list[list[Difference]]:
     groups: dict[tuple[str, bool], list[Difference]] = {}
     for one in wrong.values():
         if resized.isdisjoint(one.struct.holds):
-            groups.setdefault((one.form, one.is_too_small), []).append(one)
+            groups.setdefault(one.kind, []).append(one)
     ordered = [sorted(alike, key=lambda one: -moved([one])) for alike in groups.values()]
     return sorted(ordered, key=lambda alike: -moved(alike))
 

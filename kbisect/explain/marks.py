@@ -39,7 +39,8 @@ class Marker:
         if not kin:
             mark = self.examiner.mark(case) if len(case.mix) == len(case.compiled) else None
             kin = Kinship(examined=signature, early=mark or (finding.kin.early if finding.is_flaw else None))
-            store(home, kin)
+            if self.prober.is_deterministic:
+                store(home, kin)
         return finding.but(kin=kin)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from struct import unpack_from
 
@@ -19,7 +19,8 @@ _NO_WORK = "for (;;);"  # an empty body would earn a warning, and not every comp
 _NAME = re.compile(r"((struct|union) )?\w+")
 _BODY = re.compile(r"(\s|^#.*)*\{", re.M)
 _BRACE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|^#.*|([{}])""", re.M)
-_LAYOUT_ATTRIBUTE = re.compile(r"\b_*(?:packed|aligned|alignas)_*\b(?:\s*\(.*\))?", re.I | re.S)
+_LAYOUT_ATTRIBUTE = re.compile(r"(?<=[(,])_*(?:packed|aligned)_*(?=[(),])|\b(?:_A|a)lignas(?=\()")
+_TELLING = re.compile(r"_*(packed|aligned|alignas|sizeof|alignof)_*", re.I)
 
 
 @dataclass(frozen=True)
@@ -162,13 +163,15 @@ class Structs:
 
 def _attributes(text: str) -> str:
     """Those that bear on a layout, with `n` for each name and number."""
-    found = _LAYOUT_ATTRIBUTE.search(text)
-    if not found:
-        return ""
-    kept = re.compile(r"_*(packed|aligned|alignas|sizeof|alignof)_*", re.I)
-    form = re.sub(r"\w+", lambda word: (kept.fullmatch(word[0]) or "nn")[1].lower(), found[0])
-    form = re.sub(r"\s", "", form)
-    return form[: len(form) + form.count("(") - form.count(")")]
+    text, forms = re.sub(r"\s*([(),])\s*", r"\1", text), []
+    for found in _LAYOUT_ATTRIBUTE.finditer(text):
+        rest = text[found.end() :]
+        depths = accumulate({"(": 1, ")": -1}.get(letter, 0) for letter in rest)
+        length = next((at + 1 for at, depth in enumerate(depths) if not depth), 0) if rest[:1] == "(" else 0
+        forms.append(found[0] + rest[:length].replace(" ", ""))
+    return " and ".join(
+        re.sub(r"\w+", lambda word: (_TELLING.fullmatch(word[0]) or "nn")[1].lower(), form) for form in forms
+    )
 
 
 def _is_array(of: Type) -> bool:
