@@ -1,9 +1,13 @@
 """Telling a hang from a slow or starved guest, on a guest that follows a script."""
 
 from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pytest
+from harness import wait_until
 
+from kbisect.base import process
+from kbisect.judge.boot import monitor
 from kbisect.judge.boot.budget import Usage
 from kbisect.judge.boot.console import Console
 from kbisect.judge.boot.machine import Clock
@@ -89,3 +93,13 @@ def test_the_baseline_is_measured_by_its_longest_silence():
     watcher = Watch(Guest(steps), Console("done", None), BUDGET, calibrate=True)
     assert watcher.until_settled() is None
     assert watcher.usage() == Usage(500, 500, 2, 9)
+
+
+def test_a_process_that_works_and_runs_no_instruction_counts_as_asleep(monkeypatch):
+    monkeypatch.setattr(monitor, "IDLING_CPU_SECONDS", 0.02)
+    with process.started(["sh", "-c", "while :; do :; done"]) as spinner:
+        answers = SimpleNamespace(cmd=lambda command: {"icount": 1})
+        guest = monitor.Monitor(spinner, answers)
+        wait_until(guest.is_asleep, seconds=60)
+        guest.instructions()
+        assert not guest.is_asleep()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import socket
 import subprocess
@@ -21,6 +22,7 @@ from kbisect.judge.boot.machine import Clock
 logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)  # a guest that resets hangs up on us, as expected
 
 ANSWER_SECONDS = 60
+IDLING_CPU_SECONDS = 20
 
 
 class MonitorGone(Exception):
@@ -30,6 +32,8 @@ class MonitorGone(Exception):
 class Monitor:
     def __init__(self, qemu: subprocess.Popen[bytes], qmp: QEMUMonitorProtocol) -> None:
         self._qemu, self._qmp = qemu, qmp
+        self._instructions = 0
+        self._cpu_seconds_at: dict[int, float] = {}  # when the latest count of instructions was first seen
 
     def listen(self, console: Console, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -45,12 +49,19 @@ class Monitor:
                 time.sleep(0.002)
 
     def is_asleep(self) -> bool:
-        """A QEMU that is only starved of CPU has a runnable thread; one with nothing to do has none."""
+        """A QEMU that is only starved of CPU has a runnable thread; one with nothing to do has none.
+
+        Or its threads only wake each other, as they now and then do around a halted guest.
+        """
         try:
             stats = [path.read_text() for path in Path(f"/proc/{self._qemu.pid}/task").glob("*/stat")]
         except OSError:
             return False
-        return all(stat.rpartition(") ")[2].startswith("S") for stat in stats)
+        threads = [stat.rpartition(") ")[2].split() for stat in stats]
+        used = sum(int(ticks) for thread in threads for ticks in thread[11:13]) / os.sysconf("SC_CLK_TCK")
+        since = self._cpu_seconds_at.get(self._instructions, used)
+        self._cpu_seconds_at = {self._instructions: since}
+        return used - since > IDLING_CPU_SECONDS or all(thread[:1] == ["S"] for thread in threads)
 
     def ask(self, command: str, **arguments: object) -> Any:
         try:
@@ -62,7 +73,8 @@ class Monitor:
         return str(self.ask("human-monitor-command", **{"command-line": line}))
 
     def instructions(self) -> int:
-        return int(self.ask("query-replay")["icount"])
+        self._instructions = int(self.ask("query-replay")["icount"])
+        return self._instructions
 
     def has_shut_down(self) -> bool:
         return self.ask("query-status")["status"] not in ("running", "prelaunch")
