@@ -36,7 +36,7 @@ def bug(kind, *letters, **more):
     """A bug in the units of these one-letter names. It shows when all of them are in the mix.
 
     kind     a finding's kind; "skip", where the judge cannot tell; "slow"; "oracle", for the oracle's object;
-             "flaw", which only an object check sees
+             "flaw", which only an object check sees; "output", where it passes and prints something else
     needs    so many of the units are enough
     says     its message; line: where a compile error is; stage: the step that gives it
     rate     how often a judge that is not deterministic sees it
@@ -67,6 +67,7 @@ class World:
     baseline_bugs: list = field(default_factory=list)
     passes: list = field(default_factory=list)  # of a candidate that can stop after any of them
     checks: list = field(default_factory=list)  # that the baseline passes
+    unloaded: list = field(default_factory=list)  # units that the test never loads
     hook: object = (
         None  # called before each step; it may raise, play another agent, or give what the linker says
     )
@@ -227,7 +228,7 @@ class ScriptedJudge:
         if any(one["kind"] == "skip" for one in bugs):
             return Verdict(kind="skip", title="the judge could not tell")
         for one in bugs:
-            if one["kind"] != "slow":
+            if one["kind"] not in ("slow", "output"):
                 says = one.get("says", f"trouble with {one['name']}")
                 output = f"booting\n{says}"
                 stage = one["name"] if self.is_deterministic else ""
@@ -239,4 +240,10 @@ class ScriptedJudge:
                     output=output,
                     coverage=coverage,
                 )
-        return Verdict(kind="pass", slow=work > self.efforts[0] * 0.7, coverage=coverage)
+        return Verdict(
+            kind="pass",
+            slow=work > self.efforts[0] * 0.7,
+            coverage=coverage,
+            unloaded=[name for name in units if name in self.world.unloaded],
+            changed_output=next((one["says"] for one in bugs if one["kind"] == "output"), ""),
+        )

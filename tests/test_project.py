@@ -167,7 +167,7 @@ def test_a_check_that_the_build_runs_is_no_link_error_and_what_is_not_tested_is_
         found(result) == [("wrong-result", "parse.o")] and "the build exits" in result["findings"][0]["title"]
     )
     build = "{cc} -O2 -c check.c && {cc} -o check check.o moments.c order.c parse.c"
-    result = run(user, source, "--project-build", build, test="true", status=0)
+    result = run(user, source, "--project-build", build, test="true", status=3)
     assert result["compiled_only"] == ["check.o"]
     assert "moments.c, order.c, parse.c" in result["notices"][0] and "runs nothing" in result["notices"][1]
 
@@ -175,6 +175,9 @@ def test_a_check_that_the_build_runs_is_no_link_error_and_what_is_not_tested_is_
 def test_a_weaker_copy_of_a_project_fixes_nothing(user, source):
     [finding] = run(user, source, "--no-explain")["findings"]
     write(source, check_c="int main(void) { return 0; }")
+    assert user.json("recheck", finding["id"], status=1)["findings"][0]["result"] == "failing"
+    assert user.json("list")["findings"][0]["state"] == "open"
+    shutil.rmtree(user.cache)  # with the copy of the version that failed
     assert user.json("recheck", finding["id"], status=3)["findings"][0]["result"] == "not-tested"
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 
 import pytest
 
@@ -140,7 +141,10 @@ def test_time_spent_suspended_does_not_count():
 def test_time_spent_starved_does_not_count(monkeypatch):
     served = iter(range(100))
     monkeypatch.setattr(stopwatch, "TICK_SECONDS", 0)
-    monkeypatch.setattr(stopwatch, "_threads", lambda _: {"hog": ("R", next(served)), "compiler": ("R", 0)})
+    running = partial(stopwatch._Thread, "R")
+    monkeypatch.setattr(
+        stopwatch, "_threads", lambda _: {"hog": running(next(served)), "compiler": running(0)}
+    )
     watch = stopwatch.Stopwatch(0)
     assert [watch.read() for _ in range(50)] == [0] * 50
 

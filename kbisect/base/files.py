@@ -2,10 +2,12 @@
 
 import codecs
 import hashlib
+import json
 import os
+import shutil
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -22,8 +24,17 @@ def data_folder(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def encode_json(value: object, *, order: Literal["deterministic"] | None = None, indent: int = 0) -> bytes:
+    """Encode a value as JSON. The bytes of a name that is not UTF-8 become escapes, as Python holds them."""
+    try:
+        encoded = msgspec.json.encode(value, order=order)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value, order=order), indent=indent or None).encode()
+    return msgspec.json.format(encoded, indent=indent) if indent else encoded
+
+
 def digest(*parts: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+    return hashlib.sha256(encode_json(parts, order="deterministic")).hexdigest()[:32]
 
 
 def file_digest(path: Path | str) -> str:
@@ -42,20 +53,40 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_tree(path: Path | str) -> None:
+    """Delete a folder, if it is there, even if a program took our rights to parts of it."""
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.isdir(path):
+        os.chmod(path, 0o700)
+        for entry in list(os.scandir(path)):
+            remove_tree(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
+        os.rmdir(path)
+
+
+def is_elf(path: Path) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
 def pretty_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+    return encode_json(value, indent=1) + b"\n"
 
 
 def load(path: Path, shape: type[T]) -> T | None:
     """A record that can be made again: a missing or damaged one is simply not there."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=shape)
-    except (FileNotFoundError, msgspec.DecodeError):
+        content = path.read_bytes()
+        if b"\\udc" in content:  # see `encode_json`
+            return msgspec.convert(json.loads(content), shape)
+        return msgspec.json.decode(content, type=shape)
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return None
 
 
 def store(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.encode(value))
+    write_atomically(path, encode_json(value))
 
 
 def read_user_text(path: Path) -> str:

@@ -13,15 +13,18 @@ from pathlib import Path
 from types import FrameType
 from typing import IO, Any
 
-from kbisect.base import slots
+from kbisect.base import descendants, slots
 from kbisect.base.errors import Stopped, Undecided
 from kbisect.base.stopwatch import Stopwatch
 
 OUTPUT_LIMIT = 1 << 20
 PATIENCE = 30  # times its time-out, in wall time, that a starved child is waited for
 
-# No handler sees SIGKILL. This shell keeps the list of our live process groups and kills them
-# when its input closes, however we died.
+# Tools translate their messages, and kbisect reads them.
+FIXED_LOCALE = {"LC_ALL": "C", "LANGUAGE": "C"}
+
+# No handler sees SIGKILL. This shell keeps the list of our live process groups and tags (see
+# `descendants`), and kills their processes when its input closes, however we died.
 _REAPER = """
 live=' '
 while read -r change id; do
@@ -30,7 +33,15 @@ while read -r change id; do
     -) live="${live%% $id *} ${live#* $id }" ;;
     esac
 done
-for id in $live; do kill -KILL "-$id"; done
+for id in $live; do
+    case $id in
+    tag*)
+        for _ in 1 2 3 4 5 6 7 8; do # one may fork meanwhile
+            kill -KILL $(grep -ls "^Max realtime timeout  *${id#tag} " /proc/[0-9]*/limits | cut -d/ -f3)
+        done ;;
+    *) kill -KILL "-$id" ;;
+    esac
+done
 """
 
 _lock = threading.RLock()
@@ -102,7 +113,7 @@ def raise_if_stopped() -> None:
         raise Stopped(_stop_signal)
 
 
-def _tell_reaper(change: str, group: int) -> None:
+def _tell_reaper(change: str, name: int | str) -> None:
     global _reaper
     with _lock:
         if _reaper is None:
@@ -115,7 +126,7 @@ def _tell_reaper(change: str, group: int) -> None:
             )  # fmt: skip
         assert _reaper.stdin
         with suppress(BrokenPipeError):
-            _reaper.stdin.write(f"{change} {group}\n".encode())
+            _reaper.stdin.write(f"{change} {name}\n".encode())
 
 
 def one_slot() -> AbstractContextManager[None]:
@@ -124,8 +135,33 @@ def one_slot() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def started(argv: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """A child in a process group of its own, which is killed whole when the block ends."""
+def kill_descendants_after() -> Iterator[list[str]]:
+    """Give the words to put before a command, so that all it starts is killed when the block ends.
+
+    That holds for daemons too, and even if kbisect itself is killed.
+    """
+    tag = descendants.new_tag()
+    _tell_reaper("+", f"tag{tag}")
+    try:
+        yield descendants.tagging_prefix(tag)
+    finally:
+        descendants.kill_tagged(tag)
+        _tell_reaper("-", f"tag{tag}")
+
+
+@contextmanager
+def started(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    keep_locale: bool = False,
+    **options: Any,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a child in a process group of its own, which is killed whole when the block ends.
+
+    It runs in the fixed locale. `keep_locale` is for the user's own commands, whose output is not parsed.
+    """
+    options["env"] = {**(os.environ if env is None else env), **({} if keep_locale else FIXED_LOCALE)}
     with one_slot(), _in_its_own_group(argv, options) as child:
         yield child
 
@@ -173,6 +209,7 @@ def run(
     limit: int = OUTPUT_LIMIT,
     stream: Callable[[bytes], object] | None = None,
     pass_fds: Sequence[int] = (),
+    keep_locale: bool = False,
 ) -> Result:
     """`timeout` counts only the time that the child has really had.
 
@@ -180,7 +217,9 @@ def run(
     """
     output = bytearray()
     timed_out = flooded = False
-    with started(argv, cwd=cwd, env=env, stdin=stdin or subprocess.DEVNULL, pass_fds=pass_fds) as child:
+    with started(
+        argv, cwd=cwd, env=env, stdin=stdin or subprocess.DEVNULL, pass_fds=pass_fds, keep_locale=keep_locale
+    ) as child:
         watch = Stopwatch(child.pid)
         while not (timed_out or flooded):
             has_exited = child.poll() is not None
@@ -208,9 +247,11 @@ def run(
     return Result(child.returncode, text, timed_out, flooded, slept=watch.asleep > watch.working)
 
 
-def output_of(argv: Sequence[str | Path], *, cwd: Path | None = None) -> str:
+def output_of(
+    argv: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> str:
     """The output of a tool that has no reason to fail."""
-    result = run(argv, cwd=cwd, timeout=600, limit=256 << 20)
+    result = run(argv, cwd=cwd, env=env, timeout=600, limit=256 << 20)
     if not result.ok:
         raise Undecided(f"{argv[0]} failed: {result.last_line}; run `kbisect doctor`")
     return result.output

@@ -3,19 +3,26 @@
 import os
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 TICK_SECONDS = 0.25
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
+class _Thread(NamedTuple):
+    state: str
+    cpu: float  # seconds
+    children_cpu: float = 0  # of the children that its process has waited for; given for one thread of each
+
+
 class Stopwatch:
-    """It stands still while the child waits for a CPU or a disk, or is suspended."""
+    """Counts the time of a session's processes. It stands still while they wait for a CPU or a disk."""
 
     def __init__(self, session: int) -> None:
         self._session = session
         self._started = self._looked = time.monotonic()
-        self._cpu: dict[Path, float] = {}
+        self._before: dict[Path, _Thread] = {}
         self.working = self.asleep = 0.0
 
     @property
@@ -24,29 +31,37 @@ class Stopwatch:
 
     def read(self) -> float:
         now = time.monotonic()
-        if now - self._looked >= TICK_SECONDS:
+        if (passed := now - self._looked) >= TICK_SECONDS:
             threads = _threads(self._session)
             # Of several that want a CPU, the one that got least: a busy sibling may be what starves it.
             served = [
-                cpu - self._cpu.get(path, 0) for path, (state, cpu) in threads.items() if state not in "SZ"
+                thread.cpu - (self._before[path].cpu if path in self._before else 0)
+                for path, thread in threads.items()
+                if thread.state not in "SZ"
             ]
             if served:
-                self.working += min(served)
+                self.working += min(served) + min(self._cpu_of_ended(threads), passed)
             else:
-                self.asleep += min(now - self._looked, 2 * TICK_SECONDS)  # we may have been suspended too
-            self._cpu, self._looked = {path: cpu for path, (_, cpu) in threads.items()}, now
+                self.asleep += min(passed, 2 * TICK_SECONDS)  # we may have been suspended too
+            self._before, self._looked = threads, now
         return self.working + self.asleep
 
+    def _cpu_of_ended(self, threads: dict[Path, _Thread]) -> float:
+        """Give the CPU time that programs had after the last look, and that ended before this one."""
+        gained = sum(one.children_cpu for one in threads.values())
+        gained -= sum(one.children_cpu for one in self._before.values())
+        return max(gained - sum(one.cpu for path, one in self._before.items() if path not in threads), 0)
 
-def _threads(session: int) -> dict[Path, tuple[str, float]]:
-    """The state and CPU time of each."""
+
+def _threads(session: int) -> dict[Path, _Thread]:
     found = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
             if os.getsid(int(pid)) == session:
                 for path in Path("/proc", pid, "task").iterdir():
-                    fields = (path / "stat").read_text().rpartition(") ")[2].split()
-                    found[path] = fields[0], (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND
+                    state, *fields = (path / "stat").read_bytes().rpartition(b") ")[2].split()
+                    user, system, *children = (int(ticks) / _TICKS_PER_SECOND for ticks in fields[10:14])
+                    found[path] = _Thread(state.decode(), user + system, sum(children) * (path.name == pid))
         except OSError:  # it has just ended
             continue
     return found

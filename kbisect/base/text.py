@@ -1,5 +1,6 @@
 """Text from compilers, consoles and boards, made safe to show."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -15,6 +16,11 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """Keeps tabs and line ends. What is left reads in order, and is safe on a terminal and in XML."""
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def escaped_name(name: str) -> str:
+    """Spell a file's name as valid text: each byte that is not UTF-8 becomes an escape, such as `\\xe9`."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def one_line(text: str, width: int = 200) -> str:

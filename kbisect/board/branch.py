@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base.errors import BoardUnreachable, Undecided, UsageError
+from kbisect.base.redaction import without_credentials
 from kbisect.board.git import PrivateClone, Reply
 
 MAX_FILE_BYTES = 4 << 20
@@ -34,7 +35,7 @@ class Branch:
 
     @property
     def shown_url(self) -> str:
-        return re.sub(r"//[^/@]*@", "//", self.url)
+        return without_credentials(self.url)
 
     def read(self, folders: Sequence[str]) -> dict[str, bytes]:
         with self._locked():

@@ -15,7 +15,10 @@ from kbisect.model.finding import Finding, parse_timestamp, timestamp
 HEADER = "kbisect-claim"
 MAX_SKEW_SECONDS = 120
 
-_FIELDS = (HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof", "through", "related")
+_FIELDS = (
+    *(HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof"),
+    *("through", "related", "checking", "evidence"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Claim:
     unknown: tuple[tuple[str, str], ...] = ()  # fields of a later release
     through: str = ""  # in a cover: the finding that has the claim on the cause
     is_related: bool = False  # its agent does not mind sharing the cause
+    is_checking: bool = False  # `next` has not yet handed it out, and may still give it back
+    # Digests of what its agent saw of the bug. The finding lacks that if the agent's compiler is not shared.
+    evidence: tuple[str, ...] = ()
 
     def cover(self, finding_id: str) -> "Claim":
         """Shows this claim on another finding of the cause, to a release that knows no causes."""
@@ -49,6 +55,8 @@ class Claim:
             "proof": self.proof,
             **({"through": self.through} if self.through else {}),
             **({"related": "yes"} if self.is_related else {}),
+            **({"checking": "yes"} if self.is_checking else {}),
+            **({"evidence": " ".join(self.evidence)} if self.evidence else {}),
             **dict(self.unknown),
         }
         return "".join(f"{name}: {value}\n" for name, value in fields.items()).encode()
@@ -64,7 +72,8 @@ class Claim:
         unknown = tuple((name, value) for name, value in fields.items() if name not in _FIELDS)
         return Claim(
             one_line(fields["agent"], 64), fields["proof"], since, renewed, expires, unknown,
-            fields.get("through", ""), "related" in fields,
+            fields.get("through", ""), "related" in fields, "checking" in fields,
+            tuple(fields.get("evidence", "").split()),
         )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kbisect.base.errors import Undecided
+from kbisect.base.process import FIXED_LOCALE
 from kbisect.base.text import one_line
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ NETWORK_SECONDS = 300
 
 # A git hook that calls kbisect hands these down, and they would point every command at the user's repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **FIXED_LOCALE}
 _CONFIG = ("-c", "gc.autoDetach=false", "-c", "core.hooksPath=/dev/null")
 _OTHER_HASHES = re.compile(r"mismatched algorithms|hash algorithm")
 

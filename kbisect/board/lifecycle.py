@@ -6,6 +6,7 @@ Every command that changes a finding's state, or asks what a failure means, goes
 from dataclasses import dataclass
 from typing import Literal
 
+from kbisect.base.redaction import redacted_command
 from kbisect.model.finding import Finding
 
 News = Literal[
@@ -30,9 +31,17 @@ class Witness:
     command: tuple[str, ...] = ()
 
     def why_outsider(self, stored: Finding) -> str:
-        if self.command and stored.found_with and set(self.command).isdisjoint(stored.found_with):
-            return self.outsider or f"it was found with {stored.found_with[-1]}, and only that can close it"
+        found_with = [redacted_command(command, comparable=True) for command in stored.found_with]
+        if self.command and found_with and set(self.command).isdisjoint(found_with):
+            return self.outsider or f"it was found with {found_with[-1]}, and only that can close it"
         return self.outsider
+
+    def may_change(self, stored: Finding) -> bool:
+        """Say whether what it sees of an open finding counts. Another compiler leaves the team's alone."""
+        return not self.why_outsider(stored) or (stored.found_by_outsider and bool(self.outsider))
+
+
+UNKNOWN_WITNESS = Witness(outsider="it is not known which compiler this was")
 
 
 @dataclass(frozen=True)
@@ -65,13 +74,18 @@ def advance(stored: Finding | None, evidence: Failure | Pass, claimed_by: str | 
 
 
 def _after_failure(stored: Finding | None, failure: Failure) -> Step:
-    fresh, witness = failure.finding, failure.witness
+    witness = failure.witness
+    fresh = failure.finding.but(
+        found_commit=witness.commit or failure.finding.found_commit, found_by_outsider=bool(witness.outsider)
+    )
     if not stored:
-        return Step("new", fresh.but(found_commit=witness.commit or fresh.found_commit))
+        return Step("new", fresh)
     if not stored.fixed:
+        if not witness.may_change(stored):
+            return Step("known", stored)
+        if stored.found_by_outsider and not witness.outsider:
+            return Step("new", stored.replaced_by(fresh))
         known = stored.merged_with(fresh).but(found_commit=stored.found_commit or witness.commit)
-        if witness.why_outsider(stored) and fresh.signature != stored.kin.examined:
-            known = known.but(kin=stored.kin)  # half a fix, or another compiler's bug, moves no cause
         # If it has spread, it is news to the next night.
         return Step("known", known.but(last_night="") if unlisted(stored, fresh) else known)
     if not failure.before or _life(failure.before) != _life(stored):
@@ -87,16 +101,7 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Step:
         return Step(
             "stale", refusal="is fixed, and your compiler's binary may have been out of date; recheck it"
         )
-    reopened = stored.unexplained().but(
-        fixed=False,
-        relapses=stored.relapses + 1,
-        last_night="fixed",
-        found_at=fresh.found_at,
-        found_commit=witness.commit,
-        blamed_commit="",
-        blamed_subject="",
-    )
-    return Step("regressed", reopened.merged_with(fresh))
+    return Step("regressed", stored.replaced_by(fresh).but(relapses=stored.relapses + 1, last_night="fixed"))
 
 
 def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) -> Step:

@@ -35,7 +35,7 @@ def record_night(board: Board, night: Night, evidence: Evidence) -> Recorded:
         stored = board.findings.get(failure.finding.id)
         step = advance(stored, failure)
         groups[_group(step)].append(failure.finding.id)
-        if step.finding:
+        if step.finding and (not stored or failure.witness.may_change(stored)):
             files |= finding_files([step.finding.but(last_night="open")])
     for passed in sorted(evidence.passes, key=lambda passed: passed.before.id):
         stored = board.findings.get(passed.before.id)

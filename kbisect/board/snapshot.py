@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest
 from kbisect.base.text import one_line
 from kbisect.board.causes import Cause, group
 from kbisect.board.claim import HEADER, Claim
@@ -190,14 +191,32 @@ class Board:
 
     @cached_property
     def leads(self) -> dict[str, Finding]:
-        """For each cause that is taken, the finding with the oldest claim that is not `--related`."""
+        """For each cause that is taken, the finding with the oldest claim that is not `--related`.
 
-        def since(finding: Finding) -> tuple[bool, float, int]:
-            claim = self._live_claim(finding)
-            return (claim.is_related, claim.since, finding.kin.order) if claim else (True, math.inf, 0)
+        One that an agent has been told of goes before one that `next` is still checking.
+        """
+
+        def since(finding: Finding) -> tuple[bool, bool, float, int]:
+            if claim := self._live_claim(finding):
+                return claim.is_related, claim.is_checking, claim.since, finding.kin.order
+            return True, True, math.inf, 0
 
         taken = sorted(filter(self.worker_on, self.findings.values()), key=since, reverse=True)
         return {self.cause(finding).id: finding for finding in taken}
+
+    def rivals(self, finding: Finding) -> list[Finding]:
+        """Give the others that may be the same bug, and on which somebody is at work."""
+        board, evidence = self.with_findings([finding]), evidence_digests(finding)
+        related = {other.id for other in board.relatives(board.findings[finding.id])}
+        related |= {name for name, claim in self.claims.items() if evidence.intersection(claim.evidence)}
+        leads = (self.taken_through(self.findings[name]) for name in related if name in self.findings)
+        return [
+            lead
+            for lead in leads
+            if lead
+            and lead.id != finding.id
+            and not ((claim := self._live_claim(lead)) and claim.is_checking)
+        ]
 
     def taken_through(self, finding: Finding) -> Finding | None:
         """The finding whose claim or lock holds this one."""
@@ -225,13 +244,18 @@ class Board:
         ]
 
 
+def evidence_digests(finding: Finding) -> set[str]:
+    return set() if finding.kin.is_split else {digest(mark.key)[:12] for mark in finding.marks}
+
+
 def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
     if finding.kin.is_split:
         return set()
     # A flaw can be in half of all units, and then says nothing of what else is wrong with them.
     is_widespread = finding.is_flaw and len(finding.units) > MOST_UNITS_OF_A_RARE_FLAW
-    found = {(f"unit of {finding.subject}", unit) for unit in finding.units if not is_widespread}
+    files = () if is_widespread else (*finding.units, *finding.sources)  # one source may make two units
+    found = {(f"file of {finding.subject}", name) for name in files}
     found |= {("mark", mark.key) for mark in finding.marks}  # of another subject, or it would be one cause
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))

@@ -25,6 +25,7 @@ from kbisect.board.snapshot import (
     Files,
     claim_path,
     closing_files,
+    evidence_digests,
     finding_files,
     finding_path,
 )
@@ -149,8 +150,10 @@ class Team:
             if finding and not finding.fixed and (board.taken_through(finding) or finding) is finding
         ]
 
-    def claim(self, choose: Callable[[Board], Finding | None], *, related: bool = False) -> Finding | None:
-        """Claims, or renews, what `choose` picks from the newest board."""
+    def claim(
+        self, choose: Callable[[Board], Finding | None], *, related: bool = False, checking: bool = False
+    ) -> Finding | None:
+        """Claim, or renew, what `choose` picks from the newest board. With `checking`, `hand_out` follows."""
         if not self.agent:
             raise UsageError("a claim needs a name; give --agent NAME")
         proof = self._tokens.mint()
@@ -161,10 +164,13 @@ class Team:
             chosen = choose(board)
             if not chosen:
                 return None
-            if ours := self._claim_over(board, chosen.id):
+            ours = self._claim_over(board, chosen.id)
+            if ours and not board.claims[ours.id].is_checking:
                 return self._renewal(board, [ours], self.lease)
             now = board.now
-            claim = Claim(str(self.agent), proof, now, now, now + self.lease, is_related=related)
+            claim = Claim(
+                str(self.agent), proof, now, now, now + self.lease, is_related=related, is_checking=checking
+            )
             return Edit(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
 
         board = self.update(decide)
@@ -174,6 +180,25 @@ class Team:
         if not lead or board.claims[lead.id].proof != proof:
             self._tokens.drop(proof)
         return chosen if lead else None
+
+    def hand_out(self, finding: Finding) -> bool:
+        """Make a claim final, unless it was lost or another agent has been given what may be the same bug.
+
+        `finding` is as this agent's check saw it. Of two agents that race, the first to push keeps theirs.
+        """
+
+        def decide(board: Board) -> Edit | None:
+            lead = self._claim_over(board, finding.id)
+            if not lead or not (claim := board.claims[lead.id]).is_checking:
+                return None
+            if not claim.is_related and any(not self.holds(board, one.id) for one in board.rivals(finding)):
+                return None
+            final = replace(claim, is_checking=False, evidence=tuple(sorted(evidence_digests(finding))))
+            return Edit(f"{self.agent} takes on {lead.id}", {claim_path(lead.id): final.render(lead)})
+
+        board = self.update(decide)
+        lead = self._claim_over(board, finding.id)
+        return bool(lead and not board.claims[lead.id].is_checking)
 
     def renew(self) -> None:
         if self._tokens.held():

@@ -12,6 +12,7 @@ import click
 
 from kbisect.base import process
 from kbisect.base.errors import KbisectError, Stopped
+from kbisect.base.redaction import without_credentials
 from kbisect.base.text import one_line
 from kbisect.cli import board, causes, findings, nightly, run, setup, team
 
@@ -43,11 +44,12 @@ def invoke(arguments: list[str]) -> int:
     """Gives the exit status. Every error ends here, as one line."""
 
     def complain(message: str, status: int) -> int:
-        print(f"kbisect: {one_line(message, 1000)}", file=sys.stderr)
+        message = one_line(without_credentials(message), 1000)
+        print(f"kbisect: {message}", file=sys.stderr)
         if "--json" in takewhile(lambda word: word != "--", arguments):
             from kbisect.report.terminal import print_json
 
-            print_json({"error": one_line(message, 1000), "status": status})
+            print_json({"error": message, "status": status})
         return status
 
     try:

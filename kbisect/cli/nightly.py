@@ -106,6 +106,7 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     from kbisect.cli import common
     from kbisect.engine.sample import seed_for
+    from kbisect.report.run import with_cure
     from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded
     from kbisect.workflows.aims import aims
     from kbisect.workflows.gate import GATE_FRACTION
@@ -127,12 +128,13 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     samplings = {aim: whole if aim.project else sampling for aim in aims(settings)}
     board, rechecker = team.read(), Rechecker(team, targets, checkout)
     with team.lease_kept():
-        result = check(board, targets, checkout, rechecker, samplings, sampling)
-    is_tested = result.tested or (accept_identical and result.sampled > 0)
+        result = check(board, targets, checkout, rechecker, samplings, sampling, accept_identical)
+    is_tested = not result.why_untested
     tested = board.with_findings(result.blocking.values())
     for finding, remark in folded([*result.blocking.values()], tested, MAX_ITEMS):
         stored = board.findings.get(finding.id)
-        news = "new" if not stored else "regressed" if stored.fixed else "known, but not in these units"
+        news = "known, but not in these units" if stored and not stored.found_by_outsider else "new"
+        news = "regressed" if stored and stored.fixed else news
         out.item(f"ERROR {describe(finding, news, remark)}")
     for untested in result.untested:
         out.item(f"not tested {untested.finding.id}: {untested.assessment.reason}")
@@ -151,10 +153,11 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
         if result.complete and is_tested
         else "undecided"
         if is_tested
-        else "not tested, as no object differs from the oracle's (see --accept-identical)"
+        else f"not tested, as {with_cure(result.why_untested)}"
     )
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
+    total += f"; {count(result.not_loaded, 'file')} built and not tested" if result.not_loaded else ""
     out.finish(total, document, [*team.notices, *targets.notices()], log.path)
     return 1 if result.blocking else 0 if result.complete and is_tested else 3
 
@@ -190,10 +193,10 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
     )
     if not result.commit:
         raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
-    record_blame(team, finding.id, result)
-    subject = team.board.lookup(finding.id).blamed_subject
+    if not settings.cc_overridden:  # the board's blame is of the team's compiler
+        record_blame(team, finding.id, result)
     label = "not proven: the earliest commit seen to fail is" if result.untestable else "first bad commit"
-    total = f"{finding.id}: {label} {result.commit[:12]} {subject}; {count(result.steps, 'step')}"
+    total = f"{finding.id}: {label} {result.commit[:12]} {result.title}; {count(result.steps, 'step')}"
     document = {
         "id": finding.id,
         "commit": result.commit,

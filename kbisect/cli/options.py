@@ -41,7 +41,7 @@ build = _all(
     click.option("--cc", metavar="'COMMAND ARGS'", help="The candidate. May hold {arch} and {triple}."),
     click.option("--oracle", metavar="COMMAND", help="The known-good compiler [{triple}-gcc]."),
     click.option("--toolchain", metavar="NAME|FILE", help="The candidate's profile [chosen from --cc]."),
-    click.option("--project", metavar="NAME|DIR|TARBALL", help="A C project, in the kernel's place."),
+    click.option("--project", metavar="NAME|DIR|ARCHIVE", help="A C project, in the kernel's place."),
     click.option("--project-build", metavar="COMMAND", help="Builds it with $CC, or {cc} [make]."),
     click.option("--kernel", metavar="DIR|TARBALL|VERSION", help="[Debian's linux-source, else 6.9]"),
     click.option(
@@ -57,6 +57,7 @@ build = _all(
     click.option("--qemu-args", metavar="'ARGS'", help="More arguments for QEMU."),
     click.option("--append", metavar="TEXT", help="More for the kernel's command line."),
     click.option("--test", metavar="COMMAND", help="A project's test, or your own for $KBISECT_IMAGE."),
+    _switch("--same-output", "A project's test must also print what the baseline's always prints."),
     click.option("--test-repeats", type=int, metavar="N", help="Runs of --test where it matters [5]."),
     click.option("--max-probes", type=int, metavar="N", help="The budget for one failure [60]."),
     _switch("--mix-check", "Compile every unit if needed, to tell mix-only findings."),

@@ -56,7 +56,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     result = workflow.run(team, checkout, lambda: targets.aimed_at(aim), sampling, max_findings, announce)
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()
-    is_tested = accept_identical or not outcome.tested_nothing
+    is_tested = not outcome.why_untested(accept_identical)
     causes = len(result.after.causes(outcome.findings))
     document = {
         "arch": arch,
@@ -72,7 +72,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
             as_document(f, result.after) | {"known": f.id in result.before.findings} for f in outcome.findings
         ],
         "demo": settings.is_demo,
-        **worth(outcome),
+        **worth(outcome, target.untested),
         **provenance(plan, target.versions(), sampling),
     }
     log.save({"schema": 1, **document})
@@ -80,7 +80,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         plan.cache.prune_daily(parse_size(settings.cache_limit))
     where = f"{aim.project} on {arch}" if aim.project else arch
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
-    total = summary(outcome, causes, accept_identical, traced=not aim.project)
+    total = summary(outcome, target.untested, causes, accept_identical, traced=not aim.project)
     total += f"; {where}, seed {sampling.seed}, {effort}"
     out.finish(total, document, [*target.notices, *team.notices], log.path)
     return 1 if outcome.findings else 0 if outcome.complete and is_tested else 3

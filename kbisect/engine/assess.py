@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from kbisect.engine.describe import Describer
+from kbisect.engine.describe import Describer, objects_digest
 from kbisect.engine.flakiness import trials_to_clear
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.engine.probe import FASTEST, OWN_BUILD, Probe
@@ -18,6 +18,11 @@ from kbisect.toolchain.messages import VAGUE
 
 Result = Literal["fixed", "failing", "not-tested"]
 Position = tuple[str, int]  # a file and a line
+
+_SAME_OBJECTS = (
+    "it passes with the very objects that failed, so it is not the compiler that changed "
+    "(--skip-missing closes it all the same)"
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,12 @@ class Assessor:
             assessment = (self._links if finding.kind == "link" else self._runs)(
                 finding, mix, through_own_build
             )
+        if (
+            assessment.result == "fixed"
+            and sighting.objects == objects_digest(mix)
+            and not rules.skip_missing
+        ):
+            untested = Assessment("not-tested", _SAME_OBJECTS)
         if finding.check and finding.check not in self.prober.checks and not rules.skip_missing:
             untested = Assessment("not-tested", f"check {finding.check} does not pass on this baseline")
         return untested if untested and assessment.result == "fixed" else assessment
@@ -124,12 +135,15 @@ class Assessor:
             return Assessment(
                 "not-tested", "it still fails at one speed of three; the race may be the kernel's"
             )
+        if unloaded := [unit for unit in verdict.unloaded if unit not in verdict.loaded_by_build]:
+            return Assessment("not-tested", f"the test no longer loads {unloaded[0]}")
         if not verdict.failed:
             return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
         if verdict.kind == "link":
             return Assessment("failing", f"it no longer links: {verdict.title}")
+        self.prober.require_control(probe)
         current = self.describer.probe_finding(mix, verdict, self.prober.builder_for(probe))
-        changed = "the symptom changed to " if verdict.signature != finding.signature else ""
+        changed = "the symptom changed to " if current.symptom_key != finding.symptom_key else ""
         return Assessment(
             "failing",
             f"{changed}{verdict.kind}: {verdict.title}",

@@ -11,6 +11,7 @@ from kbisect.base.pool import Background, Pool
 from kbisect.base.progress import Progress
 from kbisect.base.text import count, some
 from kbisect.engine.escalation import Level, confirm, confirm_parts, doubt_hang, second_look
+from kbisect.engine.probe import OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.weights import weigh
 from kbisect.model.unit import Mix, Unit
@@ -26,10 +27,14 @@ MAX_WIDTH = 7
 
 @dataclass(frozen=True)
 class Culprit:
-    units: Units
+    mix: Mix
     verdict: Verdict  # through the subject's own build, at full effort
     cumulative: bool
     builder: str  # one that shows it
+
+    @property
+    def units(self) -> Units:
+        return frozenset(self.mix)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Answer:
     could_tell: bool  # for every mix on which the answer rests
     # Each unit that was in a passing mix, with its coverage where that is known.
     passed: dict[str, tuple[int, int] | None]
+    unloaded: list[str]  # these were in passing mixes too, but the test never loaded them
     notices: list[str]
 
 
@@ -75,9 +81,9 @@ def find_culprits(
                 attempt = _Attempt(question, prober, level, confirmed, pool.size, confirming)
                 needed = attempt.run(report)
             if not needed:
-                return Answer(
-                    attempt.complete, attempt.could_tell, attempt.passed(), notices + attempt.doubts
-                )
+                notices += attempt.doubts + attempt.output_notices()
+                passed, unloaded = attempt.passed(), attempt.unloaded()
+                return Answer(attempt.complete, attempt.could_tell, passed, unloaded, notices)
             if needed.builder > attempt.level.builder:
                 trusted, then = prober.builders[attempt.level.builder], prober.builders[needed.builder]
                 notices.append(
@@ -141,8 +147,22 @@ class _Attempt:
         found: dict[str, tuple[int, int] | None] = {}
         for mix in sorted(self._verdicts, key=len):
             if (verdict := self._verdicts[mix]).kind == "pass":
-                found |= {unit: verdict.coverage.get(unit) or found.get(unit) for unit in mix}
+                loaded = mix.difference(verdict.unloaded)
+                found |= {unit: verdict.coverage.get(unit) or found.get(unit) for unit in loaded}
         return dict(sorted(found.items()))
+
+    def unloaded(self) -> list[str]:
+        names = {unit for verdict in self._verdicts.values() for unit in verdict.unloaded}
+        return sorted(names - self.passed().keys())
+
+    def output_notices(self) -> list[str]:
+        changed = [mix for mix, verdict in self._verdicts.items() if verdict.changed_output]
+        probe = self.level.probe(self._objects(max(changed, key=len))) if changed else None
+        if not (change := probe and self._prober.changed_output(probe)):
+            return []
+        return [
+            f"the test passes, but its output differs: {change}; --same-output finds the unit that does it"
+        ]
 
     def _search(self) -> Iterator[Found[str]]:
         question, ledger = self._question, Ledger(self._test)
@@ -253,10 +273,12 @@ class _Attempt:
             return result
         if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, level)):
             return needed
+        if not shown_before:
+            self._prober.require_control(Probe(mix, OWN_BUILD, judged=result.kind != "link"))
         # The search may have followed another symptom, which says nothing of where this one shows.
         is_same = result.symptom == seen.symptom
         builder = self._prober.builder_for(level.probe(mix)) if is_same else self._prober.builders[-1]
-        culprit = Culprit(found.items, result, found.cumulative, builder)
+        culprit = Culprit(mix, result, found.cumulative, builder)
         self._confirmed.append(culprit)
         report(culprit)
         return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from kbisect.base.files import digest
 from kbisect.base.text import printable
 from kbisect.model.finding import (
     WRONG_SIZE,
@@ -18,7 +19,7 @@ from kbisect.model.finding import (
     id_for_units,
     timestamp,
 )
-from kbisect.model.unit import Compiled, Diagnostic, Unit
+from kbisect.model.unit import Compiled, Diagnostic, Mix, Unit
 from kbisect.model.verdict import Verdict
 from kbisect.toolchain.flaws import mark_of
 from kbisect.toolchain.messages import VAGUE
@@ -58,12 +59,13 @@ class Describer:
             findings.append(finding.but(sightings=[Sighting(context, finding.units, positions)]))
         return findings
 
-    def probe_finding(self, units: Iterable[str], verdict: Verdict, builder: str) -> Finding:
+    def probe_finding(self, mix: Mix, verdict: Verdict, builder: str) -> Finding:
         """`builder` is one that showed it."""
         lines = _excerpt(verdict.output, verdict.title[:60] if verdict.kind == "link" else verdict.detail)
-        finding = self._finding(cast(Kind, verdict.kind), units, verdict.signature, verdict.title, lines)
+        finding = self._finding(cast(Kind, verdict.kind), mix, verdict.signature, verdict.title, lines)
         context = self.context.with_newer_checks() if verdict.in_newer_check else self.context
-        sighting = Sighting(context, finding.units, builder=builder)
+        objects = objects_digest(mix) if verdict.trials else ""
+        sighting = Sighting(context, finding.units, builder=builder, objects=objects)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
     def is_of_this_target(self, finding: Finding) -> bool:
@@ -93,6 +95,10 @@ class Describer:
             found_at=timestamp(),
             kin=Kinship(examined=signature, early=_message_mark(signature)) if by_message else Kinship(),
         )
+
+
+def objects_digest(mix: Mix) -> str:
+    return digest(sorted(mix.items()))[:16]
 
 
 def _message_mark(message: str) -> Mark | None:

@@ -20,6 +20,9 @@ from kbisect.engine.weights import CULPRIT_PRIOR, PASSED_PRIOR
 from kbisect.model.finding import Finding
 from kbisect.model.unit import Compiled, Mix
 
+ALL_IDENTICAL = "every object is identical to the oracle's"
+NONE_LOADED = "the test loads none of the candidate's objects"
+
 
 @dataclass
 class Outcome:
@@ -32,6 +35,7 @@ class Outcome:
     # None where the trace cannot see them.
     passed: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     compiled_only: list[str] = field(default_factory=list)
+    unloaded: list[str] = field(default_factory=list)  # of those: the test was seen not to load them
     notices: list[str] = field(default_factory=list)
 
     @property
@@ -43,9 +47,13 @@ class Outcome:
         """A finding can explain why a search stopped. It cannot stand in for a judge that could not tell."""
         return self.could_tell and (self.complete or bool(self.findings))
 
-    @property
-    def tested_nothing(self) -> bool:
-        return len(self.identical) == len(self.sample)
+    def why_untested(self, accept_identical: bool = False) -> str:
+        """Say why none of the candidate's code was tested; "" if some was (rules 11 and 15)."""
+        if self.findings or self.passed or (accept_identical and self.identical):
+            return ""
+        if len(self.identical) == len(self.sample):
+            return ALL_IDENTICAL
+        return NONE_LOADED if self.unloaded else ""
 
 
 @dataclass(frozen=True)
@@ -122,7 +130,8 @@ class Hunter:
         guilty = {unit for finding in outcome.findings if not finding.is_flaw for unit in finding.units}
         innocent = {unit: coverage for unit, coverage in answer.passed.items() if unit not in guilty}
         outcome.passed = {unit: seen for unit, seen in innocent.items() if self.scope.units[unit].can_run}
-        outcome.compiled_only = [unit for unit in innocent if unit not in outcome.passed]
+        outcome.unloaded = [unit for unit in answer.unloaded if unit not in guilty]
+        outcome.compiled_only = sorted({*innocent, *outcome.unloaded} - outcome.passed.keys())
         self._remember_passed({unit: mix[unit] for unit in innocent})
         return outcome
 
@@ -157,7 +166,7 @@ class Hunter:
 
     def _finding(self, culprit: Culprit, all_candidate_passes: Callable[[], bool]) -> Finding:
         verdict = culprit.verdict
-        finding = self.describer.probe_finding(culprit.units, verdict, culprit.builder)
+        finding = self.describer.probe_finding(culprit.mix, verdict, culprit.builder)
         if verdict.failures < verdict.trials:
             return finding.but(nature="flaky", failure_rate=round(verdict.failures / verdict.trials, 3))
         if culprit.cumulative:

@@ -21,6 +21,8 @@ from kbisect.toolchain.messages import link_errors
 FASTEST, OWN_BUILD = 0, -1
 LEAST, FULL = 0, -1
 
+_LEFT_BEHIND = "remove what a failed test left behind, and have it keep its files in $TMPDIR"
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -73,12 +75,18 @@ class Runner:
 
     def rerun(self, probe: Probe) -> Verdict:
         """After a tool refused the mix. The oracle's objects go the same way first, and must get through."""
+        self.control(probe)
+        return self.run(probe)
+
+    def control(self, probe: Probe) -> Verdict:
+        """Send the oracle's object the way of this probe, and raise if that fails too."""
         control = self.subject.oracle_objects(list(probe.mix)[:1])
         builder = list(self.references).index(self.builder_for(probe).name)
         verdict = self.run(replace(probe, mix=control, builder=builder, effort=FULL, trials=1))
-        if verdict.refused:
-            raise Undecided(f"the oracle's objects now fail too: {verdict.title}; run `kbisect doctor`")
-        return self.run(probe)
+        if verdict.failed:
+            cure = "run `kbisect doctor`" if verdict.kind == "link" else _LEFT_BEHIND
+            raise Undecided(f"the oracle's objects now fail too: {verdict.title}; {cure}")
+        return verdict
 
     def _refused(self, failure: BuildFailure, mix: Mix) -> Verdict:
         error, *others = link_errors(failure.output)

@@ -75,12 +75,35 @@ class Prober:
             self.counts["extra_probes"] += 2
         [again] = self._pool.map(self._runner.rerun, [probe])
         if again.refused:
-            if again.signature != verdict.signature:
+            if again.signature != verdict.signature and "link" in (again.kind, verdict.kind):
                 raise Undecided(
                     f"one mix gave two errors ({verdict.title}; {again.title}); check the machine"
                 )
             self._refusals.add(again.signature)
         return again
+
+    def require_control(self, probe: Probe) -> None:
+        """Raise unless the oracle's objects pass now. A failure counts only if they do (rule 14).
+
+        A test can come to fail for good, as when a crash leaves its lock file. A boot keeps nothing.
+        """
+        if not self.is_deterministic:
+            self._uncached(self._runner.control, probe)
+
+    def changed_output(self, probe: Probe) -> str:
+        """Say how a passing mix's output differs, if it does so twice and the oracle's then does not."""
+        change = self.verdict(probe, extra=True).changed_output
+        is_real = (
+            change
+            and self._uncached(self._runner.run, probe).changed_output
+            and not self._uncached(self._runner.control, probe).changed_output
+        )
+        return change if is_real else ""
+
+    def _uncached(self, run: Callable[[Probe], Verdict], probe: Probe) -> Verdict:
+        with self._lock:
+            self.counts["extra_probes"] += 1
+        return self._pool.map(run, [probe])[0]
 
     def place(self, builder: str) -> int:
         """Of the builder with this name. Any other name stands for the subject's own build."""

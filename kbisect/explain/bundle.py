@@ -24,7 +24,6 @@ from kbisect.search.search import LARGEST_EXACT_SET
 from kbisect.toolchain import trail
 
 EXCERPT_LINES = 24
-_LEARNT = ("functions", "narrowed", "cures", "curing_pass", "disassembly", "kin")
 
 
 def folder_of(unit: str) -> str:
@@ -59,12 +58,13 @@ class Bundler:
         home = self.folder / finding.id
         case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
         outcomes = [result.object or result.errors for result in case.compiled.values()]
-        seen = (finding.units, finding.signature, finding.nature)
+        seen = (finding.units, finding.symptom_key, finding.nature)
         plain = digest(RULES, self.objects.key, outcomes, self.prober.key, *seen)
         explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
         stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
         if earlier and load(home / ".stamp", str) in (stamp, explained):
-            return finding.but(**{name: getattr(earlier, name) for name in _LEARNT})
+            (home / ".stamp").touch()
+            return finding.with_explanation(earlier.explanation)
         title = f"{'explaining' if explain else 'bundling'} {finding.id}"
         with Progress(title), self.cache.scratch() as draft:
             finding = self._fill(case, self.diagnoser.diagnose(case) if explain else None, draft)

@@ -13,8 +13,8 @@ from kbisect.explain.cures import Cures, Switcher
 from kbisect.explain.instruments import Instruments
 from kbisect.explain.narrow import Narrowing, narrow
 from kbisect.explain.slicing import CannotSlice, Slice
-from kbisect.model.finding import Finding, Mark
-from kbisect.model.unit import Mix, Switch
+from kbisect.model.finding import Explanation, Finding, Mark
+from kbisect.model.unit import Mix, Switch, Unit
 from kbisect.toolchain.code import stem
 
 
@@ -24,17 +24,22 @@ class Diagnosis:
     slices: Mapping[str, Slice] = field(default_factory=dict)  # by unit
     why_no_slice: str = ""
     cures: Cures = Cures()  # noqa: RUF009
-    mark: Mark | None = None
+    same_code: Mark | None = None
+    same_function: Mark | None = None
     sanitizer: str = ""  # what one says of the oracle's build of those functions
 
     def applied_to(self, finding: Finding) -> Finding:
-        return finding.but(
+        explanation = Explanation(
+            examined=finding.signature,
+            early=finding.kin.early,
+            late=self.same_code,
+            same_function=self.same_function,
             functions=self.narrowing.names,
             narrowed=self.narrowing.narrowed,
             cures=[switch.name for switch in self.cures.curing],
             curing_pass=self.cures.only_pass,
-            kin=finding.kin.but(examined=finding.signature, late=self.mark),
         )
+        return finding.with_explanation(explanation)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Diagnoser:
     instruments: Instruments
     pool: Pool
     max_probes: int
+    units: Mapping[str, Unit]
 
     def diagnose(self, case: Case) -> Diagnosis:
         finding = case.finding
@@ -64,11 +70,13 @@ class Diagnoser:
         narrowing = narrow(case.probe, case.seen, ways, case.prober, self.max_probes)
         slices, problem = self._slices(case, narrowing)
         cures = self._cures(case, narrowing.functions, slices)
-        mark, sanitizer = same_code(case, narrowing, self.instruments), self.instruments.sanitizer
+        sanitizer = self.instruments.sanitizer
         complaint = (
             sanitizer.complaint(case, narrowing.functions) if sanitizer and narrowing.functions else ""
         )
-        return Diagnosis(narrowing, slices, problem, cures, mark, complaint)
+        case.prober.require_control(case.probe)
+        marks = same_code(case, narrowing, self.instruments), same_function(case, narrowing, self.units)
+        return Diagnosis(narrowing, slices, problem, cures, *marks, complaint)
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:
         if len(case.compiled) > 1:
@@ -125,6 +133,17 @@ def same_code(case: Case, narrowing: Narrowing, instruments: Instruments) -> Mar
         return None
     key = digest(case.finding.arch, case.seen.symptom, list(shapes.values()))[:16]
     return Mark(f"code {key}", f"this very code for {some(narrowing.names, 3)} fails, and in this way")
+
+
+def same_function(case: Case, narrowing: Narrowing, units: Mapping[str, Unit]) -> Mark | None:
+    """Give evidence that joins the findings of a file that is built twice, whose two objects differ."""
+    places = sorted((units[unit].source, sorted(names)) for unit, names in narrowing.functions.items())
+    sources = {source for source, _ in places}
+    if not narrowing.is_exact or sum(unit.source in sources for unit in units.values()) == len(places):
+        return None
+    key = digest(case.finding.arch, case.seen.symptom, places)[:16]
+    where = f"{some(narrowing.names, 3)} of {some(sorted(sources), 2)}"
+    return Mark(f"function {key}", f"{where} fails in this way, and the file is built more than once")
 
 
 def _has_all(shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, Sequence[str]]) -> bool:

@@ -27,7 +27,7 @@ from kbisect.toolchain.layout import Layout
 from kbisect.toolchain.objfile import Object
 from kbisect.toolchain.trail import Step, Trail, follow
 
-RULES = 2  # raise it when a change here makes old marks wrong
+RULES = 3  # raise it when a change here makes old marks wrong
 TRACED_FUNCTIONS = 6
 # A frame is worth a word from here; from a page on, it can be why a stack ran out.
 LARGE_FRAME, FATAL_EXCESS = 512, 4096

@@ -40,7 +40,8 @@ class Exhibits:
     def add_unit(self, unit: str, compiled: Compiled, folder: Path, clues: Clues) -> None:
         command, oracle_object = self.subject.command(unit), folder / "oracle.o"
         shutil.copyfile(command.oracle_object, oracle_object)
-        write_text(folder / "compile.sh", self._script(command, self._preprocess(command, folder)))
+        script = self._script(command, self._preprocess(command, folder))
+        (folder / "compile.sh").write_bytes(os.fsencode(f"{script}\n"))
         write_text(folder / "compiler.txt", compiled.output)
         if compiled.object:
             ours = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
@@ -68,6 +69,7 @@ class Exhibits:
             f"    exec {shlex.join(alone)}",
             "fi",
             f"cd {shlex.quote(str(command.folder))}",
+            *(f"export {shlex.quote(f'{name}={value}')}" for name, value in command.variables.items()),
             *(line.replace("/OUT/candidate", '"$out"/again') for line in exact),
         ])  # fmt: skip
 

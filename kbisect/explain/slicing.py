@@ -1,5 +1,6 @@
 """A unit -> a slice: one function and only the declarations that it needs. Its test is a compile."""
 
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -40,7 +41,7 @@ class Slice:
 
     def save(self, folder: Path) -> None:
         (folder / SLICE).write_text(self.text, "latin-1")
-        (folder / check.SCRIPT).write_text(self.script, "utf-8")
+        (folder / check.SCRIPT).write_bytes(os.fsencode(self.script))
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class _Bench:
         self._file.write_text(text, "latin-1")
         flags = [*self._command.flags, *check.STRICT, "-c", "-o", "oracle.o", str(self._file)]
         result = process.run(
-            ["env", "LC_ALL=C", *self._candidate.oracle, *flags],
+            [*self._candidate.oracle, *flags],
             cwd=self._folder, timeout=self._candidate.timeout, stream=len,
         )  # fmt: skip
         errors = re.findall(r"\b[Ee]rror: (.*)", result.output)

@@ -75,10 +75,11 @@ class CommandJudge:
             "KBISECT_ARCH": self.arch,
             "KBISECT_MODULES": "\n".join(str(module.path) for module in artifact.modules),
         }
-        result = process.run(
-            ["/bin/sh", "-c", self.command, "kbisect-test", artifact.image],
-            cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, stream=lambda chunk: None,
-        )  # fmt: skip
+        with process.kill_descendants_after() as tagged:
+            result = process.run(
+                [*tagged, "/bin/sh", "-c", self.command, "kbisect-test", artifact.image],
+                cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, stream=len, keep_locale=True,
+            )  # fmt: skip
         if result.timed_out:
             raise Undecided(f"--test ran for over {TIMEOUT_SECONDS} s; give it a timeout of its own")
         if not 0 <= result.status <= CANNOT_TELL:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import reduce
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
@@ -16,6 +17,8 @@ WRONG_SIZE = f"{FLAW}a global variable has the wrong size"
 # Ends the workload in the context of what an earlier release has no check for. It cannot match that, or it
 # would call the finding fixed.
 _CHECKED = " and newer checks"
+MOST_VERSIONS = 10  # of one project's setup, among a finding's sightings
+_VARYING = re.compile(r"\b0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|\d+\.\d+|\d+:\d\d:\d\d|(?<!\w)/\S+")
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
@@ -33,6 +36,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     # An earlier release stored neither of these. None matches anything.
     config_off: str | None = None  # the options that the candidate's profile turned off
     test_script: str | None = None  # a digest of the scripts that --test names
+    version: str | None = None  # of a project: a digest of all its files, less their comments
 
     @property
     def subject(self) -> str:
@@ -47,7 +51,15 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     def with_newer_checks(self) -> "Context":
         return msgspec.structs.replace(self, workload=self.basics.workload + _CHECKED)
 
+    def is_same_setup(self, other: "Context") -> bool:
+        """Say whether the two are alike, except perhaps for the version of a project."""
+        if self.subject == LINUX:
+            return self.matches(other)
+        return (self.subject, self.config, self.workload) == (other.subject, other.config, other.workload)
+
     def matches(self, other: "Context") -> bool:
+        if self.version and other.version:
+            return self.version == other.version and self.is_same_setup(other)
         optional = ((self.config_off, other.config_off), (self.test_script, other.test_script))
         return self.basics == other.basics and all(None in pair or pair[0] == pair[1] for pair in optional)
 
@@ -55,7 +67,8 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
         off = f" without {self.config_off}" if self.config_off else ""
         script = f" with the test script {self.test_script}" if self.test_script else ""
         if self.subject != LINUX:
-            return f"{self.kernel}, build {self.config}, test {self.workload}{script}"
+            version = f", version {self.version}" if self.version else ""
+            return f"{self.kernel}, build {self.config}, test {self.workload}{script}{version}"
         return f"Linux {self.kernel}, config {self.config}{off}, {self.basics.workload} workload{script}"
 
 
@@ -65,6 +78,7 @@ class Sighting(msgspec.Struct, frozen=True):
     # For a compile error: the file and line of each unit's error, to tell a later one from an earlier one.
     positions: dict[str, tuple[str, int]] = {}
     builder: str = ""  # one that is known to show it; "" for the subject's own build
+    objects: str = ""  # a digest of those that last failed, if the test can depend on more than them
 
     def merged_with(self, fresh: "Sighting") -> "Sighting":
         return Sighting(
@@ -72,6 +86,7 @@ class Sighting(msgspec.Struct, frozen=True):
             sorted({*self.units, *fresh.units}),
             self.positions | fresh.positions,
             self.builder if self.builder == fresh.builder else "",
+            fresh.objects or self.objects,
         )
 
 
@@ -99,6 +114,7 @@ class Kinship(msgspec.Struct, frozen=True, kw_only=True):
     examined: str | None = None  # the signature that the finding had when the marks were looked for
     early: Mark | None = None  # known before it is published
     late: Mark | None = None  # known once it is explained
+    same_function: Mark | None = None  # the same, for a file that is built twice
     # The word of people and agents, which no evidence overrules.
     merged: str = ""  # a key
     is_split: bool = False
@@ -108,11 +124,43 @@ class Kinship(msgspec.Struct, frozen=True, kw_only=True):
     def but(self, **changes: object) -> "Kinship":
         return msgspec.structs.replace(self, **changes)
 
-    def merged_with(self, fresh: "Kinship") -> "Kinship":
-        keys = [(one.examined, one.early and one.early.key) for one in (self, fresh)]
-        if fresh.examined is None or keys[0] == keys[1]:
-            return self
-        return self.but(examined=fresh.examined, early=fresh.early, late=None)
+
+class Symptom(msgspec.Struct, frozen=True, kw_only=True):
+    """How a finding fails. It is replaced whole (rule 16)."""
+
+    kind: Kind
+    title: str
+    signature: str
+    console: str
+    nature: Nature
+    failure_rate: float
+
+
+class Explanation(msgspec.Struct, frozen=True, kw_only=True):
+    """What experiments showed of one symptom. It is replaced whole, and goes with that symptom (rule 16)."""
+
+    examined: str | None = None
+    early: Mark | None = None
+    late: Mark | None = None
+    same_function: Mark | None = None
+    functions: list[str] = []
+    narrowed: Narrowed = ""
+    cures: list[str] = []
+    curing_pass: str = ""
+    disassembly: str = ""
+
+    def is_replaced_by(self, fresh: "Explanation") -> bool:
+        """Say whether a new explanation of the same symptom goes further, or points at another bug."""
+        keys = [one.early and one.early.key for one in (self, fresh)]
+        if fresh.narrowed or (
+            fresh.examined is not None and self.examined is not None and keys[0] != keys[1]
+        ):
+            return True
+        return not self.narrowed and fresh._depth > self._depth
+
+    @property
+    def _depth(self) -> tuple[bool, bool]:
+        return self.examined is not None, bool(self.disassembly)
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -140,6 +188,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     # The command and profile that found it, in each spelling. Without a kbisect.toml, that is the team's.
     found_with: list[str] = []
+    found_by_outsider: bool = False  # the team's compiler has not been seen to fail
 
     fixed: bool = False
     relapses: int = 0
@@ -169,7 +218,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def marks(self) -> list[Mark]:
-        return [mark for mark in (self.kin.early, self.kin.late) if mark]
+        return [mark for mark in (self.kin.early, self.kin.late, self.kin.same_function) if mark]
 
     @property
     def blame_is_proven(self) -> bool:
@@ -179,47 +228,73 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
 
-    def unexplained(self) -> "Finding":
-        """For when it may be another bug's doing. What people said of its cause stays."""
-        kin = self.kin.but(examined=None, early=None, late=None)
-        return self.but(functions=[], narrowed="", cures=[], curing_pass="", kin=kin)
+    @property
+    def symptom(self) -> Symptom:
+        return msgspec.convert(self, Symptom, from_attributes=True)
+
+    @property
+    def symptom_key(self) -> tuple[str, str, str]:
+        """Equal for two findings that fail in the same way.
+
+        All of a project's failing checks give one exit status, so there what the test said counts too.
+        """
+        said = "" if self.subject == LINUX or self.is_build_error else _VARYING.sub("", self.title)
+        return self.kind, self.signature, said
+
+    def with_symptom(self, symptom: Symptom) -> "Finding":
+        """Give it another symptom, and drop the explanation and the blame, which were of the old one."""
+        changed = self.but(**msgspec.structs.asdict(symptom), blamed_commit="", blamed_subject="")
+        return changed.with_explanation(Explanation())
+
+    @property
+    def explanation(self) -> Explanation:
+        return msgspec.convert(msgspec.structs.asdict(self) | msgspec.structs.asdict(self.kin), Explanation)
+
+    def with_explanation(self, explanation: Explanation) -> "Finding":
+        """Replace all that experiments showed. What people said of its cause stays."""
+        own = msgspec.structs.asdict(explanation)
+        kin = {name: own.pop(name) for name in Kinship.__struct_fields__ if name in own}
+        return self.but(**own, kin=self.kin.but(**kin))
 
     def numbered(self, order: int) -> "Finding":
         return self.but(kin=self.kin.but(order=order))
 
+    def replaced_by(self, fresh: "Finding") -> "Finding":
+        """Give the fresh finding, with only this one's history and what people said of it."""
+        kept = fresh.but(
+            kin=self.kin,
+            notes=self.notes,
+            relapses=self.relapses,
+            fixed_at=self.fixed_at,
+            fixed_commit=self.fixed_commit,
+        )
+        return kept.with_explanation(fresh.explanation)
+
     def merged_with(self, fresh: "Finding") -> "Finding":
-        """This stored finding, with what a new sighting of it adds."""
-        sightings = list(self.sightings)
-        for seen in fresh.sightings:
-            place = next((i for i, old in enumerate(sightings) if old.context.matches(seen.context)), None)
-            if place is None:
-                sightings.append(seen)
-            else:
-                sightings[place] = sightings[place].merged_with(seen)
+        """Give this stored finding with what a new sighting of it adds."""
         merged = self.but(
             units=sorted({*self.units, *fresh.units}),
             sources=sorted({*self.sources, *fresh.sources}),
-            sightings=sightings,
+            sightings=reduce(_with_sighting, fresh.sightings, self.sightings),
             follows=self.follows or fresh.follows,
+        )
+        if self.symptom_key != fresh.symptom_key:
+            return merged.with_symptom(fresh.symptom).with_explanation(fresh.explanation)
+        merged = merged.but(
+            console=self.console or fresh.console,
             nature=fresh.nature if self.nature == "plain" else self.nature,
             failure_rate=min(self.failure_rate, fresh.failure_rate),
         )
-        if self.signature != fresh.signature:
-            merged = merged.unexplained()
-        merged = merged.but(kin=merged.kin.merged_with(fresh.kin))
-        if fresh.narrowed:
-            kin = merged.kin.but(late=fresh.kin.late)
-            merged = merged.but(functions=fresh.functions, narrowed=fresh.narrowed, kin=kin)
-        described = ("kind", "title", "signature", "cures", "curing_pass", "console", "disassembly")
-        if self.signature != fresh.signature:
-            return merged.but(**{name: getattr(fresh, name) for name in described})
-        # While the symptom holds, finding it again changes nothing. What its bundle shows may come later.
-        missing = [
-            name
-            for name in described
-            if not getattr(self, name) and (name != "curing_pass" or not self.cures)
-        ]
-        return merged.but(**{name: getattr(fresh, name) for name in missing})
+        is_newer = self.explanation.is_replaced_by(fresh.explanation)
+        return merged.with_explanation(fresh.explanation) if is_newer else merged
+
+
+def _with_sighting(sightings: list[Sighting], fresh: Sighting) -> list[Sighting]:
+    for place, old in enumerate(sightings):
+        if old.context.matches(fresh.context):
+            return [*sightings[:place], old.merged_with(fresh), *sightings[place + 1 :]]
+    versions = [old for old in sightings if old.context.is_same_setup(fresh.context)]
+    return [*(old for old in sightings if old not in versions[: 1 - MOST_VERSIONS]), fresh]
 
 
 def _id(arch: str, subject: str, name: str, text: str) -> str:

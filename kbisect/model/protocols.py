@@ -45,6 +45,10 @@ class Artifact:
     modules: Sequence[Module] = ()
     # The rest is for a test that runs in a built tree.
     compiler: Path | None = None  # with which it may build again
+    stamps: Mapping[str, str] = field(
+        default_factory=dict
+    )  # what marks each of the mix's objects in a program
+    loaded_by_build: Collection[str] = ()  # the mix's units that ran while it was built
     failed_step: Result | None = None  # of the build, other than a link; it stands in for the test
     require_intact: Callable[[], object] = bool  # raises if the test has built without the mix
     reset: Callable[[], object] = bool  # undoes what a test did to it

@@ -1,7 +1,8 @@
 """One compilation: what it is, how it is done, and what came of it."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,15 @@ Mix = Mapping[str, str]  # each unit taken from the candidate, with its object's
 Who = Literal["candidate", "oracle"]
 
 COMPILER_STAGES = ("preprocess", "compile", "assemble")
+PREPROCESSOR_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "SOURCE_DATE_EPOCH"),
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"),
+)
+
+
+def without_include_paths() -> dict[str, str]:
+    """Give the user's variables, less those that change a unit's text. The build does not have those."""
+    return {name: value for name, value in os.environ.items() if name not in PREPROCESSOR_VARIABLES}
 
 
 class Unit(msgspec.Struct, frozen=True, array_like=True):
@@ -44,10 +54,23 @@ class Command:
     source: str
     tail: str = ""  # shell that the build runs on the fresh object (objtool), which it calls "$1"
     kept_at: Path | None = None  # the oracle's object, unless that is the unit's path in `folder`
+    variables: Mapping[str, str] = field(default_factory=dict)  # those that the build had set
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Give the variables for compiling it: the user's, which a compiler may need, and the build's."""
+        return without_include_paths() | {**self.variables}
 
     @property
     def oracle_object(self) -> Path:
         return self.kept_at or self.folder / self.unit
+
+
+class Untested(msgspec.Struct, frozen=True):
+    """Code that was built and is not tested."""
+
+    name: str  # of its source, or else of its object or program
+    reason: str
 
 
 class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -21,6 +21,10 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     refused: bool = False
     log_buffer: str = ""
     sanitizer: str = ""  # what UBSan or ASan reported, even in a pass
+    # Of a project's pass: the mix's units that the test did not load, and those that the build ran.
+    unloaded: list[str] = []
+    loaded_by_build: list[str] = []
+    changed_output: str = ""  # of a pass: how it differs from what the baseline always prints
     backtrace: list[str] = []
     addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
     # The rest comes from the execution trace, which needs a link map.

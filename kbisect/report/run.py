@@ -1,12 +1,13 @@
 """What `run` and `selftest` say at the end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from kbisect.base.text import count
+from kbisect.base.text import count, some
 from kbisect.board.lifecycle import unlisted
 from kbisect.board.snapshot import Board
-from kbisect.engine.hunt import Outcome
+from kbisect.engine.hunt import ALL_IDENTICAL, Outcome
 from kbisect.model.finding import Finding
+from kbisect.model.unit import Untested
 from kbisect.report.terminal import describe, same_cause
 
 
@@ -19,12 +20,13 @@ def announcement(finding: Finding, before: Board, now: Board) -> str:
     return f"ERROR {describe(finding, status, same_cause(finding, now), owner and f'claimed by {owner}')}"
 
 
-def worth(outcome: Outcome) -> dict[str, object]:
+def worth(outcome: Outcome, other_code: Sequence[Untested]) -> dict[str, object]:
     """What the pass is worth, for JSON."""
     ran, functions = _functions(outcome)
     return {
         "identical": outcome.identical,
         "compiled_only": outcome.compiled_only,
+        "not_tested": _not_tested(outcome, other_code),
         "passed": len(outcome.passed),
         "ran": outcome.ran,
         "functions": functions,
@@ -32,10 +34,21 @@ def worth(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def summary(outcome: Outcome, causes: int, accept_identical: bool, *, traced: bool) -> str:
+def _not_tested(outcome: Outcome, other_code: Sequence[Untested]) -> list[Untested]:
+    return [*other_code, *(Untested(unit, "the test does not load it") for unit in outcome.unloaded)]
+
+
+def with_cure(why_untested: str) -> str:
+    cure = "--accept-identical allows that" if why_untested == ALL_IDENTICAL else "give a test that runs them"
+    return f"{why_untested} ({cure})"
+
+
+def summary(
+    outcome: Outcome, other_code: Sequence[Untested], causes: int, accept_identical: bool, *, traced: bool
+) -> str:
     units = count(len(outcome.sample), "unit")
-    if outcome.tested_nothing and not accept_identical:
-        return f"not tested: {units}, all identical to the oracle's objects (--accept-identical allows that)"
+    if why := outcome.why_untested(accept_identical):
+        return f"not tested: {units}; {with_cure(why)}"
     parts = [units]
     if outcome.findings:
         findings = count(len(outcome.findings), "finding")
@@ -45,10 +58,13 @@ def summary(outcome: Outcome, causes: int, accept_identical: bool, *, traced: bo
         parts.append("{} ran ({} of {} functions)".format(len(outcome.ran), *_functions(outcome)))
     rest = {
         "booted untraced": untraced if traced else 0,
-        "compiled only": len(outcome.compiled_only),
+        "compiled only": len(outcome.compiled_only) - len(outcome.unloaded),
+        "not loaded by the test": len(outcome.unloaded),
         "identical to the oracle's": len(outcome.identical),
     }
     text = ", ".join([*parts, *(f"{number} {what}" for what, number in rest.items() if number)])
+    if names := list(dict.fromkeys(one.name for one in _not_tested(outcome, other_code))):
+        text += f"; built and not tested: {some(names, 3)}"
     if not outcome.complete:
         return f"stopped early: {text}"
     return text if outcome.findings else f"clean: {text}"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from kbisect.base.files import encode_json
+from kbisect.base.redaction import without_credentials
 from kbisect.base.text import one_line, some
 from kbisect.board.snapshot import Board
 from kbisect.model.finding import SCHEMA, Finding
@@ -44,7 +46,7 @@ class Output:
     def finish(
         self, total: str, document: Mapping[str, object], notices: Iterable[str] = (), log: Path | None = None
     ) -> None:
-        notices = list(dict.fromkeys(notices))
+        notices = list(dict.fromkeys(map(without_credentials, notices)))
         for line in self._waiting:
             self.item(line)
         if self.as_json:
@@ -62,7 +64,7 @@ class Output:
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode({"schema": SCHEMA, **document}) + b"\n")
+    sys.stdout.buffer.write(encode_json({"schema": SCHEMA, **document}) + b"\n")
     sys.stdout.flush()
 
 

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from kbisect.base.cache import Cache
+from kbisect.base.files import remove_tree
 
 
 def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
@@ -26,10 +27,12 @@ def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
 def mirror(source: Path | str, copy: Path | str) -> None:
     """Makes `copy` as a fresh one would be, times included. Only what differs is written."""
     os.makedirs(copy, exist_ok=True)
+    if not os.access(copy, os.R_OK | os.W_OK | os.X_OK):  # a test took our rights
+        os.chmod(copy, 0o755)
     wanted, present = ({entry.name: entry for entry in os.scandir(folder)} for folder in (source, copy))
     for name, entry in list(present.items()):
         if name not in wanted or _looks(entry) != _looks(wanted[name]):
-            shutil.rmtree(entry) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
+            remove_tree(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
             del present[name]
     for name, entry in wanted.items():
         if entry.is_dir(follow_symlinks=False):

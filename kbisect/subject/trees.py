@@ -1,4 +1,4 @@
-"""A user's folder or tarball, as an unchanging copy in the cache.
+"""A user's folder, tarball or .zip, as an unchanging copy in the cache.
 
 No build can then write to it, no edit during a run can reach a cached object, and its path may hold spaces.
 """
@@ -6,6 +6,10 @@ No build can then write to it, no edit during a run can reach a cached object, a
 import os
 import re
 import shutil
+import stat
+import time
+import zipfile
+import zlib
 from ast import literal_eval
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -98,15 +102,15 @@ def _survey(tree: Path, cache: Cache, with_modes: bool) -> tuple[str, Contents]:
     memo = load(memo_path, dict[str, _File]) or {}
     seen, modes = {}, {ascii(""): 0}
     for entry in _entries(tree, cache):
-        name, stat = _name(entry.path, tree), entry.stat(follow_symlinks=False)
+        name, about = _name(entry.path, tree), entry.stat(follow_symlinks=False)
         if entry.is_dir(follow_symlinks=False):
             modes[name] = 0
             continue
         known = memo.get(name)
-        if not known or (known.size, known.changed_at) != (stat.st_size, stat.st_ctime_ns):
+        if not known or (known.size, known.changed_at) != (about.st_size, about.st_ctime_ns):
             content = os.readlink(entry) if entry.is_symlink() else file_digest(entry.path)
-            known = _File(stat.st_size, stat.st_ctime_ns, content)
-        seen[name], modes[name] = known, stat.st_mode & 0o100
+            known = _File(about.st_size, about.st_ctime_ns, content)
+        seen[name], modes[name] = known, about.st_mode & 0o100
     if seen != memo:
         store(memo_path, seen)
     contents = {name: known.content for name, known in seen.items()}
@@ -146,24 +150,61 @@ def _copy(tree: Path, scratch: Path, cache: Cache, copy_file: Callable[[str, str
     return top
 
 
-def _unpack(tarball: Path, scratch: Path, keep_times: bool) -> Path:
+def _unpack(archive: Path, scratch: Path, keep_times: bool) -> Path:
     (top := scratch / "tree").mkdir()
+    with archive.open("rb") as file:
+        is_zip = file.read(4) == b"PK\3\4"
+    has_kept_inside = (_unzip if is_zip else _untar)(archive, top, keep_times)
+    if not has_kept_inside or links_leaving(top):
+        raise UsageError(f"{archive} reaches outside its folder; get an archive that you trust")
+    inside = list(top.iterdir())
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else top
+
+
+def _unzip(archive: Path, top: Path, keep_times: bool) -> bool:
+    """Unpack it with its modes and links, which `zipfile` leaves out. False if a member leaves the folder."""
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            members = [one for one in packed.infolist() if not one.filename.startswith("__MACOSX/")]
+            # Links come last, so that no file is written through one.
+            for member in sorted(members, key=lambda one: stat.S_ISLNK(one.external_attr >> 16)):
+                member.filename = member.filename.replace("\\", "/")  # as some Windows tools write them
+                path, mode = top / member.filename, member.external_attr >> 16
+                if not Path(os.path.realpath(path)).is_relative_to(top):
+                    return False
+                if stat.S_ISLNK(mode):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.symlink_to(os.fsdecode(packed.read(member)))
+                elif not os.path.isdir(path := Path(packed.extract(member, top))):
+                    with path.open("rb") as file:  # an archive from Windows has no modes
+                        path.chmod(0o755 if mode & 0o100 or (not mode and file.read(2) == b"#!") else 0o644)
+                    if keep_times:
+                        os.utime(
+                            path, (time.time(), min(time.mktime((*member.date_time, 0, 0, -1)), time.time()))
+                        )
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise UsageError(f"{archive} is cut short or damaged; download it again") from None
+    except (RuntimeError, NotImplementedError) as error:
+        raise UsageError(
+            f"cannot unpack {archive} ({error}); unpack it yourself, and give the folder"
+        ) from None
+    return True
+
+
+def _untar(tarball: Path, top: Path, keep_times: bool) -> bool:
+    """Unpack it. False if a member leaves the folder."""
     options = ["--force-local", "--no-same-owner", *([] if keep_times else ["--touch"])]
     argv = ["tar", "--extract", *options, "--file", str(tarball.absolute())]
-    result = process.run(argv, cwd=top, env={**os.environ, "LC_ALL": "C"})
+    result = process.run(argv, cwd=top)
     # GNU tar itself writes nothing outside the folder; it skips or renames such members and says so.
-    escapes = UsageError(f"{tarball} reaches outside its folder; get a tarball that you trust")
     if re.search(r"Removing leading|contains '\.\.'", result.output):
-        raise escapes
+        return False
     if not result.ok:
         if "Cannot exec" in result.output:
             raise Undecided(f"tar has no unpacker for {tarball.name}; install xz-utils, bzip2 or zstd")
-        blame_the_machine_first(result, scratch, f"unpacking {tarball.name}")
+        blame_the_machine_first(result, top, f"unpacking {tarball.name}")
         raise UsageError(f"{tarball} is cut short or is not a tarball; download it again")
-    if links_leaving(top):
-        raise escapes
-    inside = list(top.iterdir())
-    return inside[0] if len(inside) == 1 and inside[0].is_dir() else top
+    return True
 
 
 def links_leaving(tree: Path) -> list[Path]:

@@ -115,7 +115,13 @@ class Candidate:
         listing = self.switched(self.stopping_after(-1))
         with self.cache.scratch() as scratch:
             argv = [*listing.argv(command.flags), "-S", "-o", str(scratch / "unit.s"), command.source]
-            result = process.run(argv, cwd=command.folder, timeout=self.timeout, limit=LOUD_OUTPUT_LIMIT)
+            result = process.run(
+                argv,
+                cwd=command.folder,
+                env=command.environment,
+                timeout=self.timeout,
+                limit=LOUD_OUTPUT_LIMIT,
+            )
         return re.findall(self.profile.pass_limit.pattern, result.output, re.M) if result.ok else []
 
     def preprocessings(self, command: Command, folder: Path) -> Iterator[bytes]:
@@ -123,7 +129,7 @@ class Candidate:
         expanded = folder / "preprocessed"
         for compiler in (self.argv(command.flags), [*self.oracle, *command.flags]):
             argv = [*compiler, "-E", "-o", str(expanded), command.source]
-            result = process.run(argv, cwd=command.folder, timeout=self.timeout)
+            result = process.run(argv, cwd=command.folder, env=command.environment, timeout=self.timeout)
             text = expanded.read_bytes() if expanded.exists() else b""
             expanded.unlink(missing_ok=True)
             if result.ok and text[:4] not in (b"", b"\x7fELF"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.text import printable
 from kbisect.model.arch import Architecture
+from kbisect.toolchain.literals import data_used
 from kbisect.toolchain.objfile import FUNC, LOCAL, Object
 
 MAX_LISTING = 256 << 20
@@ -55,6 +56,10 @@ class Routine:
     size: int
     is_static: bool
     instructions: Sequence[Instruction]
+
+    @property
+    def boundaries(self) -> list[int]:
+        return sorted({self.start, *(one.address for one in self.instructions), self.start + self.size})
 
     def mentions(self) -> set[str]:
         """The symbols that it calls or points at, as in the source."""
@@ -142,6 +147,12 @@ def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dic
 def shapes(
     arch: Architecture, path: Path, functions: Collection[str], *, named: bool = False
 ) -> dict[str, list[str]]:
-    """Of these functions and their clones."""
-    found = routines(arch, path).items()
-    return {name: routine.shape(named=named) for name, routine in found if stem(name) in functions}
+    """Give the shapes of these functions and their clones. `named` adds the names and data in use."""
+    found = {name: routine for name, routine in routines(arch, path).items() if stem(name) in functions}
+    if not named:
+        return {name: routine.shape() for name, routine in found.items()}
+    source = Object.read(path)
+    return {
+        name: routine.shape(named=True) + data_used(source, routine.section, routine.boundaries)
+        for name, routine in found.items()
+    }

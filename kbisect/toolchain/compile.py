@@ -1,6 +1,6 @@
 """Running the steps that compile one unit, and telling whose fault a failure is."""
 
-import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Protocol
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
+from kbisect.base.redaction import redacted_output
 from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.unit import Command, Compiled, Diagnostic
 from kbisect.toolchain import messages
@@ -26,6 +27,9 @@ class Recipe(Protocol):
 
     @property
     def key(self) -> str: ...
+
+    @property
+    def words(self) -> Sequence[str]: ...
 
     @property
     def oracle(self) -> Sequence[str]: ...
@@ -103,9 +107,10 @@ def _require_oracle_compiles(recipe: Recipe, command: Command, output: Path) -> 
 
 
 def _run(argv: list[str], recipe: Recipe, command: Command, output: Path) -> process.Result:
-    env = os.environ | {"LC_ALL": "C", "TMPDIR": str(output.parent), **recipe.variables}
+    env = command.environment | {"TMPDIR": str(output.parent), **recipe.variables}
     result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout, limit=recipe.output_limit)
     if not result.ok:
+        result = replace(result, output=redacted_output(result.output, [shlex.join(recipe.words)]))
         blame_the_machine_first(result, output.parent, f"compiling {command.unit}")
     return result
 

@@ -1,6 +1,5 @@
 """Looking inside objects."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -86,9 +85,7 @@ def outline(path: Path) -> Outline:
 
 
 def _readelf(option: str, path: Path) -> str:
-    return process.run(
-        ["readelf", "-W", option, path], env=os.environ | {"LC_ALL": "C"}, limit=64 << 20
-    ).output
+    return process.run(["readelf", "-W", option, path], limit=64 << 20).output
 
 
 def _relocations(path: Path) -> dict[str, str]:

@@ -40,7 +40,7 @@ def takes_an_empty_file(argv: tuple[str, ...], suffix: str, identity: str, store
     """A crash is no refusal: that is a bug. `identity` only tells one build of a compiler from the next."""
     with store.scratch() as scratch:
         (scratch / f"empty{suffix}").touch()
-        env = os.environ | {"LC_ALL": "C", "TMPDIR": str(scratch)}
+        env = os.environ | {"TMPDIR": str(scratch)}
         words = [*argv, "-o", str(scratch / "out.o"), str(scratch / f"empty{suffix}")]
         result = process.run(words, cwd=scratch, env=env, timeout=TIMEOUT_SECONDS)
         if not result.ok:

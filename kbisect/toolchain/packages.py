@@ -10,7 +10,7 @@ from kbisect.model.arch import Architecture
 
 _PROGRAMS = {
     "make": "make", "gcc": "gcc", "flex": "flex", "bison": "bison", "bc": "bc", "perl": "perl",
-    "git": "git", "tar": "tar", "xz": "xz-utils", "gzip": "gzip",
+    "git": "git", "tar": "tar", "xz": "xz-utils", "gzip": "gzip", "prlimit": "util-linux",
 }  # fmt: skip
 _HEADERS = {"gelf.h": "libelf-dev", "openssl/bio.h": "libssl-dev", "stdio.h": "libc6-dev"}
 

@@ -134,7 +134,7 @@ class TwinMaker:
         return Twin(path, frozenset(re.findall(r"^\s*\.set\s+([\w.$]+),", text, re.M)), frozenset(added))
 
     def _run(self, argv: Sequence[str | Path]) -> process.Result:
-        env = os.environ | {"LC_ALL": "C", "TMPDIR": str(self.folder)}
+        env = self.command.environment | {"TMPDIR": str(self.folder)}
         result = process.run(argv, cwd=self.command.folder, env=env, timeout=self.timeout, limit=64 << 20)
         if not result.ok:
             blame_the_machine_first(result, self.folder, f"compiling {self.command.unit}")

@@ -1,7 +1,7 @@
 """`blame`: bisecting the compiler's history for the first commit under which a finding fails."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from kbisect.base.errors import BuildFailed, UsageError
@@ -29,6 +29,14 @@ class Blame:
     # Commits before it that were not tested. Any of them may be the first bad one instead.
     untestable: tuple[str, ...] = ()
     steps: int = 0
+    symptom_key: object = None  # of the failure that was followed
+
+    @property
+    def title(self) -> str:
+        doubt = (
+            f"; or one of {len(self.untestable)} before it that were not tested" if self.untestable else ""
+        )
+        return one_line(self.subject, 160) + doubt
 
 
 def blame(
@@ -42,6 +50,7 @@ def blame(
 ) -> Blame:
     """`hints` are commits at which it probably passed, best first. With `look_back`, none has to be good."""
     repo.require_history()
+    followed: list[object] = []  # the symptom at `bad`, which is tested first
 
     def fails(commit: str) -> bool | None:
         progress.total = max(progress.total, progress.done + 1)
@@ -56,14 +65,19 @@ def blame(
         finally:
             progress.advance()
         log(f"blame: {commit[:12]} is {assessment.result} {assessment.reason}")
-        return False if assessment.result == "fixed" else True if assessment.current else None
+        if not assessment.current:
+            return False if assessment.result == "fixed" else None
+        followed.append(assessment.current.symptom_key)
+        # Another symptom is another bug's, and may hide this one.
+        return followed[-1] == followed[0] or None
 
     hints = list(filter(None, hints))
     span = int(
         repo.query("rev-list", "--count", bad, *(f"^{hint}" for hint in hints if repo.contains(bad, hint)))
     )
     with Progress(f"blaming {finding.id}", span.bit_length() + 2) as progress:
-        return bisect(repo, bad, hints, fails, look_back=look_back)
+        result = bisect(repo, bad, hints, fails, look_back=look_back)
+    return replace(result, symptom_key=next(iter(followed), None))
 
 
 def bisect(
@@ -120,15 +134,13 @@ def _far_from_untestable(suspects: Sequence[str], results: Mapping[str, bool | N
 
 
 def record_blame(team: Team, finding_id: str, result: Blame) -> None:
-    doubt = (
-        f"; or one of {len(result.untestable)} before it that were not tested" if result.untestable else ""
-    )
-
-    def decide(board: Board) -> Edit:
-        finding = board.lookup(finding_id).but(
-            blamed_commit=result.commit, blamed_subject=one_line(result.subject, 160) + doubt
-        )
-        return Edit(f"blame {finding_id} on {result.commit[:12]}", finding_files([finding]))
+    def decide(board: Board) -> Edit | None:
+        finding = board.lookup(finding_id)
+        if finding.symptom_key != result.symptom_key:
+            team.tell(f"{finding_id} fails in another way than the board says, so the blame is not recorded")
+            return None
+        blamed = finding.but(blamed_commit=result.commit, blamed_subject=result.title)
+        return Edit(f"blame {finding_id} on {result.commit[:12]}", finding_files([blamed]))
 
     if result.commit:
         team.update(decide)

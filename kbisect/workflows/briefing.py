@@ -8,7 +8,7 @@ from kbisect.base.text import code_block, code_span, printable, some
 from kbisect.board.snapshot import Board
 from kbisect.board.team import Team
 from kbisect.explain.brief import Clues, render_brief
-from kbisect.model.finding import Finding
+from kbisect.model.finding import Finding, parse_timestamp
 
 SHOWN_NOTES = 8
 
@@ -35,14 +35,23 @@ def others_at_work(board: Board, finding: Finding) -> list[str]:
 
 
 def briefing(bundles: Path, board: Board, finding: Finding) -> str:
-    finding = board.findings.get(finding.id, finding)
+    """Give the brief of the finding as it is passed in, and then what the board says of it."""
     bundle = bundles / finding.id
     has_bundle = (bundle / "brief.md").exists()
+    where = (
+        f"Bundle: {bundle}"
+        if has_bundle
+        else f"No bundle here yet; `kbisect explain {finding.id}` makes one."
+    )
+    if has_bundle and _is_of_another_failure(bundle, finding):
+        has_bundle, where = False, f"The bundle in {bundle} is of another failure than this one."
     brief = (
         (bundle / "brief.md").read_text(errors="replace")
         if has_bundle
         else render_brief(finding, Clues(), [])
     )
+    stored = board.findings.get(finding.id, finding)
+    finding = stored if stored.symptom_key == finding.symptom_key else finding.but(notes=stored.notes)
     owner = board.owner(finding)
     cause = board.cause(finding)
     kin = [other.id for other in cause.unfixed if other.id != finding.id]
@@ -69,9 +78,13 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
     lines += others_at_work(board, finding)
     for note in finding.notes[-SHOWN_NOTES:]:
         lines += [f"Note by {code_span(note.author or 'someone')}:", "", *code_block(note.text), ""]
-    lines.append(
-        f"Bundle: {bundle}"
-        if has_bundle
-        else f"No bundle here yet; `kbisect explain {finding.id}` makes one."
-    )
-    return printable("\n".join(lines)) + "\n"
+    return printable("\n".join([*lines, where])) + "\n"
+
+
+def _is_of_another_failure(bundle: Path, finding: Finding) -> bool:
+    """Say whether the finding has changed its symptom, or has come back, since the bundle was made."""
+    bundled, stamp = load(bundle / "finding.json", Finding), bundle / ".stamp"
+    came_back = parse_timestamp(finding.found_at) if finding.relapses else None
+    if came_back and stamp.exists() and stamp.stat().st_mtime < came_back:
+        return True
+    return bool(bundled and bundled.symptom_key != finding.symptom_key)

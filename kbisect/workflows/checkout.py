@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from kbisect.base.errors import KbisectError
-from kbisect.board.lifecycle import Failure, Step, Witness, advance
+from kbisect.board.lifecycle import UNKNOWN_WITNESS, Failure, Step, Witness, advance
 from kbisect.board.team import Team
 from kbisect.model.finding import Finding
 from kbisect.workflows.repository import CompilerRepo, run_setting, working_folder
@@ -67,7 +67,8 @@ class Checkout:
         known = self._team.board.findings.get(finding.id)
         if known and advance(known, Failure(finding, known, Witness(self.commit))) == Step("known", known):
             return  # the board has all of this, and asking it again would take longer than a finished run
-        self._team.outbox.add(Failure(finding))  # what follows may fetch and build, and be killed at it
+        # What follows may fetch and build, and be killed at it.
+        self._team.outbox.add(Failure(finding, witness=UNKNOWN_WITNESS))
         with self._lock:
             for name, step in self._team.publish([self._failure(finding, before.get(finding.id))]).items():
                 self.heed(name, step)
@@ -88,4 +89,4 @@ class Checkout:
             return Failure(finding, before, replace(witness, is_outdated=self._was_outdated))
         except KbisectError as error:  # it is published all the same, and reopens nothing
             self._team.tell(str(error))
-            return Failure(finding)
+            return Failure(finding, witness=UNKNOWN_WITNESS)

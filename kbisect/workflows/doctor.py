@@ -11,7 +11,7 @@ from kbisect.judge.boot.qemu import can_trace
 from kbisect.subject.linux.config import read_request
 from kbisect.subject.linux.source import VERSION, default_kernel
 from kbisect.toolchain import packages
-from kbisect.toolchain.userland import watch_library
+from kbisect.toolchain.watch import build_watch
 from kbisect.workflows.aims import aims
 from kbisect.workflows.settings import Settings
 from kbisect.workflows.wiring.compilers import (
@@ -56,7 +56,7 @@ def examine(settings: Settings) -> Examination:
                         f"{arch.qemu[0]} has no trace log; get one built with --enable-trace-backends=log"
                     )
                 if aim.project:
-                    watch_library(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
+                    build_watch(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
         except KbisectError as error:
             result.problems.append(str(error))
     if missing:

@@ -21,7 +21,8 @@ class Gate:
     rechecked: int = 0
     sampled: int = 0
     complete: bool = True
-    tested: bool = True  # on each target, some object differed from the oracle's
+    why_untested: str = ""  # on one of the targets
+    not_loaded: int = 0  # units and other code
     blocking: dict[str, Finding] = field(default_factory=dict)
     known: dict[str, Finding] = field(default_factory=dict)
     untested: list[Rechecked] = field(default_factory=list)
@@ -34,6 +35,7 @@ def gate(
     rechecker: Rechecker,
     samplings: Mapping[Aim, Sampling],
     otherwise: Sampling,
+    accept_identical: bool,
 ) -> Gate:
     checkout.build()
     result, failing = Gate(), []
@@ -55,7 +57,8 @@ def gate(
         sample = sorted({*target.scope.draw(sampling), *(target.scope.units.keys() & extra.get(aim, ()))})
         result.sampled += len(sample)
         outcome = hunt(target, sample, board.findings.values(), lambda finding: None, thorough=True)
-        result.tested &= not outcome.tested_nothing
+        result.why_untested = result.why_untested or outcome.why_untested(accept_identical)
+        result.not_loaded += len(outcome.unloaded) + len(target.untested)
         result.complete &= outcome.is_decided
         failing += [finding for finding in outcome.findings if not _blocking(finding, board, checkout)]
         outcome.findings = [finding for finding in outcome.findings if _blocking(finding, board, checkout)]

@@ -121,7 +121,9 @@ def _entries(table: Any, folder: Path) -> Any:
         except msgspec.ValidationError as error:
             raise UsageError(f"bad [projects.{key}] in {FILE_NAME} ({error}); see docs/projects.md") from None
         source = os.path.normpath(folder / os.path.expanduser(entry.source.strip()))
-        entries[name] = msgspec.to_builtins(with_recipe(name, entry.but(source=source, here=str(folder))))
+        entries[name] = msgspec.to_builtins(
+            with_recipe(name, entry.but(source=source, here=str(folder), copy=""))
+        )
     return entries
 
 

@@ -39,6 +39,7 @@ class Assigner:
     only: tuple[str, ...] = ()
     given_up: Collection[str] = ()  # their whole causes are passed over
     passed_over: set[str] = field(default_factory=set)
+    held_back: set[str] = field(default_factory=set)  # of those: somebody else may have the same bug
     seen: set[str] = field(default_factory=set)  # by this call's hunts
 
     def next(self, hunt_on: Sequence[Aim]) -> Assignment:
@@ -68,7 +69,7 @@ class Assigner:
             self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
         )
         unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
-        unwanted = self._unwanted(board)
+        unwanted = self._unwanted(board) - self.held_back
         if any(finding.id not in unwanted or board.owner(finding) for finding in unfixed):
             return Assignment(None, "all-claimed")
         clean &= not board.damaged and not self.team.outbox.waiting()
@@ -91,52 +92,61 @@ class Assigner:
     def _take(self, *, deferred: bool = False) -> Finding | None:
         """Claim first and check after: the other way round, every agent would check the same finding."""
         self.team.publish()
-        was_held = {finding.id for finding in self.team.held(self.team.read())}
-        while finding := self.team.claim(partial(self._choose, deferred=deferred), related=self.related):
+        board = self.team.read()
+        was_held = {one.id for one in self.team.held(board) if not board.claims[one.id].is_checking}
+        choose = partial(self._choose, deferred=deferred)
+        while finding := self.team.claim(choose, related=self.related, checking=True):
             keep = finding.id in was_held
             try:
-                result = self._check(finding)
+                result, current = self._check(finding)
                 keep = result != "closed" and (keep or result == "failing")
                 if not keep:
                     self.passed_over.add(finding.id)
-                elif keep := self._is_still_ours(finding, finding.id in was_held):
-                    return self.team.board.lookup(finding.id)  # with what its explanation showed
+                elif given := self._hand_out(current or finding, finding.id in was_held):
+                    return given
+                else:
+                    keep = False
             finally:
                 if not keep:
                     self.team.release(finding.id)
         return None
 
-    def _is_still_ours(self, finding: Finding, was_held: bool) -> bool:
-        """The check can outlast a lease. And only its bundle may show that somebody else has the same bug."""
+    def _hand_out(self, current: Finding, was_held: bool) -> Finding | None:
+        """Give the finding with what its check showed, if it is still this agent's to work on.
+
+        The check can outlast a lease. And only its bundle may show that somebody else has the same bug.
+        """
         self.team.renew()
-        board = self.team.read()
-        if not self.team.holds(board, finding.id):
-            return False
-        if was_held or self.related:
-            return True
-        relatives = board.relatives(board.lookup(finding.id), fixed_too=True)
+        board = self.team.read().with_findings([current])
+        finding = board.lookup(current.id)
+        relatives = () if was_held or self.related else board.relatives(finding, fixed_too=True)
         if fixed := next(filter(self.checkout.lacks_fix, relatives), None):
             self.checkout.is_behind = True
             self.passed_over.add(finding.id)
             self.team.tell(f"{finding.id} is related to {fixed.id}, whose fix you lack; update and rebuild")
-            return False
-        return not any(board.owner(other) and not self.team.holds(board, other.id) for other in relatives)
+            return None
+        if self.team.hand_out(finding):
+            return finding
+        self.passed_over.add(finding.id)
+        self.held_back.add(finding.id)
+        return None
 
-    def _check(self, finding: Finding) -> Literal["failing", "closed", "unsure"]:
+    def _check(self, finding: Finding) -> tuple[Literal["failing", "closed", "unsure"], Finding | None]:
+        """Test the finding with this agent's compiler. Gives it as it fails now too, if it does."""
         assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
         why = assessment.reason
         if assessment.result == "fixed":
             rechecked, *_ = self.rechecker.recheck(finding, PassRules())
             if rechecked.closed:
                 self.team.tell(f"{finding.id} passes now, and is closed")
-                return "closed"
+                return "closed", None
             assessment = rechecked.assessment
             why = f"passes here, but {rechecked.left_open}" if rechecked.left_open else assessment.reason
         if assessment.current:
             self.checkout.publish(assessment.current, {finding.id: finding})
         else:
             self.team.tell(f"{finding.id}: {why}")
-        return "failing" if assessment.result == "failing" else "unsure"
+        return "failing" if assessment.result == "failing" else "unsure", assessment.current
 
     def _hunt(self, aim: Aim, fraction: float) -> bool:
         target = self.targets.aimed_at(aim, self.only)
@@ -148,8 +158,8 @@ class Assigner:
         outcome = hunt(
             target, sample, before.values(), lambda finding: self.checkout.publish(finding, before)
         )
-        if fraction == 1 and outcome.tested_nothing:
-            self.team.tell("every object is identical to the oracle's, so the candidate was not tested")
+        if fraction == 1 and (why := outcome.why_untested()):
+            self.team.tell(f"{why}, so the candidate was not tested")
             return False
         self.seen.update(finding.id for finding in outcome.findings)
         return outcome.complete and not outcome.findings

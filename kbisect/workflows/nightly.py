@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from kbisect.base.errors import KbisectError, Stopped, Undecided
+from kbisect.base.redaction import without_credentials
 from kbisect.board.history import MAPS, History, read_history
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
 from kbisect.board.night import Evidence, Recorded, record_night
@@ -89,7 +90,9 @@ class Nightly:
     def _trouble(self, aim: Aim, why: str) -> TargetResult:
         config = "+".join(name.rpartition("/")[2] for name in aim.config or self._settings.config) or "tiny"
         label = f"{aim.project} (project)" if aim.project else ""
-        return TargetResult(arch=aim.arch, config=aim.project or config, kernel=label, trouble=why)
+        return TargetResult(
+            arch=aim.arch, config=aim.project or config, kernel=label, trouble=without_credentials(why)
+        )
 
     def _build_and_test(self, history: History) -> None:
         before, settings = self._team.read().findings, self._settings
@@ -144,7 +147,7 @@ class Nightly:
         return all(
             any(
                 target.arch == finding.arch
-                and target.context.matches(seen.context)
+                and target.context.is_same_setup(seen.context)
                 and (not self._only or sample >= set(seen.units))
                 for target, sample in decided
             )
@@ -254,8 +257,8 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
         for unit in finding.units
     }
     trouble, costs = "", target.costs()
-    if outcome.tested_nothing:
-        trouble = "every object is identical to the oracle's, so nothing was tested"
+    if why := outcome.why_untested():
+        trouble = f"{why}, so nothing was tested"
     elif not outcome.is_decided:
         trouble = "the search could not finish; see the log"
     return TargetResult(
@@ -265,7 +268,7 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
         trouble=trouble,
         units=len(outcome.sample),
         built=len(outcome.sample) - len(broken) - len(outcome.identical),
-        booted=len(outcome.passed) + len(outcome.compiled_only),
+        booted=len(outcome.passed) + len(outcome.compiled_only) - len(outcome.unloaded),
         ran=len(outcome.ran),
         compiles=costs["compiles"],
         probes=costs["probes"],

@@ -37,7 +37,8 @@ class Planter:
         compiler = [*self.oracle, *command.flags, "-Os" if "-O2" in command.flags else "-O2", "-w"]
         with self.cache.scratch() as scratch:
             assembly = scratch / "unit.s"
-            if not process.run([*compiler, "-S", "-o", assembly, command.source], cwd=command.folder).ok:
+            argv = [*compiler, "-S", "-o", str(assembly), command.source]
+            if not process.run(argv, cwd=command.folder, env=command.environment).ok:
                 return None
             lines = assembly.read_text().split("\n")
             places = [

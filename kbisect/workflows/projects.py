@@ -18,6 +18,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     build: str | None = None
     test: str | None = None
     here: str = ""  # the folder in which the test was written; worked out, not set
+    copy: str = ""  # an earlier version of the source, by its name in the cache; worked out, not set
 
     def but(self, **changes: object) -> "Entry":
         return msgspec.structs.replace(self, **changes)

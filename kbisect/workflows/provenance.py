@@ -47,6 +47,8 @@ def _reproducer(settings: Settings, cc: str, sampling: Sampling) -> list[str]:
         argv += ["--shard", "{}/{}".format(*sampling.shard)]
     if settings.asm:
         argv.append("--asm")
+    if settings.same_output and settings.project:
+        argv.append("--same-output")
     if settings.cc is not None:
         argv += ["--cc", cc]
     for flag, values in (

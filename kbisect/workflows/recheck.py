@@ -1,7 +1,9 @@
 """`recheck`: test a finding wherever it failed, and close or reopen it by the result."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import msgspec
 
 from kbisect.base.progress import Progress
 from kbisect.board.lifecycle import Failure, Pass, Witness, advance
@@ -11,6 +13,7 @@ from kbisect.model.arch import arch_names
 from kbisect.model.finding import Finding, Sighting, timestamp
 from kbisect.workflows.checkout import Checkout
 from kbisect.workflows.targets import Targets
+from kbisect.workflows.wiring.target import Target
 
 # A pass claims nothing new for a fixed finding, so it needs no confirming; a failure is still a real one.
 _STILL_FIXED = PassRules(thorough=False, accept_identical=True, skip_missing=True)
@@ -30,23 +33,26 @@ class Rechecked:
 def assess_everywhere(
     targets: Targets, finding: Finding, rules: PassRules, *, bundle: bool = False
 ) -> Assessment:
-    """In each context in which it failed. One failure settles it."""
+    """Test the finding in each setup in which it failed. One failure settles it."""
     results = []
-    for sighting in finding.sightings if finding.arch in arch_names() else ():
-        target = targets.matching(finding.arch, sighting.context)
-        if not target:
-            if not rules.skip_missing:
-                reason = f"it also needs {sighting.context}; give those options, or --skip-missing"
-                results.append(Assessment("not-tested", reason))
-            continue
-        with Progress(f"testing {finding.id}"):
-            result = target.assessor.assess(finding, sighting, rules)
-        if result.result == "failing":
-            if bundle and result.current:
-                current = result.current.but(follows=finding.follows)
-                return replace(result, current=target.bundler.write(current, explain=target.explains))
-            return result
-        results.append(result)
+    for sightings in _by_setup(finding.sightings) if finding.arch in arch_names() else ():
+        tested = None
+        for target, sighting, is_where_it_failed in _places_to_test(targets, finding, sightings, rules):
+            with Progress(f"testing {finding.id}"):
+                result = target.assessor.assess(finding, sighting, rules)
+            if result.result == "failing":
+                if bundle and result.current:
+                    current = result.current.but(follows=finding.follows)
+                    return replace(result, current=target.bundler.write(current, explain=target.explains))
+                return result
+            if is_where_it_failed or rules.skip_missing:
+                tested = result
+                break
+        if tested:
+            results.append(tested)
+        elif not rules.skip_missing:
+            reason = f"it also needs {sightings[-1].context}; give those options, or --skip-missing"
+            results.append(Assessment("not-tested", reason))
     if not results:
         usual = targets.usual(finding.arch, finding.subject)
         if not (usual and rules.skip_missing and finding.arch in arch_names()):
@@ -57,6 +63,34 @@ def assess_everywhere(
     return untested or Assessment(
         "fixed", uncovered=[later for result in results for later in result.uncovered]
     )
+
+
+def _by_setup(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
+    """Group those that differ only in the version of a project. One version of each setup is proof enough."""
+    groups: list[list[Sighting]] = []
+    for seen in sightings:
+        if group := next((one for one in groups if one[0].context.is_same_setup(seen.context)), None):
+            group.append(seen)
+        else:
+            groups.append([seen])
+    return groups
+
+
+def _places_to_test(
+    targets: Targets, finding: Finding, sightings: Sequence[Sighting], rules: PassRules
+) -> Iterator[tuple[Target, Sighting, bool]]:
+    """Give targets of one setup, best first, each with whether the finding was seen to fail there.
+
+    Today's version of a project comes first. But an edit may be why that passes, and only a changed
+    compiler fixes a finding. So a version that failed follows, from the cache.
+    """
+    units = sorted({unit for seen in sightings for unit in seen.units})
+    if today := targets.matching(finding.arch, sightings[-1].context, any_version=True):
+        seen = next((seen for seen in sightings if today.context.matches(seen.context)), None)
+        yield today, msgspec.structs.replace(seen or Sighting(today.context, []), units=units), bool(seen)
+    for seen in () if rules.skip_missing else reversed(sightings):
+        if target := targets.matching(finding.arch, seen.context):
+            yield target, seen, True
 
 
 @dataclass(frozen=True)

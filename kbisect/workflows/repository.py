@@ -20,7 +20,11 @@ def run_setting(settings: Settings, name: str, folder: Path, log: Callable[[str]
     """Runs the `build` or `update` command, if there is one."""
     if command := getattr(settings, name):
         with Progress(f"running `{name}`"):
-            result = process.run(["/bin/sh", "-c", command], cwd=folder, timeout=BUILD_SECONDS, stream=len)
+            # Its messages are read for signs of a full disk, but it may need the user's character set.
+            result = process.run(
+                ["/bin/sh", "-c", command], cwd=folder, env=os.environ | {"LANGUAGE": "C"},
+                timeout=BUILD_SECONDS, stream=len, keep_locale=True,
+            )  # fmt: skip
         log(f"{name}: status {result.status}\n{result.output[-20000:]}")
         if not result.ok:
             if result.status not in (126, 127):  # a commit may well lack the script

@@ -4,8 +4,10 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Mapping
 
 from kbisect.base.files import pretty_json
+from kbisect.base.redaction import redacted_command, redacted_line, redacted_output
 from kbisect.base.text import printable
 from kbisect.workflows.settings import Settings
 
@@ -18,7 +20,8 @@ class RunLog:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.path = self.folder / "log.txt"
         self._start = time.monotonic()
-        self(shlex.join(["kbisect", *sys.argv[1:]]))
+        self._commands = [*sys.argv[1:], *settings.commands]
+        self(shlex.join(["kbisect", *map(redacted_command, sys.argv[1:])]))
 
     @property
     def seconds(self) -> float:
@@ -26,7 +29,8 @@ class RunLog:
 
     def __call__(self, line: str) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(f"[{self.seconds:7.1f}] {printable(line)}\n")
+            file.write(f"[{self.seconds:7.1f}] {printable(redacted_output(line, self._commands))}\n")
 
-    def save(self, document: object) -> None:
-        (self.folder / "result.json").write_bytes(pretty_json(document))
+    def save(self, document: Mapping[str, object]) -> None:
+        hidden = {name: redacted_line(str(document[name])) for name in {"reproduce"} & document.keys()}
+        (self.folder / "result.json").write_bytes(pretty_json({**document, **hidden}))

@@ -161,13 +161,13 @@ class SelfTest:
 
     def _diagnosed(self, culprit: Culprit, faulty: Mix, prober: Prober) -> tuple[Finding, Narrowing]:
         target, objects = self._target, {**self._background, **faulty}
-        finding = target.describer.probe_finding(culprit.units, culprit.verdict, culprit.builder)
+        finding = target.describer.probe_finding(culprit.mix, culprit.verdict, culprit.builder)
         case = Case(finding, {unit: Compiled(objects[unit]) for unit in finding.units}, prober)
         # Only the first way: the other compiles the unit anew, which would lose the fault.
         narrowing = narrow(
             case.probe, case.seen, target.instruments.splitter.ways[:1], prober, self._settings.max_probes
         )
-        diagnosis = Diagnosis(narrowing, mark=same_code(case, narrowing, target.instruments))
+        diagnosis = Diagnosis(narrowing, same_code=same_code(case, narrowing, target.instruments))
         return diagnosis.applied_to(target.marker.marked_case(case)), narrowing
 
 

@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     qemu_args: str = ""
     append: str = ""
     test: str | None = None
+    same_output: bool = False
     test_repeats: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
 
     board: str | None = None
@@ -94,6 +95,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def checkout(self) -> Path | None:
         """`repo`, unless that is a URL."""
         return Path(self.repo) if self.repo and os.path.isabs(self.repo) else None
+
+    @property
+    def commands(self) -> list[str]:
+        """Give every command that the user wrote. They may hold secrets."""
+        entries = self.projects.values()
+        of_projects = (text for one in entries for text in (one.configure, one.build, one.test))
+        return list(filter(None, (self.cc, self.oracle, self.test, self.build, self.update, *of_projects)))
 
     def architecture(self, name: str) -> Architecture:
         arch = architecture(name)

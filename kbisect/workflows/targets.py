@@ -75,7 +75,8 @@ class Targets:
         if key not in self._plans:
             if settings.project:
                 plan = plan_project(settings)
-                saved = {"entry": settings.projects[settings.project], "oracle": settings.oracle}
+                entry = settings.projects[settings.project].but(copy=plan.source_copy)
+                saved = {"entry": entry, "oracle": settings.oracle, "same_output": settings.same_output}
             else:
                 plan = plan_linux(settings, only)
                 saved = {name: getattr(settings, name) for name in CONTEXT_SETTINGS}
@@ -103,15 +104,17 @@ class Targets:
     def in_scope(self, finding: Finding) -> bool:
         return is_in_scope(finding, self._settings)
 
-    def matching(self, arch: str, context: Context) -> Target | None:
+    def matching(self, arch: str, context: Context, *, any_version: bool = False) -> Target | None:
+        """Open a target with these labels, if there is one. `any_version` takes a project as it is now."""
+        fits = context.is_same_setup if any_version else context.matches
         usual = self.usual(arch, context.subject)
-        if usual and self.plan(arch, (), **usual.changes).context.matches(context):
+        if usual and fits(self.plan(arch, (), **usual.changes).context):
             return self.aimed_at(usual)
         for changes in self._guesses(arch, context):
             found = None
             with suppress(UsageError):  # a file that it names is gone
                 found = self.plan(arch, **changes).context
-            if found and found.matches(context):
+            if found and fits(found):
                 return self.open(arch, **changes)
         return None
 
@@ -127,9 +130,17 @@ class Targets:
             yield from (
                 {"project": None, **changes} for changes in (*earlier, *named, *settings_for(context))
             )
-        elif saved:
+            return
+        if subject in self._settings.projects:
+            yield {"project": subject, "same_output": not self._settings.same_output}
+        if saved:
             entry = msgspec.convert(saved.settings["entry"], Entry)
-            yield {"project": subject, "projects": {subject: entry}, "oracle": saved.settings["oracle"]}
+            rest: dict[str, Any] = {
+                name: saved.settings[name] for name in ("oracle", "same_output") if name in saved.settings
+            }
+            for copy in dict.fromkeys(("", entry.copy)):  # the folder as it is now, then as it was
+                yield {"project": subject, "projects": {subject: entry.but(copy=copy)}, **rest}
 
     def _home(self, arch: str, context: Context) -> Path:
-        return self._settings.state / "setups" / f"{digest(arch, context.basics)}.json"
+        labels = (context.basics, context.version) if context.version else (context.basics,)
+        return self._settings.state / "setups" / f"{digest(arch, *labels)}.json"

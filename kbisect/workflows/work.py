@@ -145,6 +145,7 @@ class Worker:
                 self.command,
                 env=env,
                 stdin=stdin,
+                keep_locale=True,
                 stream=lambda chunk: file.tell() < MAX_LOG_BYTES and file.write(chunk),
             )
             yield file.write

@@ -17,7 +17,6 @@ _PINNED = {
     "KBUILD_BUILD_USER": "kbisect",
     "KBUILD_BUILD_HOST": "kbisect",
     "KBUILD_BUILD_VERSION": "1",
-    "LC_ALL": "C",
     "TZ": "UTC",
     "PYTHONDONTWRITEBYTECODE": "1",
 }

@@ -41,7 +41,7 @@ class ShortLink:
             result = process.run([tree / recipe.sorttable[0], *options, elf], timeout=LINK_SECONDS)
             if not result.ok:
                 return refusal("sorttable", result, objects, scratch)
-        env = os.environ | {"CROSS": arch.tool(""), "LC_ALL": "C"}
+        env = os.environ | {"CROSS": arch.tool("")}
         result = process.run(["/bin/sh", "-c", arch.pack], cwd=scratch, env=env, timeout=LINK_SECONDS)
         if not result.ok:
             return refusal("objcopy", result, objects, scratch)
@@ -75,6 +75,4 @@ class ShortLink:
                     return made
         (scratch / "ld.args").write_text("\n".join(words))
         argv = [recipe.ld[0], *outputs, f"@{scratch}/ld.args"]
-        return process.run(
-            argv, cwd=tree, env=os.environ | {"LC_ALL": "C"}, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT
-        )
+        return process.run(argv, cwd=tree, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT)

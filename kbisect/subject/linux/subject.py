@@ -64,4 +64,4 @@ class Linux:
     def preprocessed(self, unit: str) -> str:
         command = self.command(unit)
         argv = [*self.baseline.kbuild.oracle, *command.flags, "-w", "-E", command.source]
-        return process.output_of(argv, cwd=command.folder)
+        return process.output_of(argv, cwd=command.folder, env=command.environment)

@@ -1,12 +1,11 @@
 """The all-oracle build of a project, and what the wrapper recorded of it."""
 
-import marshal
 import os
 import re
-import shutil
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -14,45 +13,54 @@ import msgspec
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import file_digest, load, store
+from kbisect.base.errors import KbisectError, Undecided, UsageError
+from kbisect.base.files import digest, file_digest, load, remove_tree, store
 from kbisect.base.progress import Progress
+from kbisect.base.redaction import redacted_output
+from kbisect.base.text import escaped_name
 from kbisect.base.trouble import blame_the_machine_first
+from kbisect.subject.project.compiles import Compile, recorded_compiles
+from kbisect.subject.project.other_code import CANNOT_REPEAT, OtherCode, other_code
 from kbisect.subject.project.site import Recipe, Site, stamps
-from kbisect.subject.project.wrapper import TREE
+from kbisect.subject.project.views import places_to_compile, remove_precompiled_headers
 from kbisect.toolchain.messages import first_complaint
-from kbisect.toolchain.userland import programs_run, watching
+from kbisect.toolchain.userland import WRITES_TO_THE_ORIGINAL
+from kbisect.toolchain.watch import ask_for_commands, loaded_files, seen_commands
 
-FORMAT = 2  # raise it when the wrapper records differently
+FORMAT = 3  # raise it when the wrapper records differently
 
 
 class Record(msgspec.Struct, frozen=True):
-    """One unit. Paths are relative to the tree, and TREE stands for that in the flags."""
+    """One unit."""
 
-    key: str
-    output: str
-    source: str
-    folder: str
-    given: str  # the source, as the command names it
-    flags: list[str]
+    compile: Compile
+    place: str  # the site's folder in which the candidate compiles it: "tree", a view, or "" if it cannot
     oracle_digest: str
     functions: list[str]
 
+    @property
+    def key(self) -> str:
+        return self.compile.key
+
 
 class Index(msgspec.Struct, frozen=True):
+    """All that is known of a baseline."""
+
     records: dict[str, Record]  # by unit
-    # Each program, library and archive, with the keys of the units in it.
-    products: dict[str, list[str]]
-    run_by_the_build: list[str]
-    # What is not tested: each program's C that is compiled and linked in one step, and ready-made archives.
-    in_one_step: dict[str, list[str]]
-    prebuilt: list[str]
+    products: dict[str, list[str]]  # each program, library and archive, with the keys of the units in it
+    run_by_the_build: list[str]  # of the products
+    other_code: list[OtherCode]
+    prebuilt: list[str]  # archives that came with the source
+    precompiled: dict[str, str]  # the header behind each precompiled one
+    outside: dict[str, str]  # a digest of each header outside the tree that a unit read
     seconds: float
     implied_flags: list[str]  # what the oracle does unasked, and another compiler may not
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """The finished all-oracle build."""
+
     key: str
     site: Site
     index: Index
@@ -62,51 +70,95 @@ class Baseline:
         return self.site.home / "records"
 
 
-def get_baseline(recipe: Recipe, key: str, watch: Path, cache: Cache) -> Baseline:
-    site = Site(cache.path("baselines", key).resolve(), recipe)
-    index = load(site.home / "index.json", Index)
-    if not index:
-        with cache.lock(key, "baseline"):
-            index = load(site.home / "index.json", Index) or _build(site, watch)
-    return Baseline(key, site, index)
+def get_baseline(recipe: Recipe, key: str, cache: Cache) -> Baseline:
+    """Give the cached baseline, or build one. A changed header outside the tree voids it."""
+    while True:
+        site = Site(cache.path("baselines", key).resolve(), recipe)
+        if not (index := load(site.home / "index.json", Index)):
+            with cache.lock(key, "baseline"):
+                index = load(site.home / "index.json", Index) or _build(site)
+            return Baseline(key, site, index)
+        if (outside := _digests(index.outside)) == index.outside:
+            return Baseline(key, site, index)
+        key = digest(key, outside)
 
 
-def _build(site: Site, watch: Path) -> Index:
-    start = time.monotonic()
+def _digests(paths: Iterable[str]) -> dict[str, str]:
+    return {path: file_digest(path) for path in paths if os.path.isfile(path)}
+
+
+def _build(site: Site) -> Index:
+    start, recipe = time.monotonic(), site.recipe
     with Progress("building the baseline, once"):
-        step, result = _attempt(site, watch, in_parallel=True)
+        step, result = _attempt(site, in_parallel=True)
         if not result.ok and step == "build":  # not every makefile can take -j
-            step, result = _attempt(site, watch, in_parallel=False)
-    if not result.ok:
-        (site.home / "build.log").write_text(result.output, errors="replace")
-        if result.status not in (126, 127):
-            blame_the_machine_first(result, site.home, "building the baseline")
-        raise Undecided(
-            f"the project's {step} fails with the oracle: {first_complaint(result)}; "
-            f"mend that command, and see {site.home / 'build.log'}"
-        )
-    products = {name: sorted({key for key, _ in found}) for name, found in _products(site.tree)}
-    records = _records(site, {key for keys in products.values() for key in keys})
-    _require_units(site, records)
-    known = {record.key for record in records.values()}
-    products = {name: keys for name, keys in products.items() if known.intersection(keys)}
-    ran = sorted(programs_run(site.home, site.tree) & products.keys())
-    source = site.recipe.source
-    prebuilt = sorted({str(path.relative_to(source)) for path in source.rglob("*.a")} - products.keys())
-    seconds, flags = time.monotonic() - start, _implied_flags(site.recipe.oracle)
-    index = Index(records, products, ran, _in_one_step(site), prebuilt, seconds, flags)
+            step, result = _attempt(site, in_parallel=False)
+        if not result.ok:
+            raise _failure(site, step, result)
+        index = _index(site, time.monotonic() - start, _implied_flags(recipe.oracle))
     store(site.home / "index.json", index)
     return index
 
 
-def _attempt(site: Site, watch: Path, *, in_parallel: bool) -> tuple[str, process.Result]:
+def _attempt(site: Site, *, in_parallel: bool) -> tuple[str, process.Result]:
     recipe = site.recipe
     site.start_afresh()
     site.instruct()
-    watched = watching(recipe.arch, watch, site.home)
-    if recipe.configure and not (result := site.run(recipe.configure, more=watched)).ok:
+    site.clear_reports()
+    ask_for_commands(site.reports)
+    now = {"SOURCE_DATE_EPOCH": str(int(time.time()))}  # the candidate gets the same __DATE__ and __TIME__
+    if recipe.configure and not (result := site.run(recipe.configure, more=now)).ok:
         return "configure", result
-    return "build", site.run(recipe.build, in_parallel=in_parallel, more=watched)
+    return "build", site.run(recipe.build, in_parallel=in_parallel, more=now)
+
+
+def _failure(site: Site, step: str, result: process.Result) -> KbisectError:
+    result = replace(
+        result, output=redacted_output(result.output, (site.recipe.configure, site.recipe.build))
+    )
+    (log := site.home / "build.log").write_text(result.output, errors="replace")
+    if site.recipe.guard and (refusal := WRITES_TO_THE_ORIGINAL.search(result.output)):
+        return UsageError(
+            f"the project's {step} tries to write outside its copy ({refusal[0].strip()[:200]}); "
+            "give a folder that is not configured, as after `make distclean`, and use relative paths"
+        )
+    if result.status not in (126, 127):
+        blame_the_machine_first(result, site.home, "building the baseline")
+    return Undecided(
+        f"the project's {step} fails with the oracle: {first_complaint(result)}; "
+        f"mend that command, and see {log}"
+    )
+
+
+def _index(site: Site, seconds: float, implied_flags: list[str]) -> Index:
+    tree, source = site.tree, site.recipe.source
+    products = {name: sorted({key for key, _ in found}) for name, found in _products(tree)}
+    linked = {key for keys in products.values() for key in keys}
+    compiles = [one for one in recorded_compiles(site) if _is_unit(one, tree, linked)]
+    _require_units(site, compiles)
+    commands = list(seen_commands(site.reports))
+    others = other_code(site, commands, {one.output for one in compiles})
+    precompiled = remove_precompiled_headers(tree, commands)
+    places = places_to_compile(site, compiles, precompiled)
+    others += [
+        OtherCode(escaped_name(one.source), CANNOT_REPEAT, []) for one in compiles if one.key not in places
+    ]
+    known = {one.key for one in compiles}
+    products = {name: keys for name, keys in products.items() if known.intersection(keys)}
+    ran = sorted({file.path for file in loaded_files(site.reports, tree)} & products.keys())
+    prebuilt = sorted({str(path.relative_to(source)) for path in source.rglob("*.a")} - products.keys())
+    outside = _digests({path for one in compiles if one.key in places for path in one.outside})
+    for folder in (site.reports, site.home / "texts"):
+        remove_tree(folder)
+    records = _records(site, compiles, places)
+    return Index(records, products, ran, others, prebuilt, precompiled, outside, seconds, implied_flags)
+
+
+def _is_unit(one: Compile, tree: Path, linked: Collection[str]) -> bool:
+    """Say whether a compile is the project's. What `configure` only tried out is gone by now."""
+    if os.path.isabs(one.source) and not (tree / one.folder).exists():
+        return False  # CMake keeps the program that it made from a source of its own
+    return one.key in linked or (one.key in dict(stamps(tree / one.output)) and (tree / one.source).exists())
 
 
 def _products(tree: Path) -> Iterator[tuple[str, set[tuple[str, str]]]]:
@@ -119,66 +171,40 @@ def _products(tree: Path) -> Iterator[tuple[str, set[tuple[str, str]]]]:
                 yield str(path.relative_to(tree)), found
 
 
-def _records(site: Site, linked: set[str]) -> dict[str, Record]:
-    found = []
-    for home in (site.home / "records").glob("*"):
-        ((output, source), flags), folder, given = marshal.loads((home / "call").read_bytes())
-        output, source = (path.removeprefix(f"{TREE}/") for path in (output, source))
-        # What configure only tried out is gone by now.
-        is_kept = home.name in linked or all((site.tree / path).exists() for path in (output, source))
-        if is_kept and os.path.isdir(folder):
-            if not (site.tree / source).exists():
-                (site.tree / source).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(home / "source", site.tree / source)
-            listing = process.run([site.recipe.arch.tool("nm"), home / "object"], limit=256 << 20).output
-            functions = re.findall(r"^\w+ [tTW] ([^.$\s]\S*)$", listing, re.M)
-            folder = os.path.relpath(folder, site.tree)
-            found.append(
-                Record(
-                    home.name,
-                    output,
-                    source,
-                    folder,
-                    given,
-                    [*flags],
-                    file_digest(home / "object"),
-                    functions,
-                )
-            )
+def _records(site: Site, compiles: Sequence[Compile], places: Mapping[str, str]) -> dict[str, Record]:
+    """Name each unit after its object. Of several objects with one path, the second is `name~2.o`."""
     records: dict[str, Record] = {}
-    for record in sorted(found, key=lambda one: (one.output, one.source, one.flags)):
-        stem, suffix = os.path.splitext(record.output)
-        names = (f"{stem}~{number}{suffix}" if number > 1 else record.output for number in count(1))
+    times = Counter((one.output, one.source) for one in compiles)
+    for one in sorted(compiles, key=lambda one: (one.output, one.source, one.flags, one.started)):
+        elf = site.home / "records" / one.key / "object"
+        listing = process.run([site.recipe.arch.tool("nm"), elf], limit=256 << 20).output
+        functions = re.findall(r"^\w+ [tTW] ([^.$\s]\S*)$", listing, re.M)
+        stem, suffix = os.path.splitext(escaped_name(one.output))
+        names = (f"{stem}~{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
+        # From here on, texts only tell apart the units that share their names.
+        lean = one.but(outside={}, texts=one.texts if times[one.output, one.source] > 1 else {})
+        record = Record(lean, places.get(one.key, ""), file_digest(elf), functions)
         records[next(name for name in names if name not in records)] = record
     return records
 
 
-def _in_one_step(site: Site) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for line in os.fsdecode((site.home / "calls").read_bytes()).splitlines():
-        output, _, source = line.partition("\0")
-        if (site.tree / output).exists() and source.startswith(f"{site.tree}/") and os.path.exists(source):
-            found.setdefault(output, []).append(source.removeprefix(f"{site.tree}/"))
-    return found
-
-
-def _require_units(site: Site, records: dict[str, Record]) -> None:
-    if not (site.home / "calls").exists():
+def _require_units(site: Site, compiles: Sequence[Compile]) -> None:
+    if not (site.home / "called").exists():
         raise UsageError(
             "the build never called kbisect's compiler wrapper; hand it over, as in "
             "--project-build 'make CC={cc}'"
         )
-    if not records and (site.home / "outside").exists():
+    if not compiles and (site.home / "outside").exists():
         raise UsageError(
             "the build puts its objects outside the project's folder; build in a folder inside it"
         )
-    if not records:
+    if not compiles:
         raise UsageError(
             "the build compiled no C file to an object with the wrapper; make it use {cc} with -c, "
             "and link in a step of its own"
         )
-    for unit, record in records.items():
-        require_no_lto(record.flags, f"the project's flags for {unit}")
+    for one in compiles:
+        require_no_lto(one.flags, f"the project's flags for {one.output}")
 
 
 def require_no_lto(flags: Sequence[str], where: str) -> None:

@@ -4,61 +4,75 @@ import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
+from kbisect.base.redaction import redacted_output
 from kbisect.base.trouble import blame_the_machine_first
 from kbisect.model.protocols import Artifact, BuildFailure
 from kbisect.model.unit import Mix
 from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.lane import Lane
 from kbisect.subject.project.site import Site, stamps
-from kbisect.subject.project.wrapper import ORACLE, TREE
+from kbisect.subject.project.wrapper.files import TREE
+from kbisect.subject.project.wrapper.stamps import ORACLE, stamp
+from kbisect.toolchain.runtime import Runtime
+from kbisect.toolchain.watch import loaded_files
 
 PATIENCE = 30  # times the baseline's build
 CLOCK_TICK_NS = 20_000_000  # files are dated by a coarser clock
-_RUNTIMES = {b"__asan_init": "-fsanitize=address", b"__ubsan_handle_": "-fsanitize=undefined"}
+_SANITIZERS = {b"__asan_init": "-fsanitize=address", b"__ubsan_handle_": "-fsanitize=undefined"}
 
 
 @dataclass(frozen=True)
 class ProjectBuild:
+    """Builds a mix with the project's own build command."""
+
     baseline: Baseline
     cache: Cache
+    runtime: Runtime
     tools: Collection[str] = ()  # programs that only the build runs; they stay the baseline's
     name: str = "its own build"
 
     def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
-        baseline = self.baseline
+        baseline, records = self.baseline, self.baseline.index.records
+        mix = {unit: self.runtime.linked_into(content) for unit, content in mix.items()}
         with ExitStack() as held:
             seconds = max(PATIENCE * baseline.index.seconds, 60)
             lane = Lane(baseline.site.recipe, baseline.key, seconds, self.cache)
             held.callback(lane.release)
-            site, link_flags = lane.site, self._runtimes(mix)
-            failed = self._bring_about(mix, link_flags, lane)
-            if failed and (said := _linkers_words(site, failed)):
-                return BuildFailure(said)
+            site, link_flags = lane.site, self._sanitizers(mix)
+            failed = self._build_mix(mix, link_flags, lane)
             # With a sanitizer other programs are linked to it too, and must not stay so.
             if is_kept := not (failed or link_flags):
                 lane.save(mix)
+            else:
+                held.callback(lane.discard)
+            if failed and (said := _linkers_words(site)):
+                return BuildFailure(said)
+            marks = {unit: stamp(records[unit].key, content) for unit, content in mix.items()}
+            ran = {mark for file in loaded_files(site.reports, site.tree) for mark in file.stamps}
             return Artifact(
                 mix, scratch, site.tree, site.tree, defined_in=self._defined_in, compiler=site.compiler,
-                failed_step=failed, reset=lane.restore if is_kept else bool,
+                stamps=marks, loaded_by_build=[unit for unit in mix if marks[unit] in ran],
+                failed_step=failed and _redacted(failed, site), reset=lane.restore if is_kept else bool,
                 require_intact=partial(self._require_intact, site, mix, time.time_ns()),
                 release=held.pop_all().close,
             )  # fmt: skip
 
-    def _bring_about(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
-        """Gives the command that failed, if one did."""
+    def _build_mix(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
+        """Bring the lane from its last mix to this one. Gives the command that failed, if one did."""
         site, before = lane.site, lane.restore()
         if before is not None:
             self._instruct(site, mix, link_flags)
             changed = [unit for unit in {*before, *mix} if before.get(unit) != mix.get(unit)]
             if not changed:
                 return None
+            site.clear_reports()
             stale: list[str] = []
             for _ in range(2):  # the second time for a makefile that does not know what depends on what
                 self._outdate(site, changed, stale)
@@ -67,14 +81,15 @@ class ProjectBuild:
                 if not (stale := self._stale_products(site, mix)) and not self._unserved(site, changed):
                     return None
         site.start_afresh()
+        site.clear_reports()
         self._instruct(site, mix, link_flags)
         for command in filter(None, (site.recipe.configure, site.recipe.build)):
             if not (result := site.run(command)).ok:
                 return result
+        # The mix may be why, as when a check decides what is built. If not, the oracle's objects fail too.
         if missed := self._stale_products(site, mix) or self._unserved(site, mix):
-            raise Undecided(
-                f"the build did not make {missed[0]} through the wrapper this time; "
-                "make it compile and link the same files, under the same names, each time"
+            return process.Result(
+                1, f"error: the build did not make {missed[0]} through the wrapper this time"
             )
         return None
 
@@ -93,14 +108,16 @@ class ProjectBuild:
 
     def _instruct(self, site: Site, mix: Mix, link_flags: list[str]) -> None:
         index = self.baseline.index
-        keys: dict[tuple[str, str], dict[tuple[str, ...], str]] = {}
-        for one in index.records.values():
+        units: dict[tuple[str, str], list[tuple[str, tuple[str, ...], dict[str, str]]]] = {}
+        for one in (record.compile for record in index.records.values()):
             place = f"{TREE}/{one.output}", os.path.join(TREE, one.source)
-            keys.setdefault(place, {})[tuple(one.flags)] = one.key
+            units.setdefault(place, []).append((one.key, tuple(one.flags), one.texts))
+        first = self.baseline.site
         site.instruct(
             records=str(self.baseline.records),
-            first_tree=str(self.baseline.site.tree),
-            keys=keys,
+            first_tree=str(first.tree),
+            views={index.records[unit].key: [str(first.home / index.records[unit].place)] for unit in mix},
+            units=units,
             mix={
                 index.records[unit].key: (str(self.cache.object_path(made)), made)
                 for unit, made in mix.items()
@@ -112,7 +129,7 @@ class ProjectBuild:
 
     def _outdate(self, site: Site, units: Iterable[str], products: Iterable[str]) -> None:
         """The source is touched too: what make knows of may be another file, as libtool's .lo is."""
-        records = [self.baseline.index.records[unit] for unit in units]
+        records = [self.baseline.index.records[unit].compile for unit in units]
         for name in (*products, *(record.output for record in records)):
             (site.tree / name).unlink(missing_ok=True)
         for source in (site.tree / record.source for record in records):
@@ -137,13 +154,15 @@ class ProjectBuild:
             )
         ]
 
-    def _runtimes(self, mix: Mix) -> list[str]:
-        """The sanitizers that the mix's objects need, and that the project does not link by itself."""
+    def _sanitizers(self, mix: Mix) -> list[str]:
+        """Give the flags for the sanitizers that the mix needs, unless the project links them itself."""
         own = any(
-            flag.startswith("-fsanitize=") for unit in mix for flag in self.baseline.index.records[unit].flags
+            flag.startswith("-fsanitize=")
+            for unit in mix
+            for flag in self.baseline.index.records[unit].compile.flags
         )
         objects = () if own else (self.cache.object_path(content).read_bytes() for content in mix.values())
-        return sorted({flag for elf in objects for sign, flag in _RUNTIMES.items() if b"\0" + sign in elf})
+        return sorted({flag for elf in objects for sign, flag in _SANITIZERS.items() if b"\0" + sign in elf})
 
     @cached_property
     def _defined_in(self) -> dict[str, list[str]]:
@@ -154,8 +173,16 @@ class ProjectBuild:
         return found
 
 
-def _linkers_words(site: Site, failed: process.Result) -> str:
-    """Empty if no link failed. Then it was another step, such as a check that the build runs."""
+def _linkers_words(site: Site) -> str:
+    """Give what a failed link said; nothing if it was another step, such as a check that the build runs.
+
+    Only the linker's words are read for trouble with the machine. A miscompiled check may say anything.
+    """
     said = (site.home / "said").read_text(errors="replace")
-    blame_the_machine_first(process.Result(1, f"{said}\n{failed.output}"), site.home, "building a mix")
+    if said:
+        blame_the_machine_first(process.Result(1, said), site.home, "building a mix")
     return said.replace(f"{site.tree}/", "")
+
+
+def _redacted(failed: process.Result, site: Site) -> process.Result:
+    return replace(failed, output=redacted_output(failed.output, (site.recipe.configure, site.recipe.build)))

@@ -5,7 +5,7 @@ built for itself, once. That is quick, as the wrapper compiles nothing.
 """
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import load, store
+from kbisect.base.files import load, remove_tree, store
 from kbisect.model.unit import Mix
 from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.project.site import Recipe, Site
@@ -23,6 +23,11 @@ class Lane:
         self._mix.unlink(missing_ok=True)
         mirror(self.site.tree, self._saved)
         store(self._mix, dict(mix))
+
+    def discard(self) -> None:
+        """Undo a build that is not to be kept, with all that it wrote."""
+        if self.restore() is None:
+            remove_tree(self.site.home)
 
     def restore(self) -> Mix | None:
         """Undoes all that a test, a failed build or a kill has done since `save`. None if there was none."""

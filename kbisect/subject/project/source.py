@@ -7,13 +7,16 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import UsageError
-from kbisect.base.files import digest, file_digest, load, store
+from kbisect.base.files import digest, load, store
 from kbisect.subject.trees import cached_tree, links_leaving
 
+_BUILD_FILES = ("[Mm]akefile", "GNUmakefile", "*.mk", "*.ninja", "config.status", "CMakeCache.txt")
+_RECORDS = ("compile_commands.json", "*.log", "tags", "TAGS")  # no build reads these
 
-def get_source(path: Path, cache: Cache) -> tuple[Path, str]:
-    """The copy and its key. Times are kept, or autotools would try to generate everything again."""
-    return cached_tree(path, cache, lambda tree: _tidy(tree, path), keep_times=True)
+
+def get_source(path: Path, cache: Cache) -> Path:
+    """Give the copy. Times are kept, or autotools would try to generate everything again."""
+    return cached_tree(path, cache, lambda tree: _tidy(tree, path), keep_times=True)[0]
 
 
 def _tidy(tree: Path, original: Path) -> None:
@@ -31,7 +34,6 @@ def _tidy(tree: Path, original: Path) -> None:
                 "put a copy in its place, or give a folder that holds both"
             )
     _drop_earlier_builds(tree)
-    _require_no_way_back(tree, original)
 
 
 def _drop_earlier_builds(tree: Path) -> None:
@@ -47,26 +49,29 @@ def _drop_earlier_builds(tree: Path) -> None:
             path.unlink()
 
 
-def _require_no_way_back(tree: Path, original: Path) -> None:
-    """A build in the copy would go on in the original."""
-    own = re.compile(
-        b"|".join(re.escape(os.fsencode(path)) + rb"(?![\w.-])" for path in (original, original.resolve()))
-    )
-    for name in ("[Mm]akefile", "GNUmakefile", "*.mk", "*.ninja", "config.status", "CMakeCache.txt"):
-        for path in tree.rglob(name):
-            if path.is_file() and own.search(path.read_bytes()):
-                raise UsageError(
-                    f"{original / path.relative_to(tree)} holds the folder's own path, so a build would "
-                    "write there; give a folder that is not configured, as after `make distclean`"
-                )
+def require_no_way_back(original: Path, copy: Path, cache: Cache, *, is_guarded: bool) -> None:
+    """Refuse a folder whose files would lead a build in the copy back to the original.
+
+    Where the original can be made read-only, only build files count. Elsewhere any text may.
+    """
+    home = cache.path("notes", digest("holders", copy.name, str(original)))
+    if (holders := load(home, list[str])) is None:
+        paths = (os.fsencode(path) for path in (original, original.resolve()))
+        own = re.compile(b"|".join(re.escape(path) + rb"(?![\w.-])" for path in paths))
+        files = (path for path in sorted(copy.rglob("*")) if path.is_file())
+        holders = [str(path.relative_to(copy)) for path in files if _holds(path.read_bytes(), own)]
+        store(home, holders)
+    for name in holders:
+        if (
+            any(map(Path(name).match, _BUILD_FILES))
+            if is_guarded
+            else not any(map(Path(name).match, _RECORDS))
+        ):
+            raise UsageError(
+                f"{original / name} holds the folder's own path, so a build would write there; "
+                "give a folder that is not configured, as after `make distclean`"
+            )
 
 
-def code_digest(tree: Path, key: str, cache: Cache) -> str:
-    """Of the C alone, which teammates share whatever else lies in their folders."""
-    home = cache.path("notes", digest("code", key))
-    if not (found := load(home, str)):
-        paths = (path for path in tree.rglob("*.[chS]") if path.is_file())
-        store(
-            home, found := digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
-        )
-    return found
+def _holds(content: bytes, path: re.Pattern[bytes]) -> bool:
+    return b"\0" not in content and bool(path.search(content))

@@ -13,12 +13,14 @@ from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import data_folder, digest, load, store
+from kbisect.base.redaction import redacted_command
+from kbisect.base.text import escaped_name
 from kbisect.model.arch import Architecture
 from kbisect.toolchain import packages
 from kbisect.toolchain.candidate import Candidate
 from kbisect.toolchain.identity import anchor, identify, split_command
 from kbisect.toolchain.profile import choose_profile
-from kbisect.toolchain.userland import runner
+from kbisect.toolchain.userland import HOST_COMPILER, runner
 from kbisect.workflows.settings import Settings
 
 
@@ -39,7 +41,7 @@ def get_oracle(settings: Settings, arch: Architecture) -> tuple[str, ...]:
 
 def missing_for_projects(arch: Architecture, unused: Collection[str] = ()) -> dict[str, str]:
     wanted = arch.packages | {"git": "git", "tar": "tar", "prlimit": "util-linux"}
-    wanted |= {arch.user_qemu: "qemu-user"} if runner(arch) else {}
+    wanted |= {arch.user_qemu: "qemu-user", HOST_COMPILER: "gcc"} if runner(arch) else {}
     return packages.missing(wanted, (arch.qemu[0], *unused))
 
 
@@ -72,6 +74,7 @@ def spellings(settings: Settings, arch: Architecture) -> tuple[str, ...]:
     short = whole = f"{shlex.join([shutil.which(program) or program, *rest])} (profile {profile})"
     for folder in filter(None, (settings.repo_folder, settings.checkout, settings.folder)):
         short = short.replace(f"{folder}/", "./")
+    whole, short = (escaped_name(redacted_command(text, comparable=True)) for text in (whole, short))
     return tuple(dict.fromkeys((whole, short.replace("'", ""))))
 
 
@@ -90,7 +93,9 @@ def versions(candidate: Candidate, key: str, qemu: str) -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found["kbisect"] = version("kbisect")
         store(home, found)
-    return found | {"candidate": f"{shlex.join(candidate.words)} (content {candidate.identity[:12]})"}
+    return found | {
+        "candidate": f"{redacted_command(shlex.join(candidate.words))} (content {candidate.identity[:12]})"
+    }
 
 
 def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...], cache: Cache) -> Candidate:

@@ -23,6 +23,7 @@ from kbisect.explain.instruments import Instruments
 from kbisect.explain.marks import Marker
 from kbisect.model.finding import Context
 from kbisect.model.protocols import Artifact, Compiler, Judge, Subject
+from kbisect.model.unit import Untested
 from kbisect.model.verdict import Reference
 from kbisect.toolchain.profile import Profile, shipped_profiles
 from kbisect.workflows.settings import Settings
@@ -42,6 +43,7 @@ class Parts:
     vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
     debugger: Debugger | None = None
     notices: Sequence[str] = ()
+    untested: Sequence[Untested] = ()  # all that is built and is no unit
     is_for_another_target: Callable[[str], bool] = lambda pattern: False  # one `pinned` list serves them all
 
 
@@ -55,6 +57,7 @@ class Plan:
     candidate: Compiler
     profile: Profile
     prepare: Callable[[], Parts]
+    source_copy: str = ""  # of a project: the name of this version's copy in the cache
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class Target:
     versions: Callable[[], dict[str, str]]
     debugger: Debugger | None
     notices: list[str] = field(default_factory=list)
+    untested: Sequence[Untested] = ()
 
     def costs(self) -> dict[str, int]:
         probes = {name: self.prober.counts[name] for name in ("probes", "extra_probes", "cached_probes")}
@@ -121,7 +125,7 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     marker = Marker(objects, prober, parts.instruments.examiner, cache, log)
-    diagnoser = Diagnoser(objects, parts.instruments, pool, settings.max_probes)
+    diagnoser = Diagnoser(objects, parts.instruments, pool, settings.max_probes, subject.units)
     return Target(
         arch=arch,
         context=plan.context,
@@ -152,4 +156,5 @@ def open_target(plan: Plan, log: Callable[[str], None]) -> Target:
         versions=parts.versions,
         debugger=parts.debugger,
         notices=notices,
+        untested=parts.untested,
     )

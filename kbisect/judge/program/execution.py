@@ -1,0 +1,142 @@
+"""Runs a project's test once in a built tree, and gathers what was seen of it."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import remove_tree
+from kbisect.base.redaction import redacted_output
+from kbisect.base.trouble import LOW_DISK_BYTES
+from kbisect.judge.program.backtrace import Frame, symbolized
+from kbisect.judge.program.isolation import free_port, without_interference
+from kbisect.judge.program.output import Transcript
+from kbisect.model.arch import Architecture
+from kbisect.model.protocols import Artifact
+from kbisect.model.verdict import KEPT_OUTPUT
+from kbisect.toolchain import userland, watch
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run of the test showed."""
+
+    result: process.Result
+    seconds: float = 0
+    printed: Sequence[str] = ()  # as a Transcript has it
+    loaded: Sequence[watch.LoadedFile] = ()
+    unloaded: Sequence[str] = ()  # of the mix's units
+    loaded_by_build: Sequence[str] = ()
+    commands: Sequence[watch.SeenCommand] = ()  # only for the baseline
+    frames: Sequence[Frame] = ()  # of a crash, in the project's own code
+    suspects: Mapping[str, list[str]] = field(default_factory=dict)  # the mix's units for each of those
+    sanitizer: str = ""
+    step: str = "test"
+
+
+@dataclass(frozen=True)
+class ProgramTest:
+    """A project's test command, with all that it takes to run it."""
+
+    command: str
+    files: Mapping[str, Path]  # that it names, and that are put into the tree if they are not there
+    arch: Architecture
+    watch: watch.Watch
+    guard: Sequence[str]  # the words before it that keep it from writing to the user's tree
+    cache: Cache
+    key: str
+
+    def run(self, artifact: Artifact, seconds: float, *, is_baseline: bool = False) -> Run:
+        """Run it, and then put the tree back as it was.
+
+        Only on the baseline is a test refused for what it does. With a mix, the mix may be why.
+        """
+        if artifact.failed_step:
+            return Run(artifact.failed_step, step="build")
+        lock = self.cache.root / "locks" / self.key
+        return without_interference(
+            lock, lambda: self._once(artifact, seconds, is_baseline), lambda run: not run.result.ok
+        )
+
+    def _once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> Run:
+        reports = artifact.scratch / "reports"
+        try:
+            (reports / "tmp").mkdir(parents=True)
+            brought = self._bring_files(artifact.image)
+            if is_baseline:
+                watch.ask_for_commands(reports)
+            run = self._observed(self._start(artifact, reports, seconds), artifact, reports)
+            if is_baseline:
+                artifact.require_intact()
+                self._require_unwritten(brought, artifact.image)
+                run = replace(run, commands=list(watch.seen_commands(reports)))
+        finally:
+            remove_tree(reports)
+            artifact.reset()
+        # Asked only now: a mix that fills the disk by itself has failed.
+        if not run.result.ok and shutil.disk_usage(artifact.scratch).free < LOW_DISK_BYTES:
+            raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")
+        return run
+
+    def _start(self, artifact: Artifact, reports: Path, seconds: float) -> Run:
+        arch, run, port, cc = self.arch, userland.runner(self.arch), str(free_port()), str(artifact.compiler)
+        sanitizers = f"log_path={reports}/sanitizer:print_stacktrace=1:detect_leaks=0"
+        env = userland.inherited_environment(arch) | self.watch.environment(reports)
+        env |= {"KBISECT_ARCH": arch.name, "KBISECT_PORT": port, "CC": cc, "TMPDIR": f"{reports}/tmp"}
+        env |= {"UBSAN_OPTIONS": sanitizers, "ASAN_OPTIONS": f"{sanitizers}:verify_asan_link_order=0"}
+        command = arch.expand(self.command).replace("{run}", run).replace("{port}", port).replace("{cc}", cc)
+        transcript = Transcript(
+            {str(artifact.image.parent): "{site}", str(reports): "{reports}", port: "{port}"}
+        )
+        start = time.monotonic()
+        with process.kill_descendants_after() as tagged:
+            argv = [*tagged, *self.guard, "/bin/sh", "-c", command]
+            result = process.run(argv, cwd=artifact.image, env=env, timeout=seconds, stream=transcript.feed)
+        taken = time.monotonic() - start
+        return Run(replace(result, output=self.redacted(result.output)), taken, transcript.finish())
+
+    def redacted(self, text: str) -> str:
+        return redacted_output(text, [self.command])
+
+    def _observed(self, run: Run, artifact: Artifact, reports: Path) -> Run:
+        tree = artifact.image
+        loaded = watch.loaded_files(reports, tree)
+        marks = {mark for file in loaded for mark in file.stamps}
+        frames = [] if run.result.ok else symbolized(watch.crash_frames(reports), tree, self.arch)
+        homes = {frame.function: artifact.defined_in.get(frame.function, ()) for frame in frames}
+        logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
+        return replace(
+            run,
+            loaded=loaded,
+            unloaded=[unit for unit, mark in artifact.stamps.items() if mark not in marks],
+            loaded_by_build=list(artifact.loaded_by_build),
+            frames=frames,
+            suspects={
+                name: [unit for unit in units if unit in artifact.units] for name, units in homes.items()
+            },
+            sanitizer=logs[:KEPT_OUTPUT],
+        )
+
+    def _bring_files(self, tree: Path) -> list[str]:
+        """Copy in the files that the tree lacks. They are dated 1970, so that a write shows."""
+        names = [
+            name
+            for name in self.files
+            if not os.path.isabs(name) and ".." not in Path(name).parts and not (tree / name).exists()
+        ]
+        for name in names:
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            os.utime(shutil.copy(self.files[name], tree / name), (0, 0))
+        return names
+
+    def _require_unwritten(self, brought: Sequence[str], tree: Path) -> None:
+        for name in brought:
+            if (tree / name).exists() and (tree / name).stat().st_mtime:
+                raise UsageError(
+                    f"the test writes {name}, and would start with {self.files[name]}; delete that"
+                )

@@ -1,0 +1,80 @@
+"""One compile of the baseline as the wrapper recorded it, and the command that repeats it."""
+
+import marshal
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from kbisect.model.unit import Command
+from kbisect.subject.project.site import Site
+from kbisect.subject.project.wrapper.files import TREE
+
+# These are about the shell, make or the depfile. A compiler is found by the user's PATH, not the build's.
+_NOT_FOR_THE_COMPILER = (
+    *("_", "PWD", "OLDPWD", "SHLVL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES"),
+    *(
+        "PATH",
+        "CC",
+        "TMPDIR",
+        "LD_PRELOAD",
+        "LC_ALL",
+        "LANGUAGE",
+        "DEPENDENCIES_OUTPUT",
+        "SUNPRO_DEPENDENCIES",
+    ),
+)
+
+
+class Compile(msgspec.Struct, frozen=True):
+    """Paths are relative to the tree. In `given`, the flags and the variables, TREE stands for the tree."""
+
+    key: str
+    output: str
+    source: str
+    folder: str
+    given: str  # the source, as the command names it
+    flags: list[str]
+    environment: dict[str, str]  # the variables that the build had set
+    started: int  # in nanoseconds
+    texts: dict[str, str]  # a digest of each file in the tree that it read
+    outside: dict[str, int]  # when each other file that it read was last written
+
+    def but(self, **changes: object) -> "Compile":
+        return msgspec.structs.replace(self, **changes)
+
+    def command(self, unit: str, tree: Path, site: Site, precompiled: Mapping[str, str]) -> Command:
+        """Give the command as it runs in `tree`. `precompiled` has the header behind each precompiled one."""
+        given, *flags = (word.replace(TREE, str(tree)) for word in (self.given, *self.flags))
+        variables = {name: value.replace(TREE, str(tree)) for name, value in self.environment.items()}
+        headers = {os.path.normpath(tree / name): str(tree / header) for name, header in precompiled.items()}
+        folder, kept_at = tree / self.folder, site.home / "records" / self.key / "object"
+        return Command(
+            unit, folder, _with_plain_headers(flags, folder, headers), given, "", kept_at, variables
+        )
+
+
+def recorded_compiles(site: Site) -> list[Compile]:
+    found, start = [], site.environment()
+    for path in (site.home / "records").glob("*/call"):
+        one = msgspec.convert(marshal.loads(path.read_bytes()), Compile)
+        variables = {
+            name: value.replace(str(site.tree), TREE)
+            for name, value in one.environment.items()
+            if name not in _NOT_FOR_THE_COMPILER and value != start.get(name)
+        }
+        found.append(one.but(environment=variables))
+    return found
+
+
+def _with_plain_headers(flags: Sequence[str], folder: Path, headers: Mapping[str, str]) -> list[str]:
+    """Put the header itself in the place of Clang's -include-pch, which would hand over the oracle's work."""
+    flags = list(flags)
+    while "-include-pch" in flags:
+        at = flags.index("-include-pch")
+        start, end = (at - 1, at + 3) if flags[at - 1] == "-Xclang" else (at, at + 2)
+        header = headers.get(os.path.normpath(folder / flags[end - 1]))
+        is_included = any(os.path.normpath(folder / flag) == header for flag in flags)
+        flags[start:end] = ["-include", header] if header and not is_included else []
+    return flags

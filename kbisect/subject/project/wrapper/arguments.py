@@ -1,0 +1,131 @@
+"""Reads a compiler's command line: its inputs, its output, its depfile, and the flags that remain."""
+
+import os
+
+from .files import TREE, read
+
+UNIT_SUFFIXES = (".c", ".S")
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C", ".c++", ".cp", ".CPP")
+SOURCE_SUFFIXES = (*UNIT_SUFFIXES, *CXX_SUFFIXES, ".i", ".ii", ".m", ".mm")
+_INPUT_SUFFIXES = (*SOURCE_SUFFIXES, ".s", ".sx")
+
+# The word after an option that is not listed stays with the flags too, unless it is named like a source.
+_TAKES_A_WORD = frozenset(
+    "-o -x -I -D -U -L -l -T -u -z -B -MF -MT -MQ -MJ -include -imacros -isystem -iquote -idirafter "  # noqa: SIM905
+    "-isysroot -include-pch -target --sysroot --param -mllvm -Xclang -Xlinker -Xassembler -Xpreprocessor "
+    "-aux-info -dumpbase -dumpbase-ext -dumpdir -main-file-name".split()
+)
+_SHORT_FORMS = {
+    "--output": "-o", "--compile": "-c", "--language": "-x", "--include": "-include", "--imacros": "-imacros",
+    "--include-directory": "-I", "--include-directory-after": "-idirafter", "--define-macro": "-D",
+    "--undefine-macro": "-U", "--preprocess": "-E", "--assemble": "-S", "--dependencies": "-M",
+    "--user-dependencies": "-MM", "--write-dependencies": "-MD", "--write-user-dependencies": "-MMD",
+}  # fmt: skip
+_MAKES_NO_OBJECT = frozenset(("-E", "-S", "-M", "-MM", "-fsyntax-only", "-###", "--version"))
+# Options for the depfile that go straight to the preprocessor or to Clang's front end, and take a word.
+_PASSED_DEPFILE = ("-MD", "-MMD", "-MF", "-dependency-file")
+_PASSED_TARGET = ("-MT", "-MQ")
+_PASSED_ALONE = ("-MP", "-MG", "-sys-header-deps")
+
+
+class Call:
+    """One source, compiled to one object. Paths are absolute, but for `given`: the source as it was named."""
+
+    def __init__(self, flags: list[str], given: str, output: str, depfile: str) -> None:
+        self.flags, self.given = flags, given
+        self.source, self.output = os.path.abspath(given), os.path.abspath(output)
+        self.depfile = depfile and os.path.abspath(depfile)
+
+    def identity(self, tree: str) -> tuple[tuple[str, str], tuple[str, ...]]:
+        """Give its output and source, and its flags, as they are in every site."""
+        output, source, *flags = (
+            word.replace(tree, TREE) for word in (self.output, self.source, *self.flags)
+        )
+        return (output, source), tuple(flags)
+
+
+class Arguments:
+    """A command line, taken apart. Response files are found from `folder`."""
+
+    def __init__(self, words: list[str], folder: str = "") -> None:
+        self.inputs: list[str] = []  # sources; objects and libraries stay with the flags
+        self.flags: list[str] = []  # without the output, -c, -x and all that is about the depfile
+        self.output = self.language = self._depfile = ""
+        self.only_compiles = self._wants_depfile = False
+        self._awaited = ""  # an option that was passed through, whose word comes with the next -X
+        rest = iter(_with_short_forms(_expanded(words, folder)))
+        for word in rest:
+            self._take(word, next(rest, "") if word in _TAKES_A_WORD else None)
+
+    def _take(self, word: str, value: str | None) -> None:
+        name = next((name for name in ("-o", "-x", "-MF", "-MT", "-MQ", "-MJ") if word.startswith(name)), "")
+        given = word.removeprefix(name) if value is None else value
+        if name == "-o":
+            self.output = given
+        elif name == "-x":
+            self.language = self.language if self.inputs else given.replace("none", "")
+        elif name == "-MF":
+            self._depfile = given
+        elif word == "-c":
+            self.only_compiles = True
+        elif word in ("-MD", "-MMD"):
+            self._wants_depfile = True
+        elif word.startswith("-Wp,"):
+            kept = [part for part in word.split(",")[1:] if not self._is_for_the_depfile(part)]
+            self.flags += [",".join(["-Wp", *kept])] if kept else []
+        elif word in ("-Xpreprocessor", "-Xclang"):
+            self.flags += [] if self._is_for_the_depfile(given) else [word, given]
+        elif word == "-" or (not word.startswith("-") and word.endswith(_INPUT_SUFFIXES)):
+            self.inputs.append(word)
+        elif not name and word not in ("-MP", "-MG"):
+            self.flags += [word] if value is None else [word, value]
+
+    def _is_for_the_depfile(self, word: str) -> bool:
+        """Take note of a word that is passed through, and say whether it is about the depfile."""
+        option, self._awaited = self._awaited, ""
+        if option in _PASSED_DEPFILE:
+            self._wants_depfile, self._depfile = True, word
+        elif not option and word in (*_PASSED_DEPFILE, *_PASSED_TARGET):
+            self._awaited = word
+        return bool(option or self._awaited) or word in _PASSED_ALONE or word.startswith(_PASSED_TARGET)
+
+    @property
+    def makes_code(self) -> bool:
+        return _MAKES_NO_OBJECT.isdisjoint(self.flags)
+
+    def output_for(self, source: str) -> str:
+        stem = os.path.splitext(os.path.basename(source))[0]
+        if "-S" in self.flags:
+            return self.output or f"{stem}.s"
+        return self.output or (f"{stem}.o" if self.only_compiles else "a.out")
+
+    def calls(self) -> list[Call]:
+        """Give the units that it compiles."""
+        found = []
+        for source in self.inputs if self.only_compiles and self.makes_code else ():
+            language = "c" if source.endswith(".c") else "assembler-with-cpp"
+            if source.endswith(UNIT_SUFFIXES) and self.language in ("", language):
+                output = self.output_for(source)
+                depfile = self._depfile or os.path.splitext(output)[0] + ".d"
+                found.append(Call(self.flags, source, output, depfile if self._wants_depfile else ""))
+        return found
+
+
+def _expanded(words: list[str], folder: str) -> list[str]:
+    found = []
+    for word in words:
+        if word.startswith("@") and os.path.isfile(path := os.path.join(folder, word[1:])):
+            import shlex
+
+            found += _expanded(shlex.split(os.fsdecode(read(path))), folder)
+        else:
+            found.append(word)
+    return found
+
+
+def _with_short_forms(words: list[str]) -> list[str]:
+    found = []
+    for word in words:
+        name, equals, value = word.partition("=")
+        found += [_SHORT_FORMS[name], *([value] if equals else [])] if name in _SHORT_FORMS else [word]
+    return found

@@ -1,0 +1,29 @@
+"""Reads and writes files for the wrapper."""
+
+import os
+
+TREE = "\0"  # stands for the path of the tree, which differs from one site to the next
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def write(path: str, content: bytes, mode: int = 0o666) -> None:
+    if os.path.lexists(path):
+        os.unlink(path)  # it may be a hard link, as libtool makes
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+        file.write(content)
+
+
+def append(path: str, content: bytes) -> None:
+    with open(path, "ab") as file:
+        file.write(content)
+
+
+def text_digest(content: bytes, tree: str) -> str:
+    """Give a digest that is the same in every site, even of a file that holds its tree's path."""
+    from hashlib import sha256
+
+    return sha256(content.replace(os.fsencode(tree), TREE.encode())).hexdigest()[:32]
