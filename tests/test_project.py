@@ -169,7 +169,8 @@ def test_a_check_that_the_build_runs_is_no_link_error_and_what_is_not_tested_is_
     build = "{cc} -O2 -c check.c && {cc} -o check check.o moments.c order.c parse.c"
     result = run(user, source, "--project-build", build, test="true", status=3)
     assert result["compiled_only"] == ["check.o"]
-    assert "moments.c, order.c, parse.c" in result["notices"][0] and "runs nothing" in result["notices"][1]
+    assert [one["name"] for one in result["not_tested"]] == ["moments.c", "order.c", "parse.c", "check.o"]
+    assert "runs nothing" in result["notices"][0]
 
 
 def test_a_weaker_copy_of_a_project_fixes_nothing(user, source):
