@@ -16,7 +16,7 @@ from harness import Project, cache_with_shared_baselines, found, only, open_targ
 
 from kbisect.engine.objects import mix_of
 from kbisect.engine.probe import LEAST, Probe, Runner
-from kbisect.workflows.wiring.target import Target
+from kbisect.wiring.target import Target
 from practice import Practice, boot_until
 from timing import medians, seconds
 

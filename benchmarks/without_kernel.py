@@ -15,8 +15,8 @@ from kbisect.board.lifecycle import Failure
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding, id_for_units
 from kbisect.model.unit import Unit
-from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.team import open_team
+from kbisect.settings.definition import Settings
+from kbisect.wiring.board import open_board
 from timing import medians
 
 
@@ -71,7 +71,7 @@ def board(folder: Path) -> Iterator[str]:
         project.configure(board="board.git", agent="a")
         settings = Settings(folder=str(project.folder), board=str(project.folder / "board.git"), agent="a")
         excerpt = "x" * 1500
-        open_team(settings).publish([
+        open_board(settings).publish([
             Failure(Finding(
                 id=id_for_units("riscv", [f"f{n}.o"]), arch="riscv", kind="crash", title="Oops",
                 units=[f"f{n}.o"], sources=[f"f{n}.c"], console=excerpt, disassembly=excerpt,
@@ -83,7 +83,7 @@ def board(folder: Path) -> Iterator[str]:
 
 
 def _claim(settings: Settings) -> None:
-    team = open_team(settings)
+    team = open_board(settings)
     team.read()
     assert team.claim(lambda board: free(board, related=False)[0])
 

@@ -8,8 +8,9 @@ from hypothesis import settings
 from scripted import World
 
 from kbisect.base import slots
-from kbisect.workflows import targets
-from kbisect.workflows.wiring import team
+from kbisect.explain.evidence import rules
+from kbisect.wiring import board as board_wiring
+from kbisect.wiring import targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -47,11 +48,12 @@ def clean_environment(monkeypatch, tmp_path):
 @pytest.fixture
 def world(monkeypatch, clean_environment):
     """Puts the scripted subject in the place of Linux. A board that the settings name is real git."""
-    scripted, local, real = World(), defaultdict(MemoryBranch), team.Branch
+    scripted, local, real = World(), defaultdict(MemoryBranch), board_wiring.Branch
     monkeypatch.setattr(targets, "plan_linux", scripted.plan)
     monkeypatch.setattr(
-        team, "Branch", lambda url, *more: local[url] if "/.kbisect/" in url else real(url, *more)
+        board_wiring, "Branch", lambda url, *more: local[url] if "/.kbisect/" in url else real(url, *more)
     )
+    monkeypatch.setattr(rules, "evidence_from_objects", lambda one: one.examiner.planted_evidence(one.case))
     return scripted
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_dir
 
-from kbisect.workflows.loading import load_settings
-from kbisect.workflows.targets import Targets
+from kbisect.settings.loading import load_settings
+from kbisect.wiring.targets import Targets
 
 TESTS = Path(__file__).parent
 KBISECT = [sys.executable, "-m", "kbisect"]

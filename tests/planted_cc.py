@@ -33,7 +33,7 @@ def misbehave(how, output):
 
 def shuffle_symbols(path):
     sys.path.append(str(Path(__file__).parent.parent))
-    from kbisect.toolchain.objfile import Object
+    from kbisect.binary.objfile import Object
 
     random.shuffle((shuffled := Object.read(path)).symbols)
     shuffled.write(path)

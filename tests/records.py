@@ -1,11 +1,11 @@
 """Findings made up for a test."""
 
-from kbisect.model.finding import Context, Finding, Sighting, id_for_units
+from kbisect.model.finding import Finding, Setup, Sighting, id_for_units
 
 
 def finding(name, arch="riscv", **fields):
     units = [f"fs/{name}.o"]
-    seen = [Sighting(Context("6.12", "tiny", "built-in"), units)]
+    seen = [Sighting(Setup("6.12", "tiny", "built-in"), units)]
     base = Finding(
         id=id_for_units(arch, units),
         arch=arch,

@@ -16,15 +16,15 @@ from scripted_instruments import scripted_instruments
 from kbisect.base.cache import Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
+from kbisect.compiler.candidate import Candidate
 from kbisect.judge.command import script_digest
 from kbisect.model.arch import architecture
-from kbisect.model.finding import FLAW, Context
-from kbisect.model.protocols import Artifact, BuildFailure
+from kbisect.model.artifact import Artifact, BuildFailure
+from kbisect.model.finding import FLAW, Setup
 from kbisect.model.unit import Command, Compiled, Diagnostic, Unit
-from kbisect.model.verdict import Reference, Verdict
-from kbisect.toolchain.candidate import Candidate
-from kbisect.workflows.wiring.compilers import get_candidate
-from kbisect.workflows.wiring.target import Parts, Plan
+from kbisect.model.verdict import BootDetails, ProgramDetails, Reference, Verdict
+from kbisect.wiring.compilers import get_candidate
+from kbisect.wiring.target import SubjectKit, TargetConfig
 
 FAST, OWN = "the fast link", "the own build"
 # Only the own build takes boot/, and nothing runs efi/.
@@ -97,14 +97,17 @@ class World:
         judge = ScriptedJudge(self, str(settings.test), is_deterministic=not settings.test)
         workload = f"custom@{settings.test}" if settings.test else "built-in"
         script = script_digest(settings.test or "", Path(settings.folder))
-        context = Context("scripted", config, workload, " ".join(real.profile.config_off), script)
-        parts = Parts(subject, judge, scripted_instruments(self, cache), dict, lambda: None)
-        return Plan(settings, cache, context, candidate, real.profile, lambda: parts)
+        setup = Setup("scripted", config, workload, " ".join(real.profile.config_off), script)
+        parts = SubjectKit(subject, judge, scripted_instruments(self, subject, cache), dict, lambda: None)
+        return TargetConfig(settings, cache, setup, candidate, real.profile, lambda: parts)
 
 
 @dataclass(frozen=True)
 class ScriptedCandidate(Candidate):
     world: World = None
+
+    def preprocessed_by_oracle(self, command):
+        return f'# 1 "{command.folder}/{command.source}"\n'
 
     def compile(self, command):
         self.world.step("compile", command.unit)
@@ -153,7 +156,7 @@ class ScriptedBuilder:
             lines = (one.get("says", f"undefined reference to `{one['name']}'") for one in errors)
             return BuildFailure("".join(f"ld: {line}\n" for line in lines))
         (scratch / "image").write_text(json.dumps(ordered))
-        return Artifact(mix, scratch, scratch / "image", scratch / "image")
+        return Artifact(mix, scratch, scratch / "image")
 
 
 @dataclass(frozen=True)
@@ -184,9 +187,6 @@ class ScriptedSubject:
         bugs = json.loads(self.cache.object_path(content).read_text())
         messages = [FLAW + one["says"] for one in bugs if isinstance(bugs, list) and one["kind"] == "flaw"]
         return [Diagnostic(message, f"{message}: in {name}") for message in messages]
-
-    def preprocessed(self, name):
-        return f'# 1 "{self.source}/{self.units[name].source}"\n'
 
 
 _UNITS = {
@@ -222,7 +222,7 @@ class ScriptedJudge:
     def compare(self, seen, reference):
         bugs, effort, units = seen
         work = sum(one["work"] for one in bugs if one["kind"] == "slow")
-        coverage = {name: (1, 2) for name in units if _UNITS[name].fast}
+        boot = BootDetails(coverage={name: (1, 2) for name in units if _UNITS[name].fast})
         if work > effort:
             return Verdict(kind="hang", signature="hang", title="spins")
         if any(one["kind"] == "skip" for one in bugs):
@@ -238,12 +238,10 @@ class ScriptedJudge:
                     title=says,
                     stage=stage,
                     output=output,
-                    coverage=coverage,
+                    boot=boot,
                 )
-        return Verdict(
-            kind="pass",
-            slow=work > self.efforts[0] * 0.7,
-            coverage=coverage,
+        program = ProgramDetails(
             unloaded=[name for name in units if name in self.world.unloaded],
             changed_output=next((one["says"] for one in bugs if one["kind"] == "output"), ""),
         )
+        return Verdict(kind="pass", slow=work > self.efforts[0] * 0.7, boot=boot, program=program)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from kbisect.base.files import digest, write_atomically
-from kbisect.explain.instruments import Instruments
-from kbisect.explain.slicing import Slice
-from kbisect.model.finding import Mark
+from kbisect.explain.object_tools import ObjectTools
+from kbisect.explain.reproduce.slicing import Slice
+from kbisect.model.finding import Evidence
 from kbisect.model.unit import Switch
 
 FUNCTIONS = [f"f{number}" for number in range(12)]
 
 
-def scripted_instruments(world, cache):
-    reader = Reader(world, cache)
-    return Instruments(reader, reader, reader, reader)
+def scripted_instruments(world, subject, cache):
+    reader = Reader(world, subject, cache)
+    return ObjectTools(reader, reader, reader, reader)
 
 
 def functions_of(bug):
@@ -25,6 +25,7 @@ def functions_of(bug):
 @dataclass(frozen=True)
 class Reader:
     world: object
+    subject: object
     cache: object
 
     def bugs(self, content):
@@ -35,7 +36,7 @@ class Reader:
         write_atomically(self.cache.object_path(digest(bugs, more)), json.dumps(bugs))
         return digest(bugs, more)
 
-    def add_unit(self, name, compiled, folder, clues):
+    def add_unit(self, name, compiled, folder, data):
         self.world.step("exhibit", name)
         (folder / "source.i").write_text(name)
 
@@ -45,10 +46,10 @@ class Reader:
     def instruction_diff(self, failing, cured, first):
         return [f"-{failing}", f"+{cured}"]
 
-    def mark(self, case):
+    def planted_evidence(self, case):
         self.world.step("examine", *case.mix)
         marks = (one["mark"] for content in case.mix.values() for one in self.bugs(content) if "mark" in one)
-        return next((Mark(name, f"it shows {name}", instruction=name) for name in marks), None)
+        return next((Evidence(name, f"it shows {name}", instruction=name) for name in marks), None)
 
     def shows(self, content, mark):
         return any(one.get("mark") == mark.instruction for one in self.bugs(content))

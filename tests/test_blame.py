@@ -7,9 +7,9 @@ import pytest
 from compiler_repo import commit
 from harness import git
 
-from kbisect.workflows.blame import MAX_BUILDS, bisect
-from kbisect.workflows.repository import CompilerRepo
-from kbisect.workflows.settings import Settings
+from kbisect.commands.blame import MAX_BUILDS, bisect
+from kbisect.settings.definition import Settings
+from kbisect.wiring.repository import CompilerRepo
 
 
 @pytest.fixture(scope="module")

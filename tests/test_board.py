@@ -15,12 +15,12 @@ from records import finding
 
 from kbisect.board import git as runner
 from kbisect.board.choice import free
-from kbisect.board.history import read_history
 from kbisect.board.lifecycle import Failure, Pass
+from kbisect.board.nights import read_history
 from kbisect.board.snapshot import Board
-from kbisect.model.finding import Context, Sighting
-from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.team import open_team
+from kbisect.model.finding import Setup, Sighting
+from kbisect.settings.definition import Settings
+from kbisect.wiring.board import open_board
 
 RELEASED = Path(__file__).parent / "released"
 fork = multiprocessing.get_context("fork")
@@ -35,7 +35,9 @@ def remote(tmp_path, project):
 
 def member(remote, folder, agent="a", **settings):
     (remote.parent / folder).mkdir(exist_ok=True)
-    return open_team(Settings(folder=str(remote.parent / folder), board=str(remote), agent=agent, **settings))
+    return open_board(
+        Settings(folder=str(remote.parent / folder), board=str(remote), agent=agent, **settings)
+    )
 
 
 def publish(team, findings):
@@ -81,7 +83,7 @@ def test_a_name_without_its_token_cannot_release_or_close(remote, project):
 def test_a_finding_seen_in_more_places_meanwhile_stays_open(remote):
     team = member(remote, "a")
     publish(team, [finding("pipe")])
-    publish(team, [finding("pipe", sightings=[Sighting(Context("6.1", "tiny", "built-in"), ["fs/pipe.o"])])])
+    publish(team, [finding("pipe", sightings=[Sighting(Setup("6.1", "tiny", "built-in"), ["fs/pipe.o"])])])
     assert "more places" in close(team, finding("pipe"))
 
 

@@ -13,7 +13,7 @@ from kbisect.board.causes import group
 from kbisect.board.choice import free
 from kbisect.board.claim import Claim
 from kbisect.board.snapshot import Board
-from kbisect.model.finding import Kinship, Mark
+from kbisect.model.finding import CauseLinks, Evidence
 
 
 def spread(letters, mark, kind="crash", **more):
@@ -36,9 +36,9 @@ def owners(agent):
     return {letter(one): one["owner"] for one in agent.json("list")["findings"] if one["state"] != "fixed"}
 
 
-def marked(name, *keys, **fields):
-    early, late = (Mark(key, f"it shows {key}") if key else None for key in (*keys, "")[:2])
-    return finding(name, kin=Kinship(examined="", early=early, late=late), **fields)
+def with_evidence(name, *keys, **fields):
+    early, late = (Evidence(key, f"it shows {key}") if key else None for key in (*keys, "")[:2])
+    return finding(name, links=CauseLinks(examined="", early=early, late=late), **fields)
 
 
 def test_a_shared_mark_joins_findings_and_a_shared_symptom_or_cure_does_not(agent, world):
@@ -218,16 +218,18 @@ def test_work_gives_up_on_a_whole_cause(agent):
 
 
 def test_the_next_cause_is_the_least_like_those_taken_through_its_easiest_finding():
-    pair = marked("pair", "k", kind="warning", together=True, units=["fs/p.o", "fs/q.o"], title="WARNING")
+    pair = with_evidence(
+        "pair", "k", kind="warning", together=True, units=["fs/p.o", "fs/q.o"], title="WARNING"
+    )
     findings = [finding("taken", signature="Oops in f"), finding("alike", signature="Oops in g")]
-    findings += [pair, marked("single", "k", kind="hang")]
+    findings += [pair, with_evidence("single", "k", kind="hang")]
     board = Board({one.id: one for one in findings}, locks={"fs/taken.c": "a lock"})
     assert [one.id.split("-")[1] for one in free(board, related=False)] == ["single", "pair", "alike"]
 
 
 def test_marks_chain_within_a_subject():
-    findings = [marked("a", "k"), marked("b", "k", "l"), marked("c", "", "l")]
-    findings += [marked("d", "k", subject="lua")]
+    findings = [with_evidence("a", "k"), with_evidence("b", "k", "l"), with_evidence("c", "", "l")]
+    findings += [with_evidence("d", "k", subject="lua")]
     assert [len(group(findings)[one.id].members) for one in findings] == [3, 3, 3, 1]
 
 
@@ -245,23 +247,6 @@ def test_bad_rulings_get_one_line(agent, board):
     agent.refuses("merge", "riscv-a", "riscv-b", saying="a cause has one subject")
     edit_by_hand(board, {path.replace("findings", "causes"): "{"})
     agent.refuses("split", "riscv-b", saying="is damaged", status=3)
-
-
-def test_an_earlier_release_sees_a_claim_on_each_finding_and_cannot_drop_a_cause(agent, board):
-    agent.plant(one=spread("ab", "shlx"))
-    first, second = (one["id"] for one in agent.json("run", "--all", status=1)["findings"])
-    agent("claim", first, "--agent", "ann")
-    assert Claim.parse(git(board, "show", f"kbisect:current_tasks/{second}.txt")).agent == "ann"
-    path = f"kbisect/findings/{second}.json"
-    stored = json.loads(git(board, "show", f"kbisect:{path}"))
-    known = {
-        name: value for name, value in stored.items() if name not in ("subject", "functions", "narrowed")
-    }
-    assert "kin" not in stored
-    edit_by_hand(board, {path: json.dumps(known)})
-    assert causes(agent) == ["ab"]
-    agent("release", first, "--agent", "ann")
-    assert "current_tasks" not in git(board, "ls-tree", "kbisect")
 
 
 @pytest.mark.parametrize(

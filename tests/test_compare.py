@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pytest
 
+from kbisect.binary.address_map import AddressMap
 from kbisect.engine.describe import Describer
 from kbisect.engine.weights import link_suspects, weigh
-from kbisect.explain.brief import Clues, render_brief
+from kbisect.explain.bundle.brief import BriefData, render_brief
 from kbisect.judge.boot import printk
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Sign
 from kbisect.judge.boot.machine import Ending
 from kbisect.judge.boot.trace import in_the_kernel, read_blocks
-from kbisect.model.finding import Context
+from kbisect.model.finding import Setup
 from kbisect.model.unit import Unit
 from kbisect.model.verdict import Function, Reference, Verdict
-from kbisect.toolchain.layout import Layout
 
 SYMBOLS = """\
 c0001000 T _text
@@ -39,7 +39,7 @@ c0001000 c0001000       80     4         vmlinux.a(fs/open.o):(.text)
 c0001080 c0001080       80     4         fs/write.o:(.text.with_a_very_long_name)
 c0001100 c0001100       20     4         ./kernel/panic.o:(.text)
 """
-LAYOUT = Layout(SYMBOLS, GNU_MAP)
+LAYOUT = AddressMap(SYMBOLS, GNU_MAP)
 MIX = ["fs/open.o", "fs/write.o", "kernel/panic.o"]
 REFERENCE = Reference(functions=[Function("panic", "kernel/panic.o", False)])
 OOPS = b"Unable to handle kernel paging request at virtual address 8\nPC is at 0xc0001044\n---[ end trace\n"
@@ -51,7 +51,7 @@ def verdict(console, ending=None, trace=(), layout=LAYOUT):
 
 @pytest.mark.parametrize("link_map", [GNU_MAP, LLD_MAP], ids=["ld", "lld"])
 def test_an_address_has_a_function_and_a_unit(link_map):
-    layout = Layout(SYMBOLS, link_map)
+    layout = AddressMap(SYMBOLS, link_map)
     assert (layout.function_at(0xC0001054), layout.unit_at(0xC0001054)) == (
         ("helper.isra.0", 0x14),
         "fs/open.o",
@@ -71,7 +71,7 @@ def test_an_address_has_a_function_and_a_unit(link_map):
 def test_a_crash_is_named_from_this_probes_own_symbols():
     assert verdict(OOPS).title == "Unable to handle kernel paging request in helper"
     assert verdict(OOPS).backtrace == ["0xc0001044  helper.isra.0+0x4  fs/open.o"]
-    moved = Layout(SYMBOLS.replace("helper.isra.0", "other"), GNU_MAP)
+    moved = AddressMap(SYMBOLS.replace("helper.isra.0", "other"), GNU_MAP)
     assert verdict(OOPS, layout=moved).title.endswith(" in other")
 
 
@@ -123,7 +123,7 @@ def test_a_unit_that_the_trace_cannot_see_stays_suspect():
 
 
 def test_the_image_starts_at_its_first_byte_which_on_riscv_is_not_text():
-    assert Layout(f"c0000000 T _start\n{SYMBOLS}", "").image.start == 0xC0000000
+    assert AddressMap(f"c0000000 T _start\n{SYMBOLS}", "").image.start == 0xC0000000
 
 
 @pytest.mark.parametrize(("word", "long"), [(4, "I"), (8, "Q")])
@@ -146,16 +146,16 @@ def test_the_log_is_read_record_by_record(word, long):
 
 def test_an_excerpt_and_its_brief_keep_the_last_lines():
     describer = Describer(
-        "riscv", Context("", "", ""), {"a.o": Unit("a.o", "a.c", "", True, True)}, Path("/s"), []
+        "riscv", Setup("", "", ""), {"a.o": Unit("a.o", "a.c", "", True, True)}, Path("/s"), []
     )
     output = "\n".join([*map(str, range(30)), "Oops", *map(str, range(30)), "the clue", ""])
     for detail in ("Oops", ""):
         finding = describer.probe_finding(["a.o"], Verdict(kind="crash", detail=detail, output=output), "")
         assert len(finding.console.splitlines()) == 12 and detail in finding.console
-        assert "    the clue\n" in render_brief(finding, Clues(), [])
+        assert "    the clue\n" in render_brief(finding, BriefData(), [])
 
 
 def test_a_hang_on_one_cpu_is_not_put_down_to_the_idle_one():
-    layout = Layout(SYMBOLS.replace("T write", "T arch_cpu_idle"), GNU_MAP)
+    layout = AddressMap(SYMBOLS.replace("T write", "T arch_cpu_idle"), GNU_MAP)
     pcs = [0xC0001084, 0xC0001000, 0xC0001084, 0xC0001040]
     assert "in open" in verdict(b"", Ending(sign=Sign("hang", "spins"), pcs=pcs, cpus=2), layout=layout).title

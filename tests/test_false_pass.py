@@ -11,8 +11,8 @@ from agents import PROFILE, Agent, team_of
 from harness import edit_by_hand, found, git, only, wait_until
 from scripted import FAST, OWN, UNITS, bug
 
+from kbisect.compiler.messages import CRASHED, TIMED_OUT
 from kbisect.judge.command import script_digest
-from kbisect.toolchain.messages import CRASHED, TIMED_OUT
 
 CRASH = bug("crash", "a")
 CLOSERS = [["recheck"], ["next", "--agent", "a", "--no-hunt"], ["nightly"]]

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from kbisect.base.cache import Cache
+from kbisect.compiler.flags import takes_an_empty_file, without_includes
 from kbisect.model.arch import arch_names, architecture
 from kbisect.model.unit import Command
+from kbisect.settings.definition import Settings
 from kbisect.subject.linux.config import configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.source import get_source
-from kbisect.toolchain.flags import takes_an_empty_file, without_includes
-from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.compilers import get_candidate
+from kbisect.wiring.compilers import get_candidate
 
 pytestmark = [pytest.mark.kernel, pytest.mark.extended]
 

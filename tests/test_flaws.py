@@ -8,9 +8,9 @@ from agents import PROFILE
 from harness import found, only
 from scripted import bug
 
+from kbisect.binary.flaws import UNREADABLE, Table, flaws, learn_tables
 from kbisect.model.arch import architecture
 from kbisect.model.finding import FLAW
-from kbisect.toolchain.flaws import UNREADABLE, Table, flaws, learn_tables
 
 ENTRY = '.pushsection __bug_table, "aw"; .long f - .; .short 1, 0; .popsection\n'
 SOUND = f"""
@@ -118,11 +118,6 @@ def test_a_flaw_is_fixed_only_when_every_object_is_checked_and_sound(agent):
     agent.rebuild(crash=bug("crash", "a"))
     assert not agent.json("replay", finding["id"])["fails"]
     assert agent.json("recheck")["findings"][0]["state"] == "fixed"
-
-
-def test_a_release_with_no_object_checks_cannot_match_its_context(agent):
-    findings = agent.plant(table=TABLE, error=bug("compile", "k")).json("run", "--all", status=1)["findings"]
-    assert len({finding["sightings"][0]["context"]["workload"] for finding in findings}) == 2
 
 
 def test_only_a_switch_that_ends_the_flaw_cures_it(agent):

@@ -15,11 +15,11 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.judge.boot.initramfs import built_in_initramfs
 from kbisect.model.arch import architecture
+from kbisect.settings.definition import NAMES
+from kbisect.settings.loading import load_settings
 from kbisect.subject.linux.config import configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.source import Source, get_source
-from kbisect.workflows.loading import load_settings
-from kbisect.workflows.settings import NAMES
 
 TREE = {"Makefile": b"VERSION = 6\nPATCHLEVEL = 9\nSUBLEVEL = 0\n", "Kconfig": b"", "fs/pipe.c": b"int a;"}
 

@@ -59,7 +59,7 @@ def link(folder, units, *make_args, earlier=()):
     for some in (earlier, units):
         mix = {unit: candidate.compile(baseline.command(unit)).object for unit in some}
         with built_by(KbuildLink(baseline, cache, candidate), mix, cache) as built:
-            symbols = built.symbols
+            symbols = built.kernel.symbols
     assert {path: path.stat().st_ctime_ns for path in tree.iterdir()} == before
     return sorted(line.split()[-1] for line in symbols.splitlines())
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from kbisect.toolchain.structs import Structs
+from kbisect.compiler.structs import Structs
 
 TRIPLE = "x86_64-linux-gnu"
 AWKWARD = """
@@ -32,7 +32,7 @@ def compiled(path, text, *flags):
 
 
 def asked(structs, folder, *flags, padded_to=()):
-    return structs.answers(compiled(folder / "a.o", structs.questionnaire(dict(padded_to)), *flags))
+    return structs.answers(compiled(folder / "a.o", structs.offsets_table_source(dict(padded_to)), *flags))
 
 
 def test_gcc_answers_as_libclang_expects_and_odd_members_have_their_form(tmp_path):

@@ -3,15 +3,15 @@
 import pytest
 from records import finding
 
-from kbisect.board.lifecycle import Failure, Pass, Witness, advance
-from kbisect.model.finding import Context, Sighting
+from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
+from kbisect.model.finding import Setup, Sighting
 
 FOUND, FIX, NOW = "a" * 40, "b" * 40, "c" * 40
 OPEN = finding("pipe", found_at="day 1", found_commit=FOUND, blamed_commit=FOUND)
 FIXED = OPEN.but(fixed=True, fixed_at="day 2", fixed_commit=FIX)
 FRESH = finding("pipe", found_at="day 3")
-ELSEWHERE = FRESH.but(sightings=[Sighting(Context("6.1", "tiny", "built-in"), FRESH.units)])
-TEAM = Witness(NOW)
+ELSEWHERE = FRESH.but(sightings=[Sighting(Setup("6.1", "tiny", "built-in"), FRESH.units)])
+TEAM = CompilerStanding(NOW)
 
 
 def test_found_seen_again_fixed_and_regressed():
@@ -19,7 +19,7 @@ def test_found_seen_again_fixed_and_regressed():
     assert (new.news, new.finding) == ("new", FRESH.but(found_commit=NOW))
     known = advance(OPEN, Failure(ELSEWHERE, OPEN, TEAM))
     assert (known.news, known.finding.found_at, len(known.finding.sightings)) == ("known", "day 1", 2)
-    fixed = advance(OPEN, Pass(OPEN, "day 2", Witness(FIX)))
+    fixed = advance(OPEN, Pass(OPEN, "day 2", CompilerStanding(FIX)))
     assert (fixed.news, fixed.finding) == ("fixed", FIXED)
     again = advance(FIXED, Failure(FRESH, FIXED, TEAM))
     assert again.news == "regressed" and not again.finding.fixed
@@ -36,9 +36,9 @@ def test_found_seen_again_fixed_and_regressed():
         (Failure(FRESH, None, TEAM), "stale"),
         (Failure(FRESH, OPEN, TEAM), "stale"),
         (Failure(FRESH, FIXED.but(fixed_at="day 0"), TEAM), "stale"),
-        (Failure(FRESH, FIXED, Witness(NOW, lacks=frozenset([FIX]))), "stale"),
-        (Failure(FRESH, FIXED, Witness(NOW, is_outdated=True)), "stale"),
-        (Failure(FRESH, FIXED, Witness(outsider="not pushed")), "regressed"),
+        (Failure(FRESH, FIXED, CompilerStanding(NOW, lacks=frozenset([FIX]))), "stale"),
+        (Failure(FRESH, FIXED, CompilerStanding(NOW, is_outdated=True)), "stale"),
+        (Failure(FRESH, FIXED, CompilerStanding(outsider="not pushed")), "regressed"),
     ],
 )
 def test_what_reopens_nothing(failure, news):
@@ -49,14 +49,14 @@ def test_what_reopens_nothing(failure, news):
 @pytest.mark.parametrize(
     ("stored", "witness", "saying"),
     [
-        (OPEN, Witness(outsider="not pushed"), "not pushed"),
-        (OPEN, Witness(NOW, lacks=frozenset([FOUND])), "which you lack"),
+        (OPEN, CompilerStanding(outsider="not pushed"), "not pushed"),
+        (OPEN, CompilerStanding(NOW, lacks=frozenset([FOUND])), "which you lack"),
         (OPEN.merged_with(ELSEWHERE), TEAM, "more places"),
         (advance(FIXED, Failure(FRESH, FIXED, TEAM)).finding, TEAM, "reopened meanwhile"),
     ],
 )
-def test_what_closes_nothing(stored, witness, saying):
-    step = advance(stored, Pass(OPEN, "day 4", witness, overrides_claim=True))
+def test_what_closes_nothing(stored, standing, saying):
+    step = advance(stored, Pass(OPEN, "day 4", standing, overrides_claim=True))
     assert step.finding is None and saying in step.refusal
 
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from test_compare import GNU_MAP, SYMBOLS
 
+from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.loads import placed, placed_trace
 from kbisect.judge.boot.machine import Ending
 from kbisect.judge.boot.trace import in_the_kernel
-from kbisect.model.protocols import Module, ModuleFunction
+from kbisect.model.artifact import Module, ModuleFunction
 from kbisect.model.verdict import Reference
-from kbisect.toolchain.layout import Layout
 
 
 def module(name, *needs):
@@ -24,7 +24,7 @@ def module(name, *needs):
     return Module(name, Path(name), needs, functions)
 
 
-LAYOUT = Layout(SYMBOLS, GNU_MAP, [module("one"), module("base"), module("top", "base")])
+LAYOUT = AddressMap(SYMBOLS, GNU_MAP, [module("one"), module("base"), module("top", "base")])
 MIX = ["one.o", "base.o", "top.o"]
 # `base` takes the place that `one` has left, and `top` that of its start-up code.
 LOADS = """\

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 from harness import Project, git, processes_naming, wait_until
 
+from kbisect.binary.disassembly import shapes
 from kbisect.model.arch import architecture
-from kbisect.toolchain.code import shapes
 
 pytestmark = pytest.mark.slow
 

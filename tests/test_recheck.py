@@ -5,7 +5,7 @@ import shutil
 from harness import only
 from scripted import FAST, OWN, bug
 
-from kbisect.toolchain.messages import CRASHED
+from kbisect.compiler.messages import CRASHED
 
 
 def first_finding(agent, settings=(), **bugs):

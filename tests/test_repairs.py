@@ -2,10 +2,10 @@
 
 import subprocess
 
-from kbisect.explain.repairs import patch_sites, weak_calls
+from kbisect.binary.listing import telling_differences
+from kbisect.binary.objfile import Object
+from kbisect.explain.evidence.rules import patch_sites, weak_calls
 from kbisect.model.arch import architecture
-from kbisect.toolchain.listing import telling_differences
-from kbisect.toolchain.objfile import Object
 
 
 def assembled(path, arch, text):
@@ -35,13 +35,15 @@ def test_a_weak_call_gets_its_relocation_back(tmp_path):
         ".type f, %function\nf: bl {}\nret\n.size f, .-f\n"
         ".weak hook\n.type hook, %function\n.Lhook:\nhook: ret\n.size hook, .-hook\n"
     )
-    assert "the weak hook" in repaired(weak_calls, "arm64", tmp_path, text, "hook", ".Lhook").evidence
+    assert (
+        "the weak hook" in repaired(weak_calls.repair, "arm64", tmp_path, text, "hook", ".Lhook").description
+    )
 
 
 def test_a_table_entry_is_moved_onto_its_operand(tmp_path):
     text = 'movabs $1, %rax\n1: ret\n.section sites,"a"\n.long 1b - {} - .\n'
-    mark = repaired(patch_sites, "x86_64", tmp_path, text, 8, 0)
-    assert mark.section == "sites" and "miss the operand of a movabs by 8 bytes" in mark.evidence
+    mark = repaired(patch_sites.repair, "x86_64", tmp_path, text, 8, 0)
+    assert mark.section == "sites" and "miss the operand of a movabs by 8 bytes" in mark.description
 
 
 def test_only_what_sound_compilers_agree_on_counts_as_a_difference(tmp_path):

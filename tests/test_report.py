@@ -1,7 +1,7 @@
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from kbisect.board.history import History
+from kbisect.board.nights import History
 from kbisect.board.snapshot import Board
 from kbisect.model.finding import Finding, Note
 from kbisect.model.night import Night, SourceMap, TargetResult

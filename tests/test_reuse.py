@@ -9,14 +9,14 @@ import pytest
 from harness import Project, cache_with_shared_baselines, newer_libc, only, open_target
 
 from kbisect.base.cache import Cache
+from kbisect.binary.canonical import canonical_digest
+from kbisect.binary.objfile import WEAK, Object
 from kbisect.model.arch import architecture
 from kbisect.subject.linux import head_start
 from kbisect.subject.linux.config import Config
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.trees import cached_tree
-from kbisect.toolchain.essence import essence
-from kbisect.toolchain.objfile import WEAK, Object
-from kbisect.workflows.wiring.compilers import oracle_identity
+from kbisect.wiring.compilers import oracle_identity
 
 SOURCE = (
     "static int a, b; int c = 1, d = 2; int g(void), h(void); int f() { return a++ + b++ + c + g() - h(); }"
@@ -46,10 +46,10 @@ def test_the_order_of_symbols_is_no_part_of_an_object(original, tmp_path):
     other = changed(original, lambda copy: copy.symbols.reverse())
     assert other.read_bytes() != original.read_bytes()
     cache = Cache.open(tmp_path / "cache")
-    first, second = (cache.keep_object_like(path, essence(path)) for path in (original, other))
+    first, second = (cache.keep_object_like(path, canonical_digest(path)) for path in (original, other))
     assert first == second
     cache.object_path(first).unlink()
-    assert cache.object_path(cache.keep_object_like(other, essence(other))).exists()
+    assert cache.object_path(cache.keep_object_like(other, canonical_digest(other))).exists()
 
 
 def test_everything_else_is(original):
@@ -69,13 +69,13 @@ def test_everything_else_is(original):
         lambda copy: named(copy, ".text").relocations.reverse(),
         lambda copy: setattr(named(copy, ".text").relocations[0], "kind", 3),
     ]
-    seen = {essence(original), *(essence(changed(original, change)) for change in changes)}
+    seen = {canonical_digest(original), *(canonical_digest(changed(original, change)) for change in changes)}
     data = bytearray(original.read_bytes())
     first_global = len(data) - (64 + 20 if data[4] == 2 else 40 + 12)  # in the last section header but one
     struct.pack_into("<I", data, first_global, 1)
     for damaged in (data, data[:-30], b"not ELF"):
         original.write_bytes(damaged)
-        seen.add(essence(original))
+        seen.add(canonical_digest(original))
     assert len(seen) == len(changes) + 4
 
 

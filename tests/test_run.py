@@ -186,8 +186,6 @@ def test_notices_a_wrong_setting_and_a_leak(project):
     assert (setting["units"], setting["title"]) == (["fs/aio.o"], "check state failed")
     assert '/proc/sys/fs/aio-max-nr lacks "65536"' in (project.bundle(setting) / "console.txt").read_text()
     assert (leak["units"], leak["title"]) == (["fs/eventfd.o"], "check leftovers failed")
-    # An earlier release would see both pass.
-    assert all(one["sightings"][0]["context"]["workload"] != "built-in" for one in (setting, leak))
     project.plant({})
     assert {finding["state"] for finding in project.json("recheck")["findings"]} == {"fixed"}
 

@@ -10,7 +10,7 @@ from agents import Agent, MemoryBranch
 from scripted import FAST, bug
 
 from kbisect.base.errors import BoardUnreachable, Stopped, Undecided
-from kbisect.workflows.wiring import team as wiring
+from kbisect.wiring import board as wiring
 
 KINDS = ["crash", "hang", "warning", "link", "compile"]
 
@@ -113,6 +113,6 @@ def soak(seed, world, folder, monkeypatch):
 )
 def test_trouble_at_any_step(world, tmp_path, monkeypatch, seeds):
     for seed in seeds:
-        with monkeypatch.context() as patches:
+        with monkeypatch.setup() as patches:
             print("seed", seed)
             soak(seed, world, tmp_path, patches)

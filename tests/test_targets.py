@@ -4,10 +4,10 @@ from contextlib import chdir
 
 import pytest
 
-from kbisect.model.finding import Context, id_for_units
-from kbisect.workflows.aims import aims
-from kbisect.workflows.loading import load_settings
-from kbisect.workflows.projects import name_from
+from kbisect.model.finding import Setup, id_for_units
+from kbisect.settings.loading import load_settings
+from kbisect.settings.projects import name_from
+from kbisect.settings.target_names import target_names
 
 FILE = """
 test = "./boot-it"
@@ -35,7 +35,8 @@ def settings(user, text, **flags):
 )
 def test_options_narrow_the_targets(user, flags, wanted):
     named = [
-        f"{aim.arch}/{''.join(aim.config) or aim.subject}" for aim in aims(settings(user, FILE, **flags))
+        f"{aim.arch}/{''.join(aim.config) or aim.subject}"
+        for aim in target_names(settings(user, FILE, **flags))
     ]
     assert named == wanted.split()
 
@@ -65,7 +66,7 @@ def test_a_path_gives_a_name(path, name):
 def test_ids_fit_the_released_pattern_and_tell_subjects_apart():
     assert len(id_for_units("x86_64", [f"{'u' * 99}.o"], "p" * 99)) <= 80
     assert len({id_for_units("riscv", ["a.o"], subject)[-8:] for subject in ("linux", "lua", "zlib")}) == 3
-    assert [Context(label, "", "").subject for label in ("6.1 (folder x)", "lua (project)")] == [
+    assert [Setup(label, "", "").subject for label in ("6.1 (folder x)", "lua (project)")] == [
         "linux",
         "lua",
     ]

@@ -14,10 +14,10 @@ from agents import team_of
 from harness import TESTS, Project, git, wait_until
 from scripted import bug
 
-from kbisect.base import containers, process
+from kbisect.agents import containers, supervisor
+from kbisect.base import process
 from kbisect.base.errors import Stopped, Undecided
 from kbisect.board.snapshot import Board
-from kbisect.workflows import team
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def engine(monkeypatch):
     commands = Commands()
     monkeypatch.setattr(containers, "process", type("Process", (), {"run": run}))
     monkeypatch.setattr(containers, "ENGINES", ["true"])
-    monkeypatch.setattr(team, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.001)
     return commands
 
 
@@ -110,7 +110,7 @@ def test_an_error_in_one_loop_ends_the_container_that_another_starts_later(lead,
         ended.append(argv)
         return 143
 
-    monkeypatch.setattr(team.Quarters, "prepare", prepare)
+    monkeypatch.setattr(supervisor.Quarters, "prepare", prepare)
     engine.container, ended = until_it_is_removed, []
     lead.refuses("team", "--agents", 2, "--", "true", saying="the disk is full", status=3)
     assert len(ended) == 1

@@ -7,17 +7,17 @@ import pytest
 from kbisect.base import process
 from kbisect.base.cache import DAY, Cache
 from kbisect.base.errors import UsageError
+from kbisect.binary.executed_path import follow, render
+from kbisect.binary.listing import elf_differences, instruction_diff
+from kbisect.compiler.identity import identify
+from kbisect.compiler.messages import compile_errors, link_errors
+from kbisect.compiler.profile import choose_profile
 from kbisect.model.arch import architecture
 from kbisect.model.finding import id_for_message, id_for_units
+from kbisect.settings.definition import Settings
 from kbisect.subject.linux.link import refusal
 from kbisect.subject.linux.units import read_command
-from kbisect.toolchain.identity import identify
-from kbisect.toolchain.listing import elf_differences, instruction_diff
-from kbisect.toolchain.messages import compile_errors, link_errors
-from kbisect.toolchain.profile import choose_profile
-from kbisect.toolchain.trail import follow, render
-from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.compilers import get_candidate
+from kbisect.wiring.compilers import get_candidate
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import pytest
 from kbisect.base import process, stopwatch
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.compiler.messages import CRASHED, TIMED_OUT, compile_errors, link_errors
 from kbisect.model.arch import architecture
 from kbisect.model.unit import Command
-from kbisect.toolchain.messages import CRASHED, TIMED_OUT, compile_errors, link_errors
-from kbisect.workflows.settings import Settings
-from kbisect.workflows.wiring.compilers import get_candidate
+from kbisect.settings.definition import Settings
+from kbisect.wiring.compilers import get_candidate
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_source_that_a_compiler_quotes_is_never_the_machine(compiles, cc, source
 )
 def test_a_tool_under_make_can_be_in_trouble_too(tmp_path, output):
     with pytest.raises(Undecided, match="while linking"):
-        blame_the_machine_first(process.Result(2, output), tmp_path, "linking")
+        raise_if_machine_fault(process.Result(2, output), tmp_path, "linking")
 
 
 @pytest.mark.parametrize("says", ['unexpected token "No space left on device"', "bad `out of memory'"])

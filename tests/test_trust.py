@@ -7,8 +7,8 @@ from records import finding
 from scripted import bug, unit
 
 from kbisect.base.redaction import redacted_command, redacted_output
-from kbisect.board.lifecycle import Failure, Witness, advance
-from kbisect.model.finding import MOST_VERSIONS, Context, Explanation, Mark, Sighting
+from kbisect.board.lifecycle import CompilerStanding, Failure, advance
+from kbisect.model.finding import MOST_VERSIONS, Evidence, Explanation, Setup, Sighting
 
 TESTED = {"test": "true", "no_explain": True}  # a judge that is not deterministic, as a project's is
 LOCKED = {"name": "a lock", "kind": "wrong-result", "units": [], "says": "it is locked"}
@@ -100,7 +100,7 @@ def test_what_only_another_compiler_found_excuses_nothing_and_gives_way_whole(ag
 
 
 EXPLAINED = Explanation(
-    examined="", late=Mark("code 1", "the same code"), functions=["f"], narrowed="function"
+    examined="", from_narrowing=[Evidence("code 1", "the same code")], functions=["f"], narrowed="function"
 )
 OLD = finding("a", subject="lua", title="failed: sign at 0x7ffd12", blamed_commit="a" * 40, nature="mix-only")
 
@@ -114,7 +114,7 @@ def test_an_explanation_and_a_blame_last_as_long_as_their_symptom():
 def test_a_relapse_keeps_nothing_of_the_bug_that_was_fixed():
     fixed = OLD.with_explanation(EXPLAINED).but(fixed=True, units=["fs/a.o", "fs/b.o"], console="old")
     fresh = finding("a", subject="lua", title=OLD.title)
-    again = advance(fixed, Failure(fresh, fixed, Witness())).finding
+    again = advance(fixed, Failure(fresh, fixed, CompilerStanding())).finding
     assert again == fresh.but(relapses=1, last_night="fixed")
 
 
@@ -129,13 +129,13 @@ def test_the_bundle_of_an_earlier_symptom_is_not_shown(agent, board, tmp_path):
 
 def test_a_finding_keeps_the_latest_versions_of_a_project():
     def seen_in(version):
-        context = Context("lua (project)", "build", "test", version=str(version))
-        return finding("a", sightings=[Sighting(context, ["fs/a.o"])])
+        setup = Setup("lua (project)", "build", "test", version=str(version), subject="lua")
+        return finding("a", sightings=[Sighting(setup, ["fs/a.o"])])
 
     stored = seen_in(0)
     for version in (*range(MOST_VERSIONS + 2), 5):
         stored = stored.merged_with(seen_in(version))
-    assert [int(seen.context.version) for seen in stored.sightings] == [*range(2, MOST_VERSIONS + 2)]
+    assert [int(seen.setup.version) for seen in stored.sightings] == [*range(2, MOST_VERSIONS + 2)]
 
 
 @pytest.mark.parametrize("has_own_changes", [False, True])

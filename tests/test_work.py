@@ -10,8 +10,8 @@ from agents import Agent, at_once, team_of
 from harness import git, only
 from scripted import UNITS, bug
 
-from kbisect.workflows import next as next_
-from kbisect.workflows import work
+from kbisect.agents import work
+from kbisect.commands import next as next_
 
 CRASH, ERROR = bug("crash", "a"), bug("compile", "b", "c")
 
@@ -210,7 +210,7 @@ def test_work_goes_on_after_what_it_saw_last_was_fixed(team):
             alice("recheck")
         return found_nothing
 
-    with pytest.MonkeyPatch.context() as patches:
+    with pytest.MonkeyPatch.setup() as patches:
         patches.setattr(next_.Assigner, "_hunt", fix_after_the_last_hunt)
         assert bob.json("work", "--", "true")["reason"] == "clean"
 

@@ -18,7 +18,7 @@ from kbisect.base.progress import Progress, status
 
 FORMAT = "v1"
 # Raise it when a change to kbisect makes old verdicts or compile results wrong.
-RULES_VERSION = 4
+RULES_VERSION = 5
 DAY = 86400
 NEWS_SECONDS = 1
 SHELVES = ("sources", "downloads", "baselines", "lanes", "objects", "compiles", "verdicts", "notes", "tmp")

@@ -208,12 +208,13 @@ def run(
     timeout: float | None = None,
     limit: int = OUTPUT_LIMIT,
     stream: Callable[[bytes], object] | None = None,
+    keep_tail: bool = False,
     pass_fds: Sequence[int] = (),
     keep_locale: bool = False,
 ) -> Result:
-    """`timeout` counts only the time that the child has really had.
+    """Run a command to its end. `timeout` counts only the time that the child has really had.
 
-    Output past `limit` ends the child, unless it goes to `stream`: then only its tail is kept.
+    Output past `limit` ends the child. With `keep_tail`, or if it goes to `stream`, only its tail is kept.
     """
     output = bytearray()
     timed_out = flooded = False
@@ -228,6 +229,7 @@ def run(
                 output += chunk
                 if stream:
                     stream(chunk)
+                if stream or keep_tail:
                     del output[:-limit]
                 flooded = len(output) > limit
             elif chunk is None:

@@ -37,7 +37,7 @@ _CARET = re.compile(r"[ \t~]*\^[ ~]*$")
 _SAYS_THE_SOURCE = re.compile(r"#\s*(error|warning|pragma)|static.assert|attribute (error|warning)")
 
 
-def blame_the_machine_first(result: Result, folder: Path, task: str) -> None:
+def raise_if_machine_fault(result: Result, folder: Path, task: str) -> None:
     """Call before holding a tool's failure against the candidate. `task` reads as in "while linking"."""
     lines = [line[:1000] for line in result.output.splitlines()]
 

@@ -24,7 +24,7 @@ class Cause:
 
     @cached_property
     def is_deferred(self) -> bool:
-        return any(finding.kin.is_deferred for finding in self.unfixed)
+        return any(finding.links.is_deferred for finding in self.unfixed)
 
     @cached_property
     def _times(self) -> Counter[str]:
@@ -34,20 +34,20 @@ class Cause:
         """For one of its members: what it shares with most of the others."""
         keys = _keys(finding)
         if not keys:
-            return finding.kin.ruling or ALONE
+            return finding.links.ruling or ALONE
         return keys[max(keys, key=self._times.__getitem__)]
 
 
 def _keys(finding: Finding) -> dict[str, str]:
     """Each with its evidence."""
-    kin = finding.kin
-    found = {} if kin.is_split else {mark.key: mark.evidence for mark in finding.marks}
-    return found | ({f"merged {kin.merged}": kin.ruling} if kin.merged else {})
+    links = finding.links
+    found = {} if links.is_split else {mark.key: mark.description for mark in finding.evidence}
+    return found | ({f"merged {links.merged}": links.ruling} if links.merged else {})
 
 
 def group(findings: Iterable[Finding]) -> dict[str, Cause]:
     """Each finding's cause, under the finding's id."""
-    ordered = sorted(findings, key=lambda one: (one.fixed, one.kin.order, one.found_at, one.id))
+    ordered = sorted(findings, key=lambda one: (one.fixed, one.links.order, one.found_at, one.id))
     sharing: dict[tuple[str, str], list[int]] = {}
     for place, finding in enumerate(ordered):
         for key in _keys(finding):

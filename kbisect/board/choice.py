@@ -43,7 +43,7 @@ def _difficulty(finding: Finding) -> tuple[object, ...]:
         len(finding.units) if finding.together else 1,
         _EASIEST_FIRST.index(finding.kind),
         finding.narrowed != "function",
-        finding.kin.order,
+        finding.links.order,
         finding.id,
     )
 

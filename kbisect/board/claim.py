@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base.files import write_atomically
@@ -17,7 +17,7 @@ MAX_SKEW_SECONDS = 120
 
 _FIELDS = (
     *(HEADER, "agent", "task", "files", "since", "renewed", "expires", "proof"),
-    *("through", "related", "checking", "evidence"),
+    *("related", "checking", "evidence"),
 )
 
 
@@ -29,15 +29,10 @@ class Claim:
     renewed: float
     expires: float
     unknown: tuple[tuple[str, str], ...] = ()  # fields of a later release
-    through: str = ""  # in a cover: the finding that has the claim on the cause
     is_related: bool = False  # its agent does not mind sharing the cause
     is_checking: bool = False  # `next` has not yet handed it out, and may still give it back
     # Digests of what its agent saw of the bug. The finding lacks that if the agent's compiler is not shared.
     evidence: tuple[str, ...] = ()
-
-    def cover(self, finding_id: str) -> "Claim":
-        """Shows this claim on another finding of the cause, to a release that knows no causes."""
-        return replace(self, proof=_proof(self.proof), through=finding_id, is_related=False)
 
     def is_live(self, now: float) -> bool:
         """Clocks differ, so others wait a tenth of the lease longer, two minutes at most."""
@@ -53,7 +48,6 @@ class Claim:
             "renewed": timestamp(self.renewed),
             "expires": timestamp(math.ceil(self.expires)),
             "proof": self.proof,
-            **({"through": self.through} if self.through else {}),
             **({"related": "yes"} if self.is_related else {}),
             **({"checking": "yes"} if self.is_checking else {}),
             **({"evidence": " ".join(self.evidence)} if self.evidence else {}),
@@ -72,7 +66,7 @@ class Claim:
         unknown = tuple((name, value) for name, value in fields.items() if name not in _FIELDS)
         return Claim(
             one_line(fields["agent"], 64), fields["proof"], since, renewed, expires, unknown,
-            fields.get("through", ""), "related" in fields, "checking" in fields,
+            "related" in fields, "checking" in fields,
             tuple(fields.get("evidence", "").split()),
         )  # fmt: skip
 

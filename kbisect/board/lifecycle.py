@@ -6,7 +6,6 @@ Every command that changes a finding's state, or asks what a failure means, goes
 from dataclasses import dataclass
 from typing import Literal
 
-from kbisect.base.redaction import redacted_command
 from kbisect.model.finding import Finding
 
 News = Literal[
@@ -20,7 +19,7 @@ News = Literal[
 
 
 @dataclass(frozen=True)
-class Witness:
+class CompilerStanding:
     """The compiler that gave the evidence, as the team sees it."""
 
     commit: str = ""  # "" if it is unknown, or would mean nothing to the others
@@ -31,9 +30,8 @@ class Witness:
     command: tuple[str, ...] = ()
 
     def why_outsider(self, stored: Finding) -> str:
-        found_with = [redacted_command(command, comparable=True) for command in stored.found_with]
-        if self.command and found_with and set(self.command).isdisjoint(found_with):
-            return self.outsider or f"it was found with {found_with[-1]}, and only that can close it"
+        if self.command and stored.found_with and set(self.command).isdisjoint(stored.found_with):
+            return self.outsider or f"it was found with {stored.found_with[-1]}, and only that can close it"
         return self.outsider
 
     def may_change(self, stored: Finding) -> bool:
@@ -41,85 +39,88 @@ class Witness:
         return not self.why_outsider(stored) or (stored.found_by_outsider and bool(self.outsider))
 
 
-UNKNOWN_WITNESS = Witness(outsider="it is not known which compiler this was")
+UNKNOWN_STANDING = CompilerStanding(outsider="it is not known which compiler this was")
 
 
 @dataclass(frozen=True)
 class Failure:
     finding: Finding
     before: Finding | None = None  # as the board had it when the test began
-    witness: Witness = Witness()
+    standing: CompilerStanding = CompilerStanding()
 
 
 @dataclass(frozen=True)
 class Pass:
     before: Finding  # as it was tested
     time: str
-    witness: Witness = Witness()
+    standing: CompilerStanding = CompilerStanding()
     overrides_claim: bool = False  # a night may close what somebody has claimed
 
 
 @dataclass(frozen=True)
-class Step:
+class Transition:
     news: News
     finding: Finding | None = None  # what the board is to hold; None leaves it as it is
     refusal: str = ""  # why the evidence did not change the finding's state
 
 
-def advance(stored: Finding | None, evidence: Failure | Pass, claimed_by: str | None = None) -> Step:
+def advance(stored: Finding | None, evidence: Failure | Pass, claimed_by: str | None = None) -> Transition:
     """`claimed_by` is somebody other than the witness's agent."""
     if isinstance(evidence, Pass):
         return _after_pass(stored, evidence, claimed_by)
     return _after_failure(stored, evidence)
 
 
-def _after_failure(stored: Finding | None, failure: Failure) -> Step:
-    witness = failure.witness
+def _after_failure(stored: Finding | None, failure: Failure) -> Transition:
+    standing = failure.standing
     fresh = failure.finding.but(
-        found_commit=witness.commit or failure.finding.found_commit, found_by_outsider=bool(witness.outsider)
+        found_commit=standing.commit or failure.finding.found_commit,
+        found_by_outsider=bool(standing.outsider),
     )
     if not stored:
-        return Step("new", fresh)
+        return Transition("new", fresh)
     if not stored.fixed:
-        if not witness.may_change(stored):
-            return Step("known", stored)
-        if stored.found_by_outsider and not witness.outsider:
-            return Step("new", stored.replaced_by(fresh))
-        known = stored.merged_with(fresh).but(found_commit=stored.found_commit or witness.commit)
+        if not standing.may_change(stored):
+            return Transition("known", stored)
+        if stored.found_by_outsider and not standing.outsider:
+            return Transition("new", stored.replaced_by(fresh))
+        known = stored.merged_with(fresh).but(found_commit=stored.found_commit or standing.commit)
         # If it has spread, it is news to the next night.
-        return Step("known", known.but(last_night="") if unlisted(stored, fresh) else known)
+        return Transition("known", known.but(last_night="") if unlisted(stored, fresh) else known)
     if not failure.before or _life(failure.before) != _life(stored):
-        return Step("stale")
-    if stored.fixed_commit in witness.lacks:
+        return Transition("stale")
+    if stored.fixed_commit in standing.lacks:
         why = f"was fixed by {stored.fixed_commit[:12]}, which you lack; update and rebuild"
-        return Step("stale", refusal=why)
-    if witness.why_outsider(stored):
-        return Step(
+        return Transition("stale", refusal=why)
+    if standing.why_outsider(stored):
+        return Transition(
             "regressed", refusal="was fixed, and it fails with this compiler, which the team does not have"
         )
-    if witness.is_outdated:
-        return Step(
+    if standing.is_outdated:
+        return Transition(
             "stale", refusal="is fixed, and your compiler's binary may have been out of date; recheck it"
         )
-    return Step("regressed", stored.replaced_by(fresh).but(relapses=stored.relapses + 1, last_night="fixed"))
+    return Transition(
+        "regressed", stored.replaced_by(fresh).but(relapses=stored.relapses + 1, last_night="fixed")
+    )
 
 
-def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) -> Step:
-    before, witness = passed.before, passed.witness
+def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) -> Transition:
+    before, standing = passed.before, passed.standing
     if not stored or stored.fixed:
-        return Step("fixed")
-    if why := witness.why_outsider(stored):
-        return Step("passes", refusal=why)
-    if stored.found_commit in witness.lacks:
+        return Transition("fixed")
+    if why := standing.why_outsider(stored):
+        return Transition("passes", refusal=why)
+    if stored.found_commit in standing.lacks:
         why = f"it was found at {stored.found_commit[:12]}, which you lack; update and recheck"
-        return Step("stale", refusal=why)
+        return Transition("stale", refusal=why)
     if _life(before) != _life(stored):
-        return Step("passes", refusal="it was reopened meanwhile; recheck again")
+        return Transition("passes", refusal="it was reopened meanwhile; recheck again")
     if _places(stored) != _places(before):
-        return Step("passes", refusal="it was seen in more places meanwhile; recheck again")
+        return Transition("passes", refusal="it was seen in more places meanwhile; recheck again")
     if claimed_by and not passed.overrides_claim:
-        return Step("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
-    return Step("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=witness.commit))
+        return Transition("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
+    return Transition("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=standing.commit))
 
 
 def unlisted(stored: Finding | None, fresh: Finding) -> list[str]:
@@ -128,7 +129,7 @@ def unlisted(stored: Finding | None, fresh: Finding) -> list[str]:
 
 
 def _places(finding: Finding) -> object:
-    return [(seen.context.basics, seen.units) for seen in finding.sightings]
+    return [(seen.setup.labels, seen.units) for seen in finding.sightings]
 
 
 def _life(finding: Finding) -> object:

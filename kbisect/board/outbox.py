@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 
 from kbisect.base.files import digest, load, pretty_json, write_atomically
+from kbisect.board.format import MALFORMED, Raw, upgraded_finding
 from kbisect.board.lifecycle import Failure
-from kbisect.model.finding import SCHEMA, Finding
+from kbisect.model.finding import BOARD_VERSION
 
 
 class _Waiting(msgspec.Struct):
     failure: Failure
-    schema: int = SCHEMA
+    schema: int = BOARD_VERSION
 
 
 class Outbox:
@@ -61,7 +62,13 @@ def _age(path: Path) -> int:
 
 
 def _read(path: Path) -> Failure | None:
-    if waiting := load(path, _Waiting):
-        return waiting.failure
-    finding = load(path, Finding)  # as an earlier release saved it
-    return Failure(finding) if finding else None
+    raw = load(path, Raw) or {}
+    failure = raw.get("failure") or {"finding": raw}  # the first release saved only the finding
+    try:
+        findings = {
+            name: upgraded_finding(failure[name]) for name in ("finding", "before") if failure.get(name)
+        }
+        earlier = {"standing": failure["witness"]} if "witness" in failure else {}
+        return msgspec.convert(failure | findings | earlier, Failure)
+    except MALFORMED:
+        return None

@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 
 from kbisect.base.files import pretty_json
-
-BOM = b"\xef\xbb\xbf"
+from kbisect.board.format import BOM
 
 
 def rewritten(stored: bytes | None, record: msgspec.Struct) -> bytes | None:

@@ -33,7 +33,7 @@ def split(board: Board, prefix: str, by: str | None) -> Edit:
 def defer(board: Board, prefix: str, *, undo: bool) -> Edit:
     finding = board.lookup(prefix)
     if undo:
-        deferred = [member for member in board.cause(finding).members if member.kin.is_deferred]
+        deferred = [member for member in board.cause(finding).members if member.links.is_deferred]
         return _edit(board, f"no longer defer {finding.id}", deferred, is_deferred=False)
     if finding.fixed:
         raise UsageError(f"{finding.id} is fixed, so it is not handed out; defer an open finding")
@@ -41,7 +41,7 @@ def defer(board: Board, prefix: str, *, undo: bool) -> Edit:
 
 
 def _edit(board: Board, message: str, findings: Sequence[Finding], **changes: object) -> Edit:
-    edit = Edit(message, {cause_path(finding.id): finding.kin.but(**changes) for finding in findings})
+    edit = Edit(message, {cause_path(finding.id): finding.links.but(**changes) for finding in findings})
     if damaged := edit.files.keys() & board.damaged:
         raise Undecided(f"{min(damaged)} on the board is damaged; mend or delete it")
     return edit

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 import msgspec
@@ -15,18 +15,15 @@ from kbisect.base.files import digest
 from kbisect.base.text import one_line
 from kbisect.board.causes import Cause, group
 from kbisect.board.claim import HEADER, Claim
-from kbisect.board.rewrite import BOM
-from kbisect.model.finding import SCHEMA, Finding, Kinship
-from kbisect.toolchain.messages import VAGUE
+from kbisect.board.format import BOM, CAUSES, FINDINGS, FORMAT_FILE, MALFORMED, TASKS, refuse_newer
+from kbisect.compiler.messages import VAGUE
+from kbisect.model.finding import BOARD_VERSION, CauseLinks, Finding
+from kbisect.model.night import Night, SourceMap
 
-FORMAT_FILE = "kbisect/format"
-FINDINGS = "kbisect/findings"
-CAUSES = "kbisect/causes"
-TASKS = "current_tasks"
 MOST_UNITS_OF_A_RARE_FLAW = 5
 FOLDERS = (FORMAT_FILE, FINDINGS, CAUSES, TASKS)
 
-Record = TypeVar("Record", Finding, Kinship)
+Record = TypeVar("Record", Finding, CauseLinks, Night, SourceMap)
 
 
 Files = dict[str, msgspec.Struct | bytes | None]  # a record is written as JSON, and None deletes
@@ -53,9 +50,9 @@ def cause_path(finding_id: str) -> str:
 def finding_files(findings: Iterable[Finding]) -> Files:
     files: Files = {}
     for finding in findings:
-        files[finding_path(finding.id)] = finding.but(kin=msgspec.UNSET)
-        if finding.kin != Kinship() or finding.relapses:  # a relapse voids the evidence that is stored
-            files[cause_path(finding.id)] = finding.kin
+        files[finding_path(finding.id)] = finding.but(links=msgspec.UNSET)
+        if finding.links != CauseLinks() or finding.relapses:  # a relapse voids the evidence that is stored
+            files[cause_path(finding.id)] = finding.links
     return files
 
 
@@ -63,37 +60,24 @@ def closing_files(finding: Finding) -> Files:
     return finding_files([finding]) | {claim_path(finding.id): None}
 
 
-def refuse_newer(version: int, path: str) -> None:
-    if version > SCHEMA:
-        raise UsageError(
-            f"{path} on the board has format {version}, newer than this kbisect's; upgrade kbisect"
-        )
-
-
-class Versioned(msgspec.Struct):
-    schema: int
-
-
-def _record(path: str, content: bytes, shape: type[Record]) -> Record | None:
-    found = _decode(content, shape) or _decode(content, Versioned)
-    assert found is None or isinstance(found, Finding | Kinship | Versioned)
-    refuse_newer(found.schema if found else SCHEMA, path)
-    return found if isinstance(found, shape) and found.schema == SCHEMA else None
-
-
-@lru_cache(maxsize=1 << 16)
-def _decode(content: bytes, shape: type) -> object:
+def decoded(content: bytes, shape: type[Record]) -> Record | None:
+    """Decode one record. Gives None if it is damaged."""
     try:
-        return msgspec.json.decode(content.removeprefix(BOM), type=shape)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+        record = msgspec.json.decode(content.removeprefix(BOM), type=shape)
+    except MALFORMED:
         return None
+    return record if record.schema == BOARD_VERSION else None
+
+
+# A board is read again and again, and few of its files change in between.
+_decoded_finding = lru_cache(maxsize=1 << 16)(partial(decoded, shape=Finding))
+_decoded_cause = lru_cache(maxsize=1 << 16)(partial(decoded, shape=CauseLinks))
 
 
 @dataclass
 class Board:
     findings: dict[str, Finding] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)  # expired ones too
-    covers: dict[str, Claim] = field(default_factory=dict)  # they follow from `claims`, and decide nothing
     # Each word of a hand-written lock, and the lock's name.
     locks: dict[str, str] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
@@ -101,37 +85,33 @@ class Board:
 
     @staticmethod
     def parse(files: Mapping[str, bytes]) -> "Board":
-        board, kin = Board(), {}
+        """Read files that are in today's format."""
+        board, links = Board(), {}
         for path, content in files.items():
             folder, _, name = path.rpartition("/")
             if path == FORMAT_FILE:
-                version = re.search(rb"\d{1,9}", content)
-                refuse_newer(int(version[0]) if version else SCHEMA, path)
-                board.damaged += [] if version else [path]
+                board.damaged += [] if content.strip().isdigit() else [path]
             elif folder == FINDINGS:
-                if (found := _record(path, content, Finding)) and name == f"{found.id}.json":
+                if (found := _decoded_finding(content)) and name == f"{found.id}.json":
                     board.findings[found.id] = found
                 else:
                     board.damaged.append(path)
             elif folder == CAUSES:
-                kin[path] = _record(path, content, Kinship)
-                board.damaged += [] if kin[path] else [path]
+                links[path] = _decoded_cause(content)
+                board.damaged += [] if links[path] else [path]
             elif folder.startswith(TASKS):
                 board._add_task(path, name.removesuffix(".txt"), content)
         for name, finding in board.findings.items():
-            if kinship := kin.get(cause_path(name)):
-                board.findings[name] = finding = finding.but(kin=kinship)
-            # An earlier release drops the field when it rewrites a finding.
-            if finding.sightings and (subject := finding.sightings[0].context.subject) != finding.subject:
-                board.findings[name] = finding.but(subject=subject)
+            if kinship := links.get(cause_path(name)):
+                board.findings[name] = finding.but(links=kinship)
         return board
 
     def _add_task(self, path: str, name: str, content: bytes) -> None:
         text = content.decode("utf-16" if content.startswith(b"\xff\xfe") else "utf-8-sig", errors="replace")
         if header := re.match(rf"{HEADER}: *(\d{{0,9}})", text):
-            refuse_newer(int(header[1] or SCHEMA), path)
+            refuse_newer(int(header[1] or 0), path)
             if claim := Claim.parse(text):
-                (self.covers if claim.through else self.claims)[name] = claim
+                self.claims[name] = claim
             else:
                 self.damaged.append(path)
                 self.locks[name] = f"the damaged {one_line(path, 120)}"  # somebody may well be at work on it
@@ -198,11 +178,22 @@ class Board:
 
         def since(finding: Finding) -> tuple[bool, bool, float, int]:
             if claim := self._live_claim(finding):
-                return claim.is_related, claim.is_checking, claim.since, finding.kin.order
+                return claim.is_related, claim.is_checking, claim.since, finding.links.order
             return True, True, math.inf, 0
 
         taken = sorted(filter(self.worker_on, self.findings.values()), key=since, reverse=True)
         return {self.cause(finding).id: finding for finding in taken}
+
+    def displaced_claims(self) -> list[str]:
+        """Give the findings whose claims must end, because an older claim now holds their cause."""
+        return [
+            member.id
+            for lead in self.leads.values()
+            if self._live_claim(lead)
+            for member in self.cause(lead).unfixed
+            if member.id != lead.id and member.id in self.claims and member.id not in self.locks
+            if not ((own := self._live_claim(member)) and own.is_related)
+        ]
 
     def rivals(self, finding: Finding) -> list[Finding]:
         """Give the others that may be the same bug, and on which somebody is at work."""
@@ -245,18 +236,18 @@ class Board:
 
 
 def evidence_digests(finding: Finding) -> set[str]:
-    return set() if finding.kin.is_split else {digest(mark.key)[:12] for mark in finding.marks}
+    return set() if finding.links.is_split else {digest(mark.key)[:12] for mark in finding.evidence}
 
 
 def ties(finding: Finding) -> set[tuple[str, str]]:
     """Findings that share one of these probably share a compiler bug."""
-    if finding.kin.is_split:
+    if finding.links.is_split:
         return set()
     # A flaw can be in half of all units, and then says nothing of what else is wrong with them.
     is_widespread = finding.is_flaw and len(finding.units) > MOST_UNITS_OF_A_RARE_FLAW
     files = () if is_widespread else (*finding.units, *finding.sources)  # one source may make two units
     found = {(f"file of {finding.subject}", name) for name in files}
-    found |= {("mark", mark.key) for mark in finding.marks}  # of another subject, or it would be one cause
+    found |= {("mark", mark.key) for mark in finding.evidence}  # of another subject, or it would be one cause
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))
     if finding.curing_pass:

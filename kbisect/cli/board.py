@@ -9,9 +9,9 @@ from kbisect.base.errors import UsageError
 from kbisect.cli import options
 
 if TYPE_CHECKING:
-    from kbisect.board.team import Team
+    from kbisect.board.client import BoardClient
     from kbisect.model.finding import Finding
-    from kbisect.workflows.settings import Settings
+    from kbisect.settings.definition import Settings
 
 _REASONS = {
     "clean": "clean: every unit in scope passes",
@@ -32,10 +32,10 @@ def _named_settings(flags: dict[str, Any]) -> "Settings":
     return found
 
 
-def _report(team: "Team", as_json: bool, finding: "Finding", total: str) -> None:
+def _report(client: "BoardClient", as_json: bool, finding: "Finding", total: str) -> None:
     from kbisect.report.terminal import Output, as_document
 
-    Output(as_json).finish(total, {"finding": as_document(finding, team.board)}, team.notices)
+    Output(as_json).finish(total, {"finding": as_document(finding, client.board)}, client.notices)
 
 
 @click.command("next")
@@ -49,25 +49,25 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
     """Claim a cause that nobody else is working on, hunting for one if need be."""
     from kbisect.base.text import some
     from kbisect.cli.common import open_parts
+    from kbisect.commands.briefing import briefing, others_at_work
+    from kbisect.commands.next import Assigner
+    from kbisect.commands.recheck import Rechecker
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output, as_document, describe, shortest
-    from kbisect.workflows.aims import aims
-    from kbisect.workflows.briefing import briefing, others_at_work
-    from kbisect.workflows.next import Assigner
-    from kbisect.workflows.recheck import Rechecker
-    from kbisect.workflows.runlog import RunLog
+    from kbisect.settings.target_names import target_names
 
     settings, out = _named_settings(flags), Output(as_json)
     log = RunLog(settings, "next")
-    team, targets, checkout = open_parts(settings, log)
-    rechecker = Rechecker(team, targets, checkout)
-    assigner = Assigner(team, targets, checkout, rechecker, related, tidy_patterns(only))
-    assignment = assigner.next(hunt_on=() if no_hunt else aims(settings))
-    finding, board, notices = assignment.finding, team.board, [*team.notices, *targets.notices()]
+    client, targets, checkout = open_parts(settings, log)
+    rechecker = Rechecker(client, targets, checkout)
+    assigner = Assigner(client, targets, checkout, rechecker, related, tidy_patterns(only))
+    assignment = assigner.next(hunt_on=() if no_hunt else target_names(settings))
+    finding, board, notices = assignment.finding, client.board, [*client.notices, *targets.notices()]
     document: dict[str, object] = {
         "finding": None,
         "reason": assignment.reason,
-        "pushes": team.branch.pushes,
+        "pushes": client.branch.pushes,
         **targets.costs(),
     }
     if not finding:
@@ -101,23 +101,23 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
     """Claim a finding and its cause, or renew your claim. Exits 1 if it is taken or fixed."""
     from kbisect.board.snapshot import Board
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
     settings = _named_settings(flags)
-    team = open_team(settings)
+    client = open_board(settings)
 
     def choose(board: Board) -> "Finding | None":
         finding = board.lookup(finding_id)
         is_free = not finding.fixed and not (board.worker_on if related else board.owner)(finding)
-        return finding if is_free or team.holds(board, finding.id) else None
+        return finding if is_free or client.holds(board, finding.id) else None
 
-    granted = team.claim(choose, related=related)
-    finding = team.board.lookup(finding_id)
-    refusal = "is fixed already" if finding.fixed else f"is claimed by {team.board.owner(finding)}"
-    if (lead := team.board.taken_through(finding)) and lead.id != finding.id:
+    granted = client.claim(choose, related=related)
+    finding = client.board.lookup(finding_id)
+    refusal = "is fixed already" if finding.fixed else f"is claimed by {client.board.owner(finding)}"
+    if (lead := client.board.taken_through(finding)) and lead.id != finding.id:
         refusal += f", who holds {lead.id} of the same cause"
     _report(
-        team,
+        client,
         as_json,
         finding,
         f"{finding.id} is yours for {settings.lease}"
@@ -132,12 +132,12 @@ def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
 @options.board
 def release(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Give up your claim. Exits 1 if somebody else holds it."""
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
-    team = open_team(_named_settings(flags))
-    finding = team.read().lookup(finding_id)
-    released = team.release(finding.id)
-    owner = None if released else team.board.owner(finding)
+    client = open_board(_named_settings(flags))
+    finding = client.read().lookup(finding_id)
+    released = client.release(finding.id)
+    owner = None if released else client.board.owner(finding)
     state = (
         "is released"
         if released
@@ -145,7 +145,7 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
         if owner
         else "was not claimed"
     )
-    _report(team, as_json, finding, f"{finding.id} {state}")
+    _report(client, as_json, finding, f"{finding.id} {state}")
     return int(bool(owner))
 
 
@@ -156,11 +156,11 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
 def note(as_json: bool, finding_id: str, text: str, **flags: Any) -> int:
     """Keep what you tried with a finding, so that the next agent does not repeat it."""
     from kbisect.cli.common import settings_after_run
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
-    team = open_team(settings_after_run(flags))
-    finding = team.note(finding_id, text)
-    _report(team, as_json, finding, f"noted on {finding.id}")
+    client = open_board(settings_after_run(flags))
+    finding = client.note(finding_id, text)
+    _report(client, as_json, finding, f"noted on {finding.id}")
     return 0
 
 
@@ -185,30 +185,30 @@ def work(
     **flags: Any,
 ) -> int:
     """Run COMMAND on one finding after another, with the brief on its stdin, until every target passes."""
+    from kbisect.agents.work import Worker
     from kbisect.base.text import one_line
     from kbisect.cli.common import require_candidate
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.terminal import Output
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.wiring.team import open_team
-    from kbisect.workflows.work import Worker
+    from kbisect.wiring.board import open_board
 
     settings = _named_settings(flags)
     if not shutil.which(command[0]):
         raise UsageError(f"cannot run {command[0]}; check the command after --")
     log = RunLog(settings, "work")
     require_candidate(settings)
-    team = open_team(settings)
+    client = open_board(settings)
 
     def say(line: str) -> None:
         log(line)
         click.echo(one_line(line, 600), err=True)
 
-    worker = Worker(settings, team, log, command, attempts, say, related, tidy_patterns(only))
+    worker = Worker(settings, client, log, command, attempts, say, related, tidy_patterns(only))
     reason = worker.run(max_tasks)
     total = f"{_REASONS[reason]}; fixed {len(worker.fixed)}, gave up on {len(worker.given_up)}"
     document = {"reason": reason, "fixed": worker.fixed, "given_up": worker.given_up}
-    Output(as_json).finish(total, document, team.notices, log.path)
+    Output(as_json).finish(total, document, client.notices, log.path)
     return 0 if reason == "clean" else 1 if worker.given_up else 0 if reason == "max-tasks" else 3
 
 

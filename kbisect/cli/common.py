@@ -6,16 +6,16 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import load, store
-from kbisect.workflows.loading import load_settings
-from kbisect.workflows.projects import Entry
-from kbisect.workflows.settings import KERNEL_ONLY, Settings, parse_fraction
+from kbisect.settings.definition import KERNEL_ONLY, Settings, parse_fraction
+from kbisect.settings.loading import load_settings
+from kbisect.settings.projects import ProjectEntry
 
 if TYPE_CHECKING:
-    from kbisect.board.team import Team
+    from kbisect.board.client import BoardClient
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import Sampling
-    from kbisect.workflows.checkout import Checkout
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.targets import Targets
+    from kbisect.wiring.checkout import CandidateCheckout
+    from kbisect.wiring.targets import Targets
 
 DEMO_NOTICE = "Using the demo compiler: GCC with faults planted in a few files. Give --cc to test your own."
 
@@ -26,7 +26,7 @@ class _LastRun(msgspec.Struct):
     cc: str | None
     cc_folder: str
     toolchain: str | None
-    projects: dict[str, Entry] = {}
+    projects: dict[str, ProjectEntry] = {}
     schema: int = 1
 
 
@@ -35,14 +35,14 @@ def require_candidate(settings: Settings) -> None:
         raise UsageError("no candidate; give --cc, or set `cc` in kbisect.toml")
 
 
-def open_parts(settings: Settings, log: "RunLog") -> tuple["Team", "Targets", "Checkout"]:
-    from kbisect.workflows.checkout import Checkout
-    from kbisect.workflows.targets import Targets
-    from kbisect.workflows.wiring.team import open_team
+def open_parts(settings: Settings, log: "RunLog") -> tuple["BoardClient", "Targets", "CandidateCheckout"]:
+    from kbisect.wiring.board import open_board
+    from kbisect.wiring.checkout import CandidateCheckout
+    from kbisect.wiring.targets import Targets
 
     require_candidate(settings)
-    team, targets = open_team(settings), Targets(settings, log)
-    return team, targets, Checkout(settings, team, targets, log)
+    client, targets = open_board(settings), Targets(settings, log)
+    return client, targets, CandidateCheckout(settings, targets, log)
 
 
 def settings_for_run(flags: dict[str, Any]) -> Settings:

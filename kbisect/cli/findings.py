@@ -22,12 +22,12 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
     from kbisect.cli.common import settings_after_run
     from kbisect.model.finding import parse_timestamp
     from kbisect.report.terminal import Output, as_document, describe, folded
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
     settings = settings_after_run(flags)
-    team, room = open_team(settings), float("inf") if everything else LISTED
-    team.catch_up()
-    board, out = team.read(), Output(as_json, max_items=room)
+    client, room = open_board(settings), float("inf") if everything else LISTED
+    client.catch_up()
+    board, out = client.read(), Output(as_json, max_items=room)
     arches = settings.arch if flags["arch"] else None
     findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
     states = {finding.id: board.state(finding) for finding in findings}
@@ -49,7 +49,7 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
     causes = len(board.causes(finding for finding in findings if not finding.fixed))
     total = f"{count(len(findings), 'finding')}: {by_state}; {count(causes, 'cause')} left"
     documents = [as_document(finding, board) for finding in findings if as_json]
-    out.finish(total, {"findings": documents, "causes": causes}, team.notices)
+    out.finish(total, {"findings": documents, "causes": causes}, client.notices)
     return 0
 
 
@@ -59,16 +59,16 @@ def list_(as_json: bool, everything: bool, **flags: Any) -> int:
 def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Print a finding's brief."""
     from kbisect.cli.common import settings_after_run
+    from kbisect.commands.briefing import briefing, find
     from kbisect.report.terminal import as_document, print_json
-    from kbisect.workflows.briefing import briefing, find
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
     settings = settings_after_run(flags)
-    team = open_team(settings)
-    finding = find(team, settings.bundles, finding_id)
-    brief = briefing(settings.bundles, team.board, finding)
+    client = open_board(settings)
+    finding = find(client, settings.bundles, finding_id)
+    brief = briefing(settings.bundles, client.board, finding)
     if as_json:
-        print_json({"finding": as_document(finding, team.board), "brief": brief})
+        print_json({"finding": as_document(finding, client.board), "brief": brief})
     else:
         click.echo(brief, nl=False)
     return 0
@@ -86,14 +86,14 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
     """Run a finding again with today's candidate, and refresh its bundle."""
     from kbisect.cli import common
+    from kbisect.commands import replay as workflow
+    from kbisect.commands.run_log import RunLog
     from kbisect.report.terminal import Output, describe
-    from kbisect.workflows import replay as workflow
-    from kbisect.workflows.runlog import RunLog
 
     settings, out = common.settings_after_run(flags), Output(as_json)
     log = RunLog(settings, "replay")
-    team, targets, _ = common.open_parts(settings, log)
-    finding = team.read().lookup(finding_id)
+    client, targets, _ = common.open_parts(settings, log)
+    finding = client.read().lookup(finding_id)
     replayed = workflow.replay(targets, finding, port if gdb else None, out.say)
     if not replayed:
         return 0
@@ -124,16 +124,16 @@ def recheck(
     from collections import Counter
 
     from kbisect.cli import common
+    from kbisect.commands.recheck import Rechecker
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.assess import PassRules
     from kbisect.report.terminal import Output, as_document, describe
-    from kbisect.workflows.recheck import Rechecker
-    from kbisect.workflows.runlog import RunLog
 
     settings, out = common.settings_after_run(flags), Output(as_json)
     log = RunLog(settings, "recheck")
-    team, targets, checkout = common.open_parts(settings, log)
+    client, targets, checkout = common.open_parts(settings, log)
     rules = PassRules(accept_identical=accept_identical, skip_missing=skip_missing)
-    results = Rechecker(team, targets, checkout).recheck_named(finding_ids, rules)
+    results = Rechecker(client, targets, checkout).recheck_named(finding_ids, rules)
     for result in results:
         finding, assessment = result.finding, result.assessment
         if assessment.result == "failing":
@@ -150,7 +150,7 @@ def recheck(
             out.item(f"ERROR {describe(later, f'new, was behind {finding.id}')}")
     totals = Counter(result.assessment.result for result in results)
     findings = [
-        as_document(team.board.findings.get(r.finding.id, r.finding), team.board)
+        as_document(client.board.findings.get(r.finding.id, r.finding), client.board)
         | {
             "result": r.assessment.result,
             "reason": r.left_open or r.assessment.reason,
@@ -161,7 +161,7 @@ def recheck(
     total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail"
     total += f", {totals['not-tested']} not tested"
     out.finish(
-        total, {"findings": findings, **targets.costs()}, [*team.notices, *targets.notices()], log.path
+        total, {"findings": findings, **targets.costs()}, [*client.notices, *targets.notices()], log.path
     )
     return 1 if totals["failing"] else 3 if totals["not-tested"] else 0
 

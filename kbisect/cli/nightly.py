@@ -35,14 +35,14 @@ def nightly(
 ) -> int:
     """Test every unit, and compare with the last night. Exits 1 for new or regressed findings."""
     from kbisect.cli.common import require_candidate
+    from kbisect.commands.nightly import Nightly
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import tidy_patterns
     from kbisect.report.files import write_report
     from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded, shortest, since
-    from kbisect.workflows.loading import load_settings
-    from kbisect.workflows.nightly import Nightly
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.settings import parse_duration
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.settings.definition import parse_duration
+    from kbisect.settings.loading import load_settings
+    from kbisect.wiring.board import open_board
 
     settings, out = load_settings(flags), Output(as_json)
     if flags["config"]:
@@ -51,11 +51,11 @@ def nightly(
         raise UsageError("--ref needs the compiler's repository; set `repo` and `build` in kbisect.toml")
     require_candidate(settings)
     seconds = None if time_limit is None else parse_duration(time_limit, "--time-limit")
-    log, team = RunLog(settings, "nightly"), open_team(settings)
-    job = Nightly(team, settings, tidy_patterns(only), log, as_it_is=bool(flags["cc"]) and not ref)
+    log, client = RunLog(settings, "nightly"), open_board(settings)
+    job = Nightly(client, settings, tidy_patterns(only), log, as_it_is=bool(flags["cc"]) and not ref)
     night = job.run(ref, seconds)
-    board = team.read()
-    page = write_report(team, output or settings.state / "report", night)
+    board = client.read()
+    page = write_report(client, output or settings.state / "report", night)
     groups = {
         group: [board.findings[name] for name in names if name in board.findings]
         for group, names in night.groups.items()
@@ -90,7 +90,7 @@ def nightly(
     out.finish(
         f"night {night.number}: {totals}; {count(causes, 'cause')} left; see {shortest(page)}",
         document,
-        [*troubles, *team.notices],
+        [*troubles, *client.notices],
         log.path,
     )
     return 3 if troubles else 1 if night.new or night.regressed else 0
@@ -105,19 +105,19 @@ def nightly(
 def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     from kbisect.cli import common
+    from kbisect.commands.gate import GATE_FRACTION
+    from kbisect.commands.gate import gate as check
+    from kbisect.commands.recheck import Rechecker
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import seed_for
     from kbisect.report.run import with_cure
     from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded
-    from kbisect.workflows.aims import aims
-    from kbisect.workflows.gate import GATE_FRACTION
-    from kbisect.workflows.gate import gate as check
-    from kbisect.workflows.recheck import Rechecker
-    from kbisect.workflows.runlog import RunLog
+    from kbisect.settings.target_names import target_names
 
     chosen = common.pop_sampling(flags)
     settings, out = common.settings_after_run(flags), Output(as_json)
     log = RunLog(settings, "gate")
-    team, targets, checkout = common.open_parts(settings, log)
+    client, targets, checkout = common.open_parts(settings, log)
     # The `fraction` in kbisect.toml is for `run`.
     sampling, whole = (
         common.sampling_from(
@@ -125,9 +125,11 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
         )
         for usual in (GATE_FRACTION, 1)
     )
-    samplings = {aim: whole if aim.project else sampling for aim in aims(settings)}
-    board, rechecker = team.read(), Rechecker(team, targets, checkout)
-    with team.lease_kept():
+    samplings = {
+        target_name: whole if target_name.project else sampling for target_name in target_names(settings)
+    }
+    board, rechecker = client.read(), Rechecker(client, targets, checkout)
+    with client.lease_kept():
         result = check(board, targets, checkout, rechecker, samplings, sampling, accept_identical)
     is_tested = not result.why_untested
     tested = board.with_findings(result.blocking.values())
@@ -158,7 +160,7 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
     total += f"; {count(result.not_loaded, 'file')} built and not tested" if result.not_loaded else ""
-    out.finish(total, document, [*team.notices, *targets.notices()], log.path)
+    out.finish(total, document, [*client.notices, *targets.notices()], log.path)
     return 1 if result.blocking else 0 if result.complete and is_tested else 3
 
 
@@ -171,17 +173,18 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
 def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **flags: Any) -> int:
     """Find the compiler's first commit under which a finding fails."""
     from kbisect.cli import common
+    from kbisect.commands.blame import blame as search
+    from kbisect.commands.blame import record_blame
+    from kbisect.commands.run_log import RunLog
+    from kbisect.model.finding import with_doubt
     from kbisect.report.terminal import Output
-    from kbisect.workflows.blame import blame as search
-    from kbisect.workflows.blame import record_blame
-    from kbisect.workflows.repository import CompilerRepo
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
+    from kbisect.wiring.repository import CompilerRepo
 
     settings = common.settings_after_run(flags)
-    repo, team = CompilerRepo(settings), open_team(settings)
+    repo, client = CompilerRepo(settings), open_board(settings)
     common.require_candidate(settings)
-    finding, log = team.read().lookup(finding_id), RunLog(settings, "blame")
+    finding, log = client.read().lookup(finding_id), RunLog(settings, "blame")
     newest = repo.resolve(bad or (finding.fixed and finding.found_commit) or settings.branch, local_too=True)
     result = search(
         repo,
@@ -194,18 +197,19 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
     if not result.commit:
         raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
     if not settings.cc_overridden:  # the board's blame is of the team's compiler
-        record_blame(team, finding.id, result)
+        record_blame(client, finding.id, result)
     label = "not proven: the earliest commit seen to fail is" if result.untestable else "first bad commit"
-    total = f"{finding.id}: {label} {result.commit[:12]} {result.title}; {count(result.steps, 'step')}"
+    title = with_doubt(result.commit_title, len(result.untestable))
+    total = f"{finding.id}: {label} {result.commit[:12]} {title}; {count(result.steps, 'step')}"
     document = {
         "id": finding.id,
         "commit": result.commit,
-        "subject": result.subject,
+        "subject": result.commit_title,
         "proven": not result.untestable,
         "untestable": result.untestable,
         "steps": result.steps,
     }
-    Output(as_json).finish(total, document, team.notices, log.path)
+    Output(as_json).finish(total, document, client.notices, log.path)
     return 0
 
 
@@ -217,18 +221,18 @@ def report(as_json: bool, output: Path | None, **flags: Any) -> int:
     from kbisect.cli.common import settings_after_run
     from kbisect.report.files import write_report
     from kbisect.report.terminal import Output, shortest
-    from kbisect.workflows.wiring.team import open_team
+    from kbisect.wiring.board import open_board
 
     settings = settings_after_run(flags)
-    team = open_team(settings)
-    page = write_report(team, output or settings.state / "report")
+    client = open_board(settings)
+    page = write_report(client, output or settings.state / "report")
     document = {
         "html": str(page),
         "junit": str(page.with_name("junit.xml")),
         "markdown": str(page.with_name("summary.md")),
     }
     Output(as_json).finish(
-        f"wrote {shortest(page)}, with junit.xml and summary.md beside it", document, team.notices
+        f"wrote {shortest(page)}, with junit.xml and summary.md beside it", document, client.notices
     )
     return 0
 

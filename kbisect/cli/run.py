@@ -22,28 +22,33 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     from kbisect.base.progress import duration
     from kbisect.board.snapshot import Board
     from kbisect.cli import common
+    from kbisect.commands import run as workflow
+    from kbisect.commands.provenance import provenance
+    from kbisect.commands.run_log import RunLog
     from kbisect.engine.sample import DEFAULT_FRACTION
     from kbisect.model.finding import Finding
-    from kbisect.report.run import announcement, summary, worth
+    from kbisect.report.run import announcement, coverage_fields, summary
     from kbisect.report.terminal import Output, as_document
-    from kbisect.workflows import run as workflow
-    from kbisect.workflows.aims import aims
-    from kbisect.workflows.provenance import provenance
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.settings import parse_size
+    from kbisect.settings.definition import parse_size
+    from kbisect.settings.target_names import target_names
 
     chosen = common.pop_sampling(flags)
     settings, out = common.settings_for_run(flags), Output(as_json)
     if flags["arch"] and len(settings.arch) > 1:
         raise UsageError("run takes one --arch; run it once for each, or use `kbisect nightly`")
     # --arch alone has always meant the kernel.
-    aim = min(aims(settings), key=lambda aim: bool(aim.project and flags["arch"]))
-    if aim.project:  # the `fraction` in kbisect.toml is for the kernel
+    target_name = min(
+        target_names(settings), key=lambda target_name: bool(target_name.project and flags["arch"])
+    )
+    if target_name.project:  # the `fraction` in kbisect.toml is for the kernel
         settings = settings.but(fraction=chosen["fraction"])
-    arch, sampling = aim.arch, common.sampling_from(chosen, settings, 1 if aim.project else DEFAULT_FRACTION)
+    arch, sampling = (
+        target_name.arch,
+        common.sampling_from(chosen, settings, 1 if target_name.project else DEFAULT_FRACTION),
+    )
     log = RunLog(settings, "run")
-    team, targets, checkout = common.open_parts(settings, log)
-    plan = targets.plan(arch, sampling.only, **aim.changes)
+    client, targets, checkout = common.open_parts(settings, log)
+    plan = targets.plan(arch, sampling.only, **target_name.changes)
     if settings.is_demo:
         out.say(common.DEMO_NOTICE)
 
@@ -53,14 +58,16 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         log(line)
         out.item(line, is_minor=now.cause(finding).id != finding.id)
 
-    result = workflow.run(team, checkout, lambda: targets.aimed_at(aim), sampling, max_findings, announce)
+    result = workflow.run(
+        client, checkout, lambda: targets.open_named(target_name), sampling, max_findings, announce
+    )
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()
     is_tested = not outcome.why_untested(accept_identical)
     causes = len(result.after.causes(outcome.findings))
     document = {
         "arch": arch,
-        "subject": aim.subject,
+        "subject": target_name.subject,
         "seed": sampling.seed,
         "sample": outcome.sample,
         "complete": outcome.complete,
@@ -72,17 +79,17 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
             as_document(f, result.after) | {"known": f.id in result.before.findings} for f in outcome.findings
         ],
         "demo": settings.is_demo,
-        **worth(outcome, target.untested),
+        **coverage_fields(outcome, target.untested),
         **provenance(plan, target.versions(), sampling),
     }
     log.save({"schema": 1, **document})
     with suppress(OSError):
         plan.cache.prune_daily(parse_size(settings.cache_limit))
-    where = f"{aim.project} on {arch}" if aim.project else arch
+    where = f"{target_name.project} on {arch}" if target_name.project else arch
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
-    total = summary(outcome, target.untested, causes, accept_identical, traced=not aim.project)
+    total = summary(outcome, target.untested, causes, accept_identical, traced=not target_name.project)
     total += f"; {where}, seed {sampling.seed}, {effort}"
-    out.finish(total, document, [*target.notices, *team.notices], log.path)
+    out.finish(total, document, [*target.notices, *client.notices], log.path)
     return 1 if outcome.findings else 0 if outcome.complete and is_tested else 3
 
 
@@ -96,12 +103,12 @@ def selftest(as_json: bool, faults: int, seed: int, only_running: bool, **flags:
     """Plant random faults in the oracle's code, and count how many are detected and narrowed."""
     from dataclasses import asdict
 
+    from kbisect.commands import selftest as workflow
+    from kbisect.commands.run_log import RunLog
     from kbisect.report.run import selftest_lines
     from kbisect.report.terminal import Output
-    from kbisect.workflows import selftest as workflow
-    from kbisect.workflows.loading import load_settings
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.targets import Targets
+    from kbisect.settings.loading import load_settings
+    from kbisect.wiring.targets import Targets
 
     settings, out = load_settings(flags).but(cc=None), Output(as_json, max_items=3)
     if settings.project:

@@ -33,8 +33,8 @@ def init(
     import re
 
     from kbisect.model.arch import architecture
-    from kbisect.workflows.projects import name_from
-    from kbisect.workflows.settings import FILE_NAME
+    from kbisect.settings.definition import FILE_NAME
+    from kbisect.settings.projects import name_from
 
     if instructions:
         if any((arch, cc, board, project, *commands.values())):
@@ -78,9 +78,9 @@ def _write_new(name: str, text: str, then: str, as_json: bool) -> int:
 @options.board
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what is missing, and how to install it. Exits 3 if anything is."""
+    from kbisect.commands.doctor import examine
     from kbisect.report.terminal import Output
-    from kbisect.workflows.doctor import examine
-    from kbisect.workflows.loading import load_settings
+    from kbisect.settings.loading import load_settings
 
     out = Output(as_json)
     result = examine(load_settings(flags))
@@ -117,8 +117,8 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
 
     from kbisect.base.cache import Cache
     from kbisect.report.terminal import Output
-    from kbisect.workflows.loading import load_settings
-    from kbisect.workflows.settings import parse_size
+    from kbisect.settings.definition import parse_size
+    from kbisect.settings.loading import load_settings
 
     if action == "size" and (everything or flags["cache_limit"]):
         raise UsageError("--limit and --all are for pruning; write `kbisect cache prune`")

@@ -32,20 +32,20 @@ def team(
     **limits: int | None,
 ) -> int:
     """Run `work -- COMMAND` for N agents, each in a container with a clone of its own."""
-    from kbisect.base.containers import Engine, working_engine
+    from kbisect.agents.containers import Engine, working_engine
+    from kbisect.agents.supervisor import Supervisor
+    from kbisect.agents.workspace import AgentWorkspace
     from kbisect.base.text import count, one_line, split_words
     from kbisect.cli.common import require_candidate
+    from kbisect.commands.run_log import RunLog
     from kbisect.report.terminal import Output, shortest
-    from kbisect.workflows.loading import load_settings
-    from kbisect.workflows.quarters import Quarters
-    from kbisect.workflows.runlog import RunLog
-    from kbisect.workflows.settings import check_agent
-    from kbisect.workflows.team import Supervisor
+    from kbisect.settings.definition import check_agent
+    from kbisect.settings.loading import load_settings
 
     settings, out = load_settings({"agent": agent}), Output(as_json)
     names = [f"{settings.agent or 'agent'}-{number}" for number in range(1, agents + 1)]
     check_agent(names[-1])
-    quarters = Quarters.of(settings, has_network=network)
+    workspace = AgentWorkspace.of(settings, has_network=network)
     require_candidate(settings)
     program = working_engine(split_words(engine, "--engine"))
     (containers := Engine(program, image, split_words(run_args, "--run-args"), network)).require_image()
@@ -56,7 +56,7 @@ def team(
         click.echo(one_line(line, 300), err=True)
 
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items() if value]
-    supervisor = Supervisor(quarters, containers, [*flags, "--", *command], say)
+    supervisor = Supervisor(workspace, containers, [*flags, "--", *command], say)
     members = supervisor.run(names)
     for member in members:
         if member.status:

@@ -1,10 +1,12 @@
 """Does a finding still fail with today's candidate? "Fixed" is said only after a real test."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from kbisect.binary.flaws import UNREADABLE
+from kbisect.compiler.messages import VAGUE
 from kbisect.engine.describe import Describer, objects_digest
 from kbisect.engine.flakiness import trials_to_clear
 from kbisect.engine.objects import Objects, mix_of
@@ -13,8 +15,6 @@ from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
 from kbisect.model.finding import Finding, Sighting
 from kbisect.model.unit import COMPILER_STAGES, Compiled, Mix
-from kbisect.toolchain.flaws import UNREADABLE
-from kbisect.toolchain.messages import VAGUE
 
 Result = Literal["fixed", "failing", "not-tested"]
 Position = tuple[str, int]  # a file and a line
@@ -60,7 +60,6 @@ class Assessor:
     objects: Objects
     prober: Prober
     describer: Describer
-    preprocessed: Callable[[str], str]
 
     def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
         excuses = {unit: "is not in this build" for unit in sighting.units if unit not in self.scope.units}
@@ -131,11 +130,15 @@ class Assessor:
             if fast.failed and not verdict.failed:  # a new layout can hide memory corruption
                 fastest, own = self.prober.builders[0], self.prober.builders[-1]
                 return Assessment("not-tested", f"it passes through {own}, but {fastest} shows {fast.title}")
-        if not verdict.failed and finding.signature in filter(None, (fast.dismissed, verdict.dismissed)):
+        if not verdict.failed and finding.signature in filter(
+            None, (fast.boot.dismissed, verdict.boot.dismissed)
+        ):
             return Assessment(
                 "not-tested", "it still fails at one speed of three; the race may be the kernel's"
             )
-        if unloaded := [unit for unit in verdict.unloaded if unit not in verdict.loaded_by_build]:
+        if unloaded := [
+            unit for unit in verdict.program.unloaded if unit not in verdict.program.loaded_by_build
+        ]:
             return Assessment("not-tested", f"the test no longer loads {unloaded[0]}")
         if not verdict.failed:
             return Assessment("fixed") if verdict.kind == "pass" else Assessment("not-tested", verdict.title)
@@ -205,7 +208,7 @@ class Assessor:
             return True
         if not before or not error.line:
             return False
-        text = self.describer.relative(self.preprocessed(unit))
+        text = self.describer.relative(self.objects.preprocessed(unit))
         old, new = _place(text, before), _place(text, (self.describer.relative(error.file), error.line))
         if old is not None and (now.stage == "assemble" or "Assembler messages" in now.output):
             return True

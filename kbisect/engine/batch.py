@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from kbisect.base.errors import Undecided
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
+from kbisect.compiler.identity import require_unchanged
 from kbisect.model.protocols import Compiler, Subject
 from kbisect.model.unit import Compiled
-from kbisect.toolchain.identity import require_unchanged
 
 CHECKPOINT_SECONDS = 3
 

@@ -10,7 +10,7 @@ from kbisect.base.errors import Undecided
 from kbisect.base.pool import Background, Pool
 from kbisect.base.progress import Progress
 from kbisect.base.text import count, some
-from kbisect.engine.escalation import Level, confirm, confirm_parts, doubt_hang, second_look
+from kbisect.engine.escalation import Rigour, confirm, confirm_parts, doubt_hang, second_look
 from kbisect.engine.probe import OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.weights import weigh
@@ -38,7 +38,7 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class Question:
+class SearchRequest:
     """What to search, and how far."""
 
     waves: Sequence[Sequence[str]]  # each holds the one before, and the last is the whole sample
@@ -49,11 +49,11 @@ class Question:
     prior: Callable[[str, str], float] = lambda unit, content: 1  # it multiplies the weight of the evidence
     max_findings: Callable[[], float] = lambda: inf  # it may fall as objects come
     thorough: bool = False  # what passes must pass through the subject's own build too
-    is_compiling: Callable[[], bool] = bool
+    is_compiling: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)
-class Answer:
+class SearchResult:
     complete: bool
     could_tell: bool  # for every mix on which the answer rests
     # Each unit that was in a passing mix, with its coverage where that is known.
@@ -63,10 +63,10 @@ class Answer:
 
 
 def find_culprits(
-    question: Question, prober: Prober, pool: Pool, report: Callable[[Culprit], None]
-) -> Answer:
+    request: SearchRequest, prober: Prober, pool: Pool, report: Callable[[Culprit], None]
+) -> SearchResult:
     """`report` may be called from another thread."""
-    level = Level()
+    rigour = Rigour()
     confirmed: list[Culprit] = []
     notices: list[str] = []
     start = prober.counts["probes"]
@@ -78,18 +78,18 @@ def find_culprits(
     with Progress("searching", detail=so_far):
         while True:
             with pool.background() as confirming:
-                attempt = _Attempt(question, prober, level, confirmed, pool.size, confirming)
+                attempt = _Attempt(request, prober, rigour, confirmed, pool.size, confirming)
                 needed = attempt.run(report)
             if not needed:
                 notices += attempt.doubts + attempt.output_notices()
                 passed, unloaded = attempt.passed(), attempt.unloaded()
-                return Answer(attempt.complete, attempt.could_tell, passed, unloaded, notices)
-            if needed.builder > attempt.level.builder:
-                trusted, then = prober.builders[attempt.level.builder], prober.builders[needed.builder]
+                return SearchResult(attempt.complete, attempt.could_tell, passed, unloaded, notices)
+            if needed.builder > attempt.rigour.builder:
+                trusted, then = prober.builders[attempt.rigour.builder], prober.builders[needed.builder]
                 notices.append(
                     f"{trusted} and {prober.builders[-1]} disagreed, so the search went through {then}"
                 )
-            level = needed
+            rigour = needed
 
 
 class _Attempt:
@@ -97,14 +97,14 @@ class _Attempt:
 
     def __init__(
         self,
-        question: Question,
+        request: SearchRequest,
         prober: Prober,
-        level: Level,
+        rigour: Rigour,
         confirmed: list[Culprit],
         jobs: int,
-        confirming: Background[Level | None],
+        confirming: Background[Rigour | None],
     ) -> None:
-        self._question, self._prober, self.level, self._confirmed = question, prober, level, confirmed
+        self._request, self._prober, self.rigour, self._confirmed = request, prober, rigour, confirmed
         self._jobs, self._confirming = jobs, confirming
         self._mix: dict[str, str] = {}  # all that has come so far
         self._distinct = {_identity(culprit.units, culprit.verdict) for culprit in confirmed}
@@ -112,13 +112,13 @@ class _Attempt:
         self._set_aside = [culprit.units for culprit in confirmed if not culprit.cumulative]
         # These stay with the oracle from here on.
         self._cumulative = {unit for culprit in confirmed if culprit.cumulative for unit in culprit.units}
-        self._needed: Level | None = None
+        self._needed: Rigour | None = None
         self._hung: Units | None = None  # the whole that is being narrowed, if it ran out of a lesser effort
         self.complete = not self._cumulative
         self.could_tell = True
         self.doubts: list[str] = []
 
-    def run(self, report: Callable[[Culprit], None]) -> Level | None:
+    def run(self, report: Callable[[Culprit], None]) -> Rigour | None:
         """Gives the level to start again at, if this one could not be believed."""
         for found in self._search():
             self._hung = None
@@ -132,13 +132,13 @@ class _Attempt:
                 self.doubts.append(f"{units} fail, but are no finding: --test could not tell for a part")
                 continue
             seen = self._verdicts[found.items]
-            self._confirming.start(partial(self._confirm, found, seen, self.level, report))
+            self._confirming.start(partial(self._confirm, found, seen, self.rigour, report))
             self._distinct.add(_identity(found.items, seen))
             if self._is_full() or any(self._confirming.finished()):
                 self.complete = False
                 break
         for needed in filter(None, self._confirming.wait()):
-            self._needed = needed.at_least(self._needed or self.level)
+            self._needed = needed.at_least(self._needed or self.rigour)
         if {verdict.kind for mix, verdict in self._verdicts.items() if mix} == {"skip"}:
             raise Undecided("--test could not tell (status 125) for the whole sample; narrow it with --only")
         return self._needed
@@ -147,17 +147,17 @@ class _Attempt:
         found: dict[str, tuple[int, int] | None] = {}
         for mix in sorted(self._verdicts, key=len):
             if (verdict := self._verdicts[mix]).kind == "pass":
-                loaded = mix.difference(verdict.unloaded)
-                found |= {unit: verdict.coverage.get(unit) or found.get(unit) for unit in loaded}
+                loaded = mix.difference(verdict.program.unloaded)
+                found |= {unit: verdict.boot.coverage.get(unit) or found.get(unit) for unit in loaded}
         return dict(sorted(found.items()))
 
     def unloaded(self) -> list[str]:
-        names = {unit for verdict in self._verdicts.values() for unit in verdict.unloaded}
+        names = {unit for verdict in self._verdicts.values() for unit in verdict.program.unloaded}
         return sorted(names - self.passed().keys())
 
     def output_notices(self) -> list[str]:
-        changed = [mix for mix, verdict in self._verdicts.items() if verdict.changed_output]
-        probe = self.level.probe(self._objects(max(changed, key=len))) if changed else None
+        changed = [mix for mix, verdict in self._verdicts.items() if verdict.program.changed_output]
+        probe = self.rigour.probe(self._objects(max(changed, key=len))) if changed else None
         if not (change := probe and self._prober.changed_output(probe)):
             return []
         return [
@@ -165,29 +165,29 @@ class _Attempt:
         ]
 
     def _search(self) -> Iterator[Found[str]]:
-        question, ledger = self._question, Ledger(self._test)
-        for number, wave in enumerate(question.waves):
-            if question.max_findings() < inf:
+        request, ledger = self._request, Ledger(self._test)
+        for number, wave in enumerate(request.waves):
+            if request.max_findings() < inf:
                 self._confirming.wait()  # or a race would decide between these and the next compile errors
-            self._mix |= question.objects([*wave, *chain(*question.suspected)])
+            self._mix |= request.objects([*wave, *chain(*request.suspected)])
             if self._is_full():
-                self.complete &= not self._mix and wave is question.waves[-1]
+                self.complete &= not self._mix and wave is request.waves[-1]
                 return
             if not number:
-                suspected = [suspect for suspect in question.suspected if suspect <= self._mix.keys()]
+                suspected = [suspect for suspect in request.suspected if suspect <= self._mix.keys()]
                 ledger.probe_all([suspect for suspect in suspected if suspect not in self._set_aside])
                 for suspect in suspected:
                     yield from self._stage(sorted(suspect), ledger)
             # A probe through the subject's own build costs as much as several through the fastest.
             yield from self._stage(
-                [unit for unit in wave if unit in self._mix and question.units[unit].fast], ledger
+                [unit for unit in wave if unit in self._mix and request.units[unit].fast], ledger
             )
             if ledger.is_void:
                 return
         own_build = len(self._prober.builders) - 1
-        wants_own_build = question.thorough or self._prober.own_build_checks_more
-        if wants_own_build and self.level.builder < own_build:
-            self.level, ledger = replace(self.level, builder=own_build), Ledger(self._test)
+        wants_own_build = request.thorough or self._prober.own_build_checks_more
+        if wants_own_build and self.rigour.builder < own_build:
+            self.rigour, ledger = replace(self.rigour, builder=own_build), Ledger(self._test)
         yield from self._stage(sorted(self._mix), ledger)
 
     def _stage(self, units: list[str], ledger: Ledger[str]) -> Iterator[Found[str]]:
@@ -199,24 +199,24 @@ class _Attempt:
             known=known,
             weigh=self._weigh,
             width=self._width,
-            budget=self._question.max_probes,
+            budget=self._request.max_probes,
             glance=self._glance,
         )
         yield from search
         self.complete &= search.complete
 
     def _is_full(self) -> bool:
-        return len(self._distinct) >= self._question.max_findings()
+        return len(self._distinct) >= self._request.max_findings()
 
     def _width(self) -> int:
         """Probes side by side are sooner done, and are more work."""
-        if self._question.is_compiling():
+        if self._request.is_compiling():
             return 1
         return max(1, min(self._jobs - self._confirming.busy(), MAX_WIDTH))
 
     def _weigh(self, mix: Units) -> dict[str, float]:
-        units = map(self._question.units.__getitem__, mix)
-        return weigh(units, self._verdicts[mix], lambda unit: self._question.prior(unit, self._mix[unit]))
+        units = map(self._request.units.__getitem__, mix)
+        return weigh(units, self._verdicts[mix], lambda unit: self._request.prior(unit, self._mix[unit]))
 
     def _objects(self, mix: Units) -> Mix:
         return {unit: self._mix[unit] for unit in sorted(mix)}
@@ -225,11 +225,11 @@ class _Attempt:
         real = [mix for mix in mixes if mix]
         if (hung := self._hung) and any(len(mix) > 1 and mix < hung for mix in real):
             self._hung = None
-            needed = doubt_hang(self._prober, self._objects(hung), self._verdicts[hung], self.level)
-            if needed != self.level:
+            needed = doubt_hang(self._prober, self._objects(hung), self._verdicts[hung], self.rigour)
+            if needed != self.rigour:
                 self._needed = needed
                 return None
-        verdicts = self._prober.verdicts([self.level.probe(self._objects(mix)) for mix in real])
+        verdicts = self._prober.verdicts([self.rigour.probe(self._objects(mix)) for mix in real])
         for mix, verdict in zip(real, verdicts, strict=True):
             is_whole = self._is_whole(mix)
             self._verdicts[mix] = verdict
@@ -239,8 +239,8 @@ class _Attempt:
                 continue
             if verdict.kind == "hang" and is_whole and len(mix) > 1:
                 self._hung = mix
-            needed = second_look(self._prober, self._objects(mix), verdict, self.level, is_whole=is_whole)
-            if needed != self.level:
+            needed = second_look(self._prober, self._objects(mix), verdict, self.rigour, is_whole=is_whole)
+            if needed != self.rigour:
                 self._needed = needed
                 return None
         answers = [self._verdicts[mix] for mix in mixes]
@@ -251,7 +251,7 @@ class _Attempt:
         if seen.kind != "link" and not seen.stage:
             return None
         probes = [
-            replace(self.level.probe(self._objects(part)), judged=seen.kind != "link", stage=seen.stage)
+            replace(self.rigour.probe(self._objects(part)), judged=seen.kind != "link", stage=seen.stage)
             for part in parts
         ]
         return [verdict.symptom for verdict in self._prober.verdicts(probes)]
@@ -262,22 +262,22 @@ class _Attempt:
         )
 
     def _confirm(
-        self, found: Found[str], seen: Verdict, level: Level, report: Callable[[Culprit], None]
-    ) -> Level | None:
+        self, found: Found[str], seen: Verdict, rigour: Rigour, report: Callable[[Culprit], None]
+    ) -> Rigour | None:
         mix = self._objects(found.items)
         shown_before = seen.kind == "link" and any(
             earlier.verdict.symptom == seen.symptom for earlier in self._confirmed
         )
-        result = seen if shown_before else confirm(self._prober, mix, seen, level)
-        if isinstance(result, Level):
+        result = seen if shown_before else confirm(self._prober, mix, seen, rigour)
+        if isinstance(result, Rigour):
             return result
-        if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, level)):
+        if len(mix) > 1 and not found.cumulative and (needed := confirm_parts(self._prober, mix, rigour)):
             return needed
         if not shown_before:
             self._prober.require_control(Probe(mix, OWN_BUILD, judged=result.kind != "link"))
         # The search may have followed another symptom, which says nothing of where this one shows.
         is_same = result.symptom == seen.symptom
-        builder = self._prober.builder_for(level.probe(mix)) if is_same else self._prober.builders[-1]
+        builder = self._prober.builder_for(rigour.probe(mix)) if is_same else self._prober.builders[-1]
         culprit = Culprit(mix, result, found.cumulative, builder)
         self._confirmed.append(culprit)
         report(culprit)

@@ -7,13 +7,16 @@ from typing import cast
 
 from kbisect.base.files import digest
 from kbisect.base.text import printable
+from kbisect.binary.flaws import evidence_for_flaw
+from kbisect.compiler.messages import VAGUE
 from kbisect.model.finding import (
+    FLAW,
     WRONG_SIZE,
-    Context,
+    CauseLinks,
+    Evidence,
     Finding,
     Kind,
-    Kinship,
-    Mark,
+    Setup,
     Sighting,
     id_for_message,
     id_for_units,
@@ -21,8 +24,6 @@ from kbisect.model.finding import (
 )
 from kbisect.model.unit import Compiled, Diagnostic, Mix, Unit
 from kbisect.model.verdict import Verdict
-from kbisect.toolchain.flaws import mark_of
-from kbisect.toolchain.messages import VAGUE
 
 EXCERPT_LINES = 12
 LAST_LINES = 3
@@ -31,7 +32,7 @@ LAST_LINES = 3
 @dataclass(frozen=True)
 class Describer:
     arch: str
-    context: Context
+    setup: Setup
     units: Mapping[str, Unit]
     source: Path  # left out of paths
     found_with: Sequence[str]
@@ -49,27 +50,25 @@ class Describer:
                 unit: (self.relative(error.file), error.line) for unit, error in errors.items() if error.line
             }
             lines = _excerpt(compiled[unit].output, first.text[:60])
-            finding, context = self._finding("compile", errors, message, first.text, lines), self.context
-            if finding.is_flaw:
+            finding = self._finding("compile", errors, message, first.text, lines)
+            if message.startswith(FLAW):
                 # A wrong size may come from a wrong layout, which is yet to be looked for.
                 examined = None if message == WRONG_SIZE else message
-                kin = Kinship(examined=examined, early=mark_of(message, self.arch))
-                context = context.with_newer_checks()
-                finding = finding.but(kin=kin, console=f"{unit}: {first.text}")
-            findings.append(finding.but(sightings=[Sighting(context, finding.units, positions)]))
+                links = CauseLinks(examined=examined, from_objects=evidence_for_flaw(message, self.arch))
+                finding = finding.but(is_flaw=True, links=links, console=f"{unit}: {first.text}")
+            findings.append(finding.but(sightings=[Sighting(self.setup, finding.units, positions)]))
         return findings
 
     def probe_finding(self, mix: Mix, verdict: Verdict, builder: str) -> Finding:
         """`builder` is one that showed it."""
         lines = _excerpt(verdict.output, verdict.title[:60] if verdict.kind == "link" else verdict.detail)
         finding = self._finding(cast(Kind, verdict.kind), mix, verdict.signature, verdict.title, lines)
-        context = self.context.with_newer_checks() if verdict.in_newer_check else self.context
         objects = objects_digest(mix) if verdict.trials else ""
-        sighting = Sighting(context, finding.units, builder=builder, objects=objects)
+        sighting = Sighting(self.setup, finding.units, builder=builder, objects=objects)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
     def is_of_this_target(self, finding: Finding) -> bool:
-        return (finding.arch, finding.subject) == (self.arch, self.context.subject)
+        return (finding.arch, finding.subject) == (self.arch, self.setup.subject)
 
     def relative(self, text: str) -> str:
         return text.replace(f"{self.source}/", "")
@@ -78,7 +77,7 @@ class Describer:
         self, kind: Kind, units: Iterable[str], signature: str, title: str, lines: list[str]
     ) -> Finding:
         ordered = sorted(units)
-        by_message, arch, subject = kind in ("compile", "link"), self.arch, self.context.subject
+        by_message, arch, subject = kind in ("compile", "link"), self.arch, self.setup.subject
         return Finding(
             id=id_for_message(arch, kind, signature, subject)
             if by_message
@@ -93,7 +92,9 @@ class Describer:
             console="\n".join(self.relative(line)[:160] for line in lines),
             found_with=list(self.found_with),
             found_at=timestamp(),
-            kin=Kinship(examined=signature, early=_message_mark(signature)) if by_message else Kinship(),
+            links=CauseLinks(examined=signature, from_objects=_message_evidence(signature))
+            if by_message
+            else CauseLinks(),
         )
 
 
@@ -101,9 +102,9 @@ def objects_digest(mix: Mix) -> str:
     return digest(sorted(mix.items()))[:16]
 
 
-def _message_mark(message: str) -> Mark | None:
+def _message_evidence(message: str) -> Evidence | None:
     """On one arch that is one finding, so this joins only those of several."""
-    return None if message in VAGUE else Mark(f"message {message}", f"the message: {message}")
+    return None if message in VAGUE else Evidence(f"message {message}", f"the message: {message}")
 
 
 def _excerpt(output: str, clue: str) -> list[str]:

@@ -16,7 +16,7 @@ from kbisect.search.search import LARGEST_EXACT_SET
 
 
 @dataclass(frozen=True)
-class Level:
+class Rigour:
     """Places in the lists of builders and of efforts, counted from 0, and the trials that make a pass."""
 
     builder: int = FASTEST
@@ -26,65 +26,65 @@ class Level:
     def probe(self, mix: Mix) -> Probe:
         return Probe(mix, self.builder, self.effort, trials=self.trials)
 
-    def at_least(self, other: "Level") -> "Level":
-        return Level(
+    def at_least(self, other: "Rigour") -> "Rigour":
+        return Rigour(
             max(self.builder, other.builder), max(self.effort, other.effort), max(self.trials, other.trials)
         )
 
 
-def second_look(prober: Prober, mix: Mix, verdict: Verdict, level: Level, *, is_whole: bool) -> Level:
+def second_look(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, is_whole: bool) -> Rigour:
     """The level that this verdict calls for.
 
     A part of a mix that failed is only a step in narrowing it. All else rests on the wholes.
     """
-    if verdict.slow and level.effort < len(prober.efforts) - 1:
-        return replace(level, effort=level.effort + 1)
-    if verdict.trials and level.trials == 1 and is_whole:
-        again = prober.verdict(replace(level.probe(mix), trials=prober.repeats, count=True), extra=True)
+    if verdict.slow and rigour.effort < len(prober.efforts) - 1:
+        return replace(rigour, effort=rigour.effort + 1)
+    if verdict.trials and rigour.trials == 1 and is_whole:
+        again = prober.verdict(replace(rigour.probe(mix), trials=prober.repeats, count=True), extra=True)
         failures, trials = again.failures + verdict.failures, again.trials + verdict.trials
-        return replace(level, trials=trials_needed(failures, trials, level.trials))
-    return level
+        return replace(rigour, trials=trials_needed(failures, trials, rigour.trials))
+    return rigour
 
 
-def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, level: Level) -> Level:
+def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour) -> Rigour:
     """For one that no single unit gave. Mere slowness would send the search after every hot unit."""
-    if level.effort < len(prober.efforts) - 1 and len(mix) > LARGEST_EXACT_SET:
-        patient = prober.verdict(replace(level.probe(mix), effort=FULL), extra=True)
+    if rigour.effort < len(prober.efforts) - 1 and len(mix) > LARGEST_EXACT_SET:
+        patient = prober.verdict(replace(rigour.probe(mix), effort=FULL), extra=True)
         if patient.slow or patient.signature != verdict.signature:
-            return replace(level, effort=level.effort + 1)
-    return level
+            return replace(rigour, effort=rigour.effort + 1)
+    return rigour
 
 
-def confirm(prober: Prober, mix: Mix, seen: Verdict, level: Level) -> Verdict | Level:
+def confirm(prober: Prober, mix: Mix, seen: Verdict, rigour: Rigour) -> Verdict | Rigour:
     """The failure, through the subject's own build at full effort; or else the level to search again at."""
-    patient = replace(level.probe(mix), effort=FULL)
+    patient = replace(rigour.probe(mix), effort=FULL)
     if seen.trials:
-        return _confirm_by_trials(prober, patient, level)
+        return _confirm_by_trials(prober, patient, rigour)
     verdict = prober.verdict(replace(patient, builder=OWN_BUILD), extra=True)
     if verdict.failed:
         return verdict
     if prober.verdict(patient, extra=True).failed:
-        return replace(level, builder=level.builder + 1)
-    return replace(level, effort=level.effort + 1)
+        return replace(rigour, builder=rigour.builder + 1)
+    return replace(rigour, effort=rigour.effort + 1)
 
 
-def confirm_parts(prober: Prober, mix: Mix, level: Level) -> Level | None:
+def confirm_parts(prober: Prober, mix: Mix, rigour: Rigour) -> Rigour | None:
     """A set fails "only together" if each part passes, and a lucky pass would accuse an innocent unit.
 
     Gives the level to search again at, if one does not.
     """
-    trials = max(level.trials, prober.repeats)
+    trials = max(rigour.trials, prober.repeats)
     for unit in mix:
         part = {other: content for other, content in mix.items() if other != unit}
         if prober.verdict(Probe(part, OWN_BUILD, trials=trials), extra=True).kind != "pass":
-            if level.builder < len(prober.builders) - 1:
-                return replace(level, builder=level.builder + 1)
-            return _more_trials(level, trials)
+            if rigour.builder < len(prober.builders) - 1:
+                return replace(rigour, builder=rigour.builder + 1)
+            return _more_trials(rigour, trials)
     return None
 
 
-def _confirm_by_trials(prober: Prober, patient: Probe, level: Level) -> Verdict | Level:
-    trials = max(level.trials, RATE_TRIALS if level.trials > 1 else prober.repeats)
+def _confirm_by_trials(prober: Prober, patient: Probe, rigour: Rigour) -> Verdict | Rigour:
+    trials = max(rigour.trials, RATE_TRIALS if rigour.trials > 1 else prober.repeats)
     counted = replace(patient, trials=trials, count=True)
     verdict = prober.verdict(replace(counted, builder=OWN_BUILD), extra=True)
     if verdict.kind == "link":
@@ -95,18 +95,18 @@ def _confirm_by_trials(prober: Prober, patient: Probe, level: Level) -> Verdict 
         if prober.verdict(control, extra=True).failed:
             raise Undecided("--test sometimes fails on the baseline too; make it steady, then run again")
     if verdict.failures:
-        needed = trials_needed(verdict.failures, trials, level.trials)
-        return verdict if needed == level.trials else replace(level, trials=needed)
-    if level.builder < len(prober.builders) - 1:
+        needed = trials_needed(verdict.failures, trials, rigour.trials)
+        return verdict if needed == rigour.trials else replace(rigour, trials=needed)
+    if rigour.builder < len(prober.builders) - 1:
         as_searched = prober.verdict(counted, extra=True)
-        if as_searched.failures == trials or (as_searched.failures and level.trials > 1):
-            return replace(level, builder=level.builder + 1)
-    if level.effort < len(prober.efforts) - 1:
-        return replace(level, effort=level.effort + 1)
-    return _more_trials(level, trials)
+        if as_searched.failures == trials or (as_searched.failures and rigour.trials > 1):
+            return replace(rigour, builder=rigour.builder + 1)
+    if rigour.effort < len(prober.efforts) - 1:
+        return replace(rigour, effort=rigour.effort + 1)
+    return _more_trials(rigour, trials)
 
 
-def _more_trials(level: Level, too_few: int) -> Level:
-    if level.trials >= MAX_TRIALS:
+def _more_trials(rigour: Rigour, too_few: int) -> Rigour:
+    if rigour.trials >= MAX_TRIALS:
         raise Undecided("--test failed too rarely to pin down; make it try harder within one run")
-    return replace(level, trials=min(max(2 * level.trials, trials_for(1 / too_few)), MAX_TRIALS))
+    return replace(rigour, trials=min(max(2 * rigour.trials, trials_for(1 / too_few)), MAX_TRIALS))

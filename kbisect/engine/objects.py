@@ -48,6 +48,9 @@ class Objects:
     def is_the_oracles(self, unit: str, content: str) -> bool:
         return content == self._subject.units[unit].oracle_digest
 
+    def preprocessed(self, unit: str) -> str:
+        return self._candidate.preprocessed_by_oracle(self._subject.command(unit))
+
     def cached(self, unit: str) -> Compiled | None:
         return self._recall(unit, self._candidate.key)
 

@@ -11,11 +11,12 @@ from kbisect.base.files import digest, load, store
 from kbisect.base.pool import Pool
 from kbisect.base.process import one_slot
 from kbisect.base.text import printable
+from kbisect.compiler.messages import link_errors
 from kbisect.engine.weights import link_suspects
-from kbisect.model.protocols import Artifact, Builder, BuildFailure, Judge, Subject
+from kbisect.model.artifact import Artifact, BuildFailure
+from kbisect.model.protocols import Builder, Judge, Subject
 from kbisect.model.unit import Mix
 from kbisect.model.verdict import KEPT_OUTPUT, Function, Reference, Verdict
-from kbisect.toolchain.messages import link_errors
 
 # Places in the list of builders, and in the list of efforts.
 FASTEST, OWN_BUILD = 0, -1
@@ -130,7 +131,7 @@ def built_by(builder: Builder, mix: Mix, cache: Cache) -> Iterator[Artifact | Bu
                 built.release()
 
 
-def proven(subject: Subject, judge: Judge[Any], cache: Cache, jobs: int) -> Runner:
+def verified_runner(subject: Subject, judge: Judge[Any], cache: Cache, jobs: int) -> Runner:
     """The baseline must pass through the subject's own build. A faster builder that fails it is not used."""
     if not judge.is_deterministic:  # one at a time, as a clash between two would pass for a bad baseline
         return Runner(subject, judge, cache, _references(subject, judge, cache, Pool(1)))

@@ -92,11 +92,11 @@ class Prober:
 
     def changed_output(self, probe: Probe) -> str:
         """Say how a passing mix's output differs, if it does so twice and the oracle's then does not."""
-        change = self.verdict(probe, extra=True).changed_output
+        change = self.verdict(probe, extra=True).program.changed_output
         is_real = (
             change
-            and self._uncached(self._runner.run, probe).changed_output
-            and not self._uncached(self._runner.control, probe).changed_output
+            and self._uncached(self._runner.run, probe).program.changed_output
+            and not self._uncached(self._runner.control, probe).program.changed_output
         )
         return change if is_real else ""
 

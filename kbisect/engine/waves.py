@@ -5,7 +5,7 @@ on the sample and the baseline alone, so neither -j nor the cache can change whi
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from kbisect.model.unit import Compiled
@@ -18,7 +18,7 @@ SMALLEST_WAVE = 32
 HEADERS_COST = 40
 
 
-class Likelihood:
+class WavePlanner:
     """Only code that runs can fail."""
 
     def __init__(self, functions: Sequence[Function]) -> None:
@@ -35,21 +35,6 @@ class Likelihood:
         while (size := len(waves[0]) // 2) >= SMALLEST_WAVE:
             waves.insert(0, sorted(likeliest[:size]))
         return waves
-
-
-class Arrivals:
-    """The parts of a sample, taken in only as the search asks for them, however early they were compiled."""
-
-    def __init__(self, parts: Iterable[Callable[[], Results]], on_arrival: Callable[[Results], None]) -> None:
-        """`on_arrival` gets all that has come so far."""
-        self._parts, self._on_arrival = iter(parts), on_arrival
-        self.compiled: Results = {}
-
-    def wait_for(self, units: Collection[str]) -> Results:
-        while not self.compiled.keys() >= set(units):
-            self.compiled = dict(sorted((self.compiled | next(self._parts)()).items()))
-            self._on_arrival(self.compiled)
-        return {unit: self.compiled[unit] for unit in units}
 
 
 def parts_of(waves: Sequence[Sequence[str]], first: Iterable[str]) -> list[list[str]]:

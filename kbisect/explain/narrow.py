@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from kbisect.base.text import one_line, some
+from kbisect.binary.disassembly import stem
+from kbisect.binary.splice import CannotSplit
 from kbisect.engine.probe import FULL, Probe
 from kbisect.engine.prober import Prober
 from kbisect.model.finding import Narrowed
@@ -12,8 +14,6 @@ from kbisect.model.verdict import Verdict
 from kbisect.search import Ledger, Search
 from kbisect.search.ledger import Symptom
 from kbisect.search.search import LARGEST_EXACT_SET
-from kbisect.toolchain.code import stem
-from kbisect.toolchain.twin import CannotSplit
 
 Place = tuple[str, str]  # a unit, and a function in it
 Places = frozenset[Place]
@@ -125,7 +125,7 @@ class _Experiment:
         if not may_be_data or switched.symptom != self.seen.symptom:
             raise CannotSplit(problem)
         twinless = [name for split in self.splits.values() for name in sorted(split.without_twin)]
-        if twinless and not switched.coverage:
+        if twinless and not switched.boot.coverage:
             raise CannotSplit(f"{problem}, and there is no trace to show whether {some(twinless, 3)} ran")
         oracles = {name for split in self.splits.values() for name in split.from_twin}
         if stayed := [name for name in switched.functions if name not in oracles]:
@@ -141,7 +141,7 @@ class _Experiment:
         verdict = self._shown[found][1]
         ran = self._ran(verdict)
         # Without a trace, any of them may have run.
-        inseparable = {place for place in self._gone_along(found) if place in ran or not verdict.blocks}
+        inseparable = {place for place in self._gone_along(found) if place in ran or not verdict.boot.blocks}
         functions: dict[str, list[str]] = {}
         for unit, name in sorted({(unit, stem(name)) for unit, name in found | inseparable}):
             functions.setdefault(unit, []).append(name)

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kbisect.base.text import one_line
+from kbisect.compiler.candidate import Candidate
 from kbisect.engine.probe import Probe
 from kbisect.explain.case import Case
 from kbisect.model.protocols import Subject
-from kbisect.toolchain.candidate import Candidate
 
 SANITIZERS = {"undefined": "UBSan", "address": "ASan"}
 _REPORT = re.compile(
@@ -32,7 +32,7 @@ class Sanitizer:
                 command = self.subject.command(unit)
                 flags = [*command.flags, "-w", "-g", "-O0", f"-fsanitize={option}"]
                 mix[unit] = oracle.compile(replace(command, flags=flags)).object
-            reports = case.verdict(Probe(mix)).sanitizer if all(mix.values()) else ""
+            reports = case.verdict(Probe(mix)).program.sanitizer if all(mix.values()) else ""
             for what, frames in _REPORT.findall(reports):
                 if near := [name for name in re.findall(r" in (\w+)", frames)[:NEAR_FRAMES] if name in names]:
                     return f"{title}, in {near[0]}: {one_line(what.partition(' on address')[0], 160)}"

@@ -10,7 +10,8 @@ from kbisect.base import process
 from kbisect.base.errors import BaselineFails, Undecided
 from kbisect.base.files import digest, file_digest
 from kbisect.base.text import printable
-from kbisect.model.protocols import Artifact, Effort
+from kbisect.model.artifact import Artifact
+from kbisect.model.protocols import Effort
 from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
 
 TIMEOUT_SECONDS = 3600
@@ -71,14 +72,14 @@ class CommandJudge:
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> process.Result:
         env = os.environ | {
             "KBISECT_IMAGE": str(artifact.image),
-            "KBISECT_VMLINUX": str(artifact.elf),
+            "KBISECT_VMLINUX": str(artifact.kernel.elf),
             "KBISECT_ARCH": self.arch,
-            "KBISECT_MODULES": "\n".join(str(module.path) for module in artifact.modules),
+            "KBISECT_MODULES": "\n".join(str(module.path) for module in artifact.kernel.modules),
         }
         with process.kill_descendants_after() as tagged:
             result = process.run(
                 [*tagged, "/bin/sh", "-c", self.command, "kbisect-test", artifact.image],
-                cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, stream=len, keep_locale=True,
+                cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, keep_tail=True, keep_locale=True,
             )  # fmt: skip
         if result.timed_out:
             raise Undecided(f"--test ran for over {TIMEOUT_SECONDS} s; give it a timeout of its own")

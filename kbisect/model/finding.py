@@ -1,4 +1,4 @@
-"""A finding, as it is shown, published and stored. This is a released format: add fields, change none."""
+"""A finding, as it is stored. A change to a stored field needs a step in board/format.py."""
 
 import hashlib
 import re
@@ -10,13 +10,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-SCHEMA = 1
+BOARD_VERSION = 2  # of the board and of each record on it; board/format.py upgrades the earlier ones
 LINUX = "linux"
 FLAW = "bad object: "  # starts the signature of what an object check finds
 WRONG_SIZE = f"{FLAW}a global variable has the wrong size"
-# Ends the workload in the context of what an earlier release has no check for. It cannot match that, or it
-# would call the finding fixed.
-_CHECKED = " and newer checks"
 MOST_VERSIONS = 10  # of one project's setup, among a finding's sightings
 _VARYING = re.compile(r"\b0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|\d+\.\d+|\d+:\d\d:\d\d|(?<!\w)/\S+")
 
@@ -27,41 +24,34 @@ Nature = Literal["plain", "cumulative", "mix-only", "flaky"]
 Narrowed = Literal["", "function", "data", "unit"]  # "" until it is tried
 
 
-class Context(msgspec.Struct, frozen=True, omit_defaults=True):
+class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
     """Labels for what a finding failed under. They are compared, and never run."""
 
-    kernel: str
+    kernel: str  # or a project's name and a digest of its C
     config: str
     workload: str
     # An earlier release stored neither of these. None matches anything.
     config_off: str | None = None  # the options that the candidate's profile turned off
     test_script: str | None = None  # a digest of the scripts that --test names
     version: str | None = None  # of a project: a digest of all its files, less their comments
+    subject: str = LINUX
 
-    @property
-    def subject(self) -> str:
-        """A project's name stands in a kernel's place, where an earlier release cannot match it."""
-        project = re.match(r"(\S+) \(project\b", self.kernel)
-        return project[1] if project else LINUX
-
-    @property
-    def basics(self) -> "Context":
-        return Context(self.kernel, self.config, self.workload.removesuffix(_CHECKED))
-
-    def with_newer_checks(self) -> "Context":
-        return msgspec.structs.replace(self, workload=self.basics.workload + _CHECKED)
-
-    def is_same_setup(self, other: "Context") -> bool:
+    def is_alike(self, other: "Setup") -> bool:
         """Say whether the two are alike, except perhaps for the version of a project."""
         if self.subject == LINUX:
             return self.matches(other)
         return (self.subject, self.config, self.workload) == (other.subject, other.config, other.workload)
 
-    def matches(self, other: "Context") -> bool:
+    def matches(self, other: "Setup") -> bool:
         if self.version and other.version:
-            return self.version == other.version and self.is_same_setup(other)
+            return self.version == other.version and self.is_alike(other)
         optional = ((self.config_off, other.config_off), (self.test_script, other.test_script))
-        return self.basics == other.basics and all(None in pair or pair[0] == pair[1] for pair in optional)
+        return self.labels == other.labels and all(None in pair or pair[0] == pair[1] for pair in optional)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The parts that every release has stored."""
+        return {"kernel": self.kernel, "config": self.config, "workload": self.workload}
 
     def __str__(self) -> str:
         off = f" without {self.config_off}" if self.config_off else ""
@@ -69,11 +59,11 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.subject != LINUX:
             version = f", version {self.version}" if self.version else ""
             return f"{self.kernel}, build {self.config}, test {self.workload}{script}{version}"
-        return f"Linux {self.kernel}, config {self.config}{off}, {self.basics.workload} workload{script}"
+        return f"Linux {self.kernel}, config {self.config}{off}, {self.workload} workload{script}"
 
 
 class Sighting(msgspec.Struct, frozen=True):
-    context: Context
+    setup: Setup = msgspec.field(name="context")
     units: list[str]
     # For a compile error: the file and line of each unit's error, to tell a later one from an earlier one.
     positions: dict[str, tuple[str, int]] = {}
@@ -82,7 +72,7 @@ class Sighting(msgspec.Struct, frozen=True):
 
     def merged_with(self, fresh: "Sighting") -> "Sighting":
         return Sighting(
-            self.context if fresh.context == fresh.context.basics else fresh.context,
+            fresh.setup,
             sorted({*self.units, *fresh.units}),
             self.positions | fresh.positions,
             self.builder if self.builder == fresh.builder else "",
@@ -96,32 +86,31 @@ class Note(msgspec.Struct, frozen=True):
     text: str
 
 
-class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
+class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     """Evidence that names one bug. Findings with the same key have the same cause."""
 
     key: str
-    evidence: str  # one line
+    description: str = msgspec.field(name="evidence")  # one line
     # What other objects with the bug would show: a mnemonic, or the name of a section.
     instruction: str = ""
     section: str = ""
 
 
-class Kinship(msgspec.Struct, frozen=True, kw_only=True):
-    """What ties a finding to others. The board keeps it apart, where an earlier release cannot drop it."""
+class CauseLinks(msgspec.Struct, frozen=True, kw_only=True):
+    """What ties a finding to the others of its cause."""
 
-    schema: int = SCHEMA
+    schema: int = BOARD_VERSION
     order: int = 0  # in which it came to the board
     examined: str | None = None  # the signature that the finding had when the marks were looked for
-    early: Mark | None = None  # known before it is published
-    late: Mark | None = None  # known once it is explained
-    same_function: Mark | None = None  # the same, for a file that is built twice
+    from_objects: Evidence | None = None  # known before it is published
+    from_narrowing: list[Evidence] = []  # known once it is explained
     # The word of people and agents, which no evidence overrules.
     merged: str = ""  # a key
     is_split: bool = False
     ruling: str = ""  # who said so
     is_deferred: bool = False
 
-    def but(self, **changes: object) -> "Kinship":
+    def but(self, **changes: object) -> "CauseLinks":
         return msgspec.structs.replace(self, **changes)
 
 
@@ -140,9 +129,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     """What experiments showed of one symptom. It is replaced whole, and goes with that symptom (rule 16)."""
 
     examined: str | None = None
-    early: Mark | None = None
-    late: Mark | None = None
-    same_function: Mark | None = None
+    from_objects: Evidence | None = None
+    from_narrowing: list[Evidence] = []
     functions: list[str] = []
     narrowed: Narrowed = ""
     cures: list[str] = []
@@ -151,7 +139,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     def is_replaced_by(self, fresh: "Explanation") -> bool:
         """Say whether a new explanation of the same symptom goes further, or points at another bug."""
-        keys = [one.early and one.early.key for one in (self, fresh)]
+        keys = [one.from_objects and one.from_objects.key for one in (self, fresh)]
         if fresh.narrowed or (
             fresh.examined is not None and self.examined is not None and keys[0] != keys[1]
         ):
@@ -164,7 +152,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = SCHEMA
+    schema: int = BOARD_VERSION
     id: Id
     subject: str = LINUX
     arch: str
@@ -172,6 +160,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     title: str
     units: Annotated[list[str], msgspec.Meta(min_length=1)]
     sources: Annotated[list[str], msgspec.Meta(min_length=1)]
+    is_flaw: bool = False  # an object check found it, so its units compile and go into mixes like any others
     together: bool = False
     nature: Nature = "plain"
     failure_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
@@ -179,7 +168,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     sightings: list[Sighting] = []
     functions: list[str] = []  # sorted, as in the source
     narrowed: Narrowed = ""
-    kin: Kinship = Kinship()
+    links: CauseLinks = CauseLinks()
     cures: list[str] = []
     curing_pass: str = ""  # if exactly one pass cures it
     console: str = ""  # short excerpts, for the report
@@ -197,7 +186,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     found_commit: Commit = ""
     fixed_commit: Commit = ""
     blamed_commit: Commit = ""
-    blamed_subject: str = ""
+    blamed_title: str = msgspec.field(default="", name="blamed_subject")  # of that commit
+    untested_before: int = 0  # how many commits before that one may be the first bad one instead
     last_night: Literal["", "open", "fixed"] = ""
     notes: list[Note] = []
 
@@ -212,18 +202,16 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return named[1] if named and self.kind == "wrong-result" else ""
 
     @property
-    def is_flaw(self) -> bool:
-        """An object check found it. Its units compile, and go into mixes like any others."""
-        return self.kind == "compile" and self.signature.startswith(FLAW)
-
-    @property
-    def marks(self) -> list[Mark]:
-        return [mark for mark in (self.kin.early, self.kin.late, self.kin.same_function) if mark]
+    def evidence(self) -> list[Evidence]:
+        return [*filter(None, [self.links.from_objects]), *self.links.from_narrowing]
 
     @property
     def blame_is_proven(self) -> bool:
-        """The doubt is part of the subject, so that every release shows it and none drops it."""
-        return bool(self.blamed_commit) and not re.search(r"; or one of \d+ before it", self.blamed_subject)
+        return bool(self.blamed_commit) and not self.untested_before
+
+    @property
+    def blame_text(self) -> str:
+        return with_doubt(self.blamed_title, self.untested_before)
 
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
@@ -243,26 +231,28 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_symptom(self, symptom: Symptom) -> "Finding":
         """Give it another symptom, and drop the explanation and the blame, which were of the old one."""
-        changed = self.but(**msgspec.structs.asdict(symptom), blamed_commit="", blamed_subject="")
+        changed = self.but(
+            **msgspec.structs.asdict(symptom), blamed_commit="", blamed_title="", untested_before=0
+        )
         return changed.with_explanation(Explanation())
 
     @property
     def explanation(self) -> Explanation:
-        return msgspec.convert(msgspec.structs.asdict(self) | msgspec.structs.asdict(self.kin), Explanation)
+        return msgspec.convert(msgspec.structs.asdict(self) | msgspec.structs.asdict(self.links), Explanation)
 
     def with_explanation(self, explanation: Explanation) -> "Finding":
         """Replace all that experiments showed. What people said of its cause stays."""
         own = msgspec.structs.asdict(explanation)
-        kin = {name: own.pop(name) for name in Kinship.__struct_fields__ if name in own}
-        return self.but(**own, kin=self.kin.but(**kin))
+        links = {name: own.pop(name) for name in CauseLinks.__struct_fields__ if name in own}
+        return self.but(**own, links=self.links.but(**links))
 
     def numbered(self, order: int) -> "Finding":
-        return self.but(kin=self.kin.but(order=order))
+        return self.but(links=self.links.but(order=order))
 
     def replaced_by(self, fresh: "Finding") -> "Finding":
         """Give the fresh finding, with only this one's history and what people said of it."""
         kept = fresh.but(
-            kin=self.kin,
+            links=self.links,
             notes=self.notes,
             relapses=self.relapses,
             fixed_at=self.fixed_at,
@@ -289,11 +279,16 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return merged.with_explanation(fresh.explanation) if is_newer else merged
 
 
+def with_doubt(commit_title: str, untested_before: int) -> str:
+    doubt = f"; or one of {untested_before} before it that were not tested"
+    return commit_title + doubt if untested_before else commit_title
+
+
 def _with_sighting(sightings: list[Sighting], fresh: Sighting) -> list[Sighting]:
     for place, old in enumerate(sightings):
-        if old.context.matches(fresh.context):
+        if old.setup.matches(fresh.setup):
             return [*sightings[:place], old.merged_with(fresh), *sightings[place + 1 :]]
-    versions = [old for old in sightings if old.context.is_same_setup(fresh.context)]
+    versions = [old for old in sightings if old.setup.is_alike(fresh.setup)]
     return [*(old for old in sightings if old not in versions[: 1 - MOST_VERSIONS]), fresh]
 
 

@@ -1,11 +1,11 @@
-"""What is remembered of each night. These are released formats: add fields, change none."""
+"""What is remembered of each night. A change to a stored field needs a step in board/format.py."""
 
 from collections.abc import Collection
 from typing import Literal
 
 import msgspec
 
-from kbisect.model.finding import SCHEMA, Commit, Context
+from kbisect.model.finding import BOARD_VERSION, LINUX, Commit
 
 UnitState = Literal["passed", "never-ran", "failing", "not-tested"]
 
@@ -24,18 +24,15 @@ class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
     compiles: int = 0
     probes: int = 0
     extra_probes: int = 0
-
-    @property
-    def subject(self) -> str:
-        return Context(self.kernel, self.config, "").subject
+    subject: str = LINUX
 
 
 class Night(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = SCHEMA
+    schema: int = BOARD_VERSION
     number: int
     time: str
     commit: Commit = ""
-    subject: str = ""
+    commit_title: str = msgspec.field(default="", name="subject")
     targets: list[TargetResult] = []
     new: list[str] = []
     regressed: list[str] = []
@@ -56,7 +53,7 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
 class SourceMap(msgspec.Struct, frozen=True, kw_only=True):
     """Only the latest is kept for each target; git has the rest."""
 
-    schema: int = SCHEMA
+    schema: int = BOARD_VERSION
     arch: str
     config: str
     units: dict[str, UnitState]

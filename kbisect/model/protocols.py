@@ -1,11 +1,10 @@
 """All that the engine knows of the world. Each part travels to cluster workers, so it must pickle."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from kbisect.base.process import Result
+from kbisect.model.artifact import Artifact, BuildFailure
 from kbisect.model.unit import Command, Compiled, Diagnostic, Mix, Switch, Unit
 from kbisect.model.verdict import Reference, Verdict
 
@@ -13,68 +12,35 @@ Observation = TypeVar("Observation")
 Effort = int  # how many times the baseline's work a mix may take before it counts as hung
 
 
-class ModuleFunction(NamedTuple):
-    section: str
-    offset: int
-    size: int
-    name: str
-    unit: str
-
-
-@dataclass(frozen=True)
-class Module:
-    """A loadable part of a kernel."""
-
-    name: str
-    path: Path
-    needs: Sequence[str]  # the modules to load before it, in order
-    functions: Sequence[ModuleFunction]
-
-
-@dataclass(frozen=True)
-class Artifact:
-    """A built mix. It lasts as long as `scratch`, where a judge may write too, and until `release`."""
-
-    units: Collection[str]  # those taken from the candidate
-    scratch: Path
-    image: Path  # what is run, or the tree in which a test runs
-    elf: Path
-    symbols: str = ""  # the output of `nm -S`
-    link_map: str = ""  # with objects named as units; not every builder has one
-    defined_in: Mapping[str, Sequence[str]] = field(default_factory=dict)  # or else each function's units
-    modules: Sequence[Module] = ()
-    # The rest is for a test that runs in a built tree.
-    compiler: Path | None = None  # with which it may build again
-    stamps: Mapping[str, str] = field(
-        default_factory=dict
-    )  # what marks each of the mix's objects in a program
-    loaded_by_build: Collection[str] = ()  # the mix's units that ran while it was built
-    failed_step: Result | None = None  # of the build, other than a link; it stands in for the test
-    require_intact: Callable[[], object] = bool  # raises if the test has built without the mix
-    reset: Callable[[], object] = bool  # undoes what a test did to it
-    release: Callable[[], object] = bool
-
-
-@dataclass(frozen=True)
-class BuildFailure:
-    output: str  # whole, or else with a line that says it is not
-
-
 class Builder(Protocol):
+    """One way to turn a mix into something that a judge can run.
+
+    Implement `build` so that the mix's objects, and the baseline's for all other units, are what gets linked.
+    It must leave the baseline alone, and several calls may run at once.
+    """
+
     @property
     def name(self) -> str:
-        """As it reads in a sentence."""
+        """Its name, as it reads in a sentence."""
 
-    def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure: ...
+    def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
+        """Link the mix, using the empty folder `scratch`. Raise Undecided if the machine is at fault."""
 
 
 class Subject(Protocol):
+    """What is built: Linux, or a C project.
+
+    An implementation wraps a finished baseline. It lists the units, says how the oracle compiled each, and
+    offers at least one Builder. tests/support/scripted.py has the smallest example.
+    """
+
     @property
     def key(self) -> str:
         """Stands for every command and every input of the baseline."""
 
     @property
-    def units(self) -> Mapping[str, Unit]: ...
+    def units(self) -> Mapping[str, Unit]:
+        """Every compilation that the candidate may take over, by name."""
 
     @property
     def source(self) -> Path:
@@ -83,7 +49,8 @@ class Subject(Protocol):
     def builders(self, units: Collection[str]) -> Sequence[Builder]:
         """Those that can take all of these from the candidate, fastest first. The last is its own build."""
 
-    def command(self, unit: str) -> Command: ...
+    def command(self, unit: str) -> Command:
+        """Give the command with which the subject's own build compiled a unit."""
 
     def oracle_objects(self, units: Collection[str]) -> Mix:
         """A mix that takes these units the way of the candidate's, and is the baseline all the same."""
@@ -91,11 +58,14 @@ class Subject(Protocol):
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
         """What the baseline's objects show to be wrong with this one."""
 
-    def preprocessed(self, unit: str) -> str:
-        """By the oracle, with line markers."""
-
 
 class Judge(Protocol[Observation]):
+    """What says whether a built mix works: a boot, or a command.
+
+    Implement three steps. `learn` runs the baseline once, `observe` runs a mix, and `compare` turns what was
+    observed into a verdict. An Observation is whatever `observe` needs to hand to `compare`.
+    """
+
     @property
     def key(self) -> str:
         """Stands for all that a verdict depends on, besides the artifact."""
@@ -140,6 +110,9 @@ class Compiler(Protocol):
 
     def compile(self, command: Command) -> Compiled:
         """Leaves the object in the cache, unless that has one which no linker can tell from it."""
+
+    def preprocessed_by_oracle(self, command: Command) -> str:
+        """Give the unit's text after the oracle's preprocessor, with line markers."""
 
     def has_changed(self) -> bool:
         """Since `key` was worked out."""

@@ -7,40 +7,48 @@ import msgspec
 KEPT_OUTPUT = 64 << 10
 
 
+class BootDetails(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What only a kernel's boot shows. Most of it comes from the execution trace, which needs a link map."""
+
+    log_buffer: str = ""  # of a hang: printk's records, from the guest's memory
+    addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
+    coverage: dict[str, tuple[int, int]] = {}  # for each unit of the mix: its functions that ran, and all
+    blocks: list[int] = []  # of a small mix, in the order in which they ran
+    live_code: dict[int, bytes] = {}  # a small mix's code as memory held it: kernels patch their code
+    dismissed: str = ""  # of a pass: the signature of a failure that was put down to timing
+
+
+class ProgramDetails(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What only a project's test shows."""
+
+    sanitizer: str = ""  # what UBSan or ASan reported, even in a pass
+    unloaded: list[str] = []  # of a pass: the mix's units that the test did not load
+    loaded_by_build: list[str] = []  # of a pass: those that the build ran
+    changed_output: str = ""  # of a pass: how it differs from what the baseline always prints
+
+
 class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    kind: str  # "pass", a finding's kind, or "skip" where --test could not tell
-    # Equal for two mixes that fail in the same way.
-    signature: str = ""
+    """What one probe showed: a pass, or a failure with a kind and a signature."""
+
+    kind: str  # "pass", a finding's kind, or "skip" where the test could not tell
+    signature: str = ""  # equal for two mixes that fail in the same way
     title: str = ""
     detail: str = ""
-    stage: str = ""  # the part of the judge's work in which it failed, if that can be done alone
-    in_newer_check: bool = False  # an earlier release does not run that stage
-    output: str = ""  # the console, or what the linker or --test printed
-    errors: dict[str, str] = {}  # of a link: each normalized message with its text, from the whole output
+    output: str = ""  # the console, or what the linker or the test printed
+    errors: dict[str, str] = {}  # of a link: each normalized message with its text
     # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.
     refused: bool = False
-    log_buffer: str = ""
-    sanitizer: str = ""  # what UBSan or ASan reported, even in a pass
-    # Of a project's pass: the mix's units that the test did not load, and those that the build ran.
-    unloaded: list[str] = []
-    loaded_by_build: list[str] = []
-    changed_output: str = ""  # of a pass: how it differs from what the baseline always prints
     backtrace: list[str] = []
-    addresses: list[int] = []  # of the backtrace, or of the CPU in a hang
-    # The rest comes from the execution trace, which needs a link map.
+    # These only steer the search.
+    stage: str = ""  # the part of the judge's work in which it failed, if that can be done alone
     suspects: dict[str, float] = {}
-    # For each unit of the mix, how many of its functions ran and how many it has.
-    coverage: dict[str, tuple[int, int]] = {}
-    # For a small mix: its functions that ran, likeliest culprit first, and its blocks in the order they ran.
-    functions: list[str] = []
-    blocks: list[int] = []
-    live_code: dict[int, bytes] = {}  # its code as memory held it, by address: kernels patch their code
-    # It came near to being cut off by the least effort, and then went on.
-    slow: bool = False
-    dismissed: str = ""  # of a pass: the signature of a failure that was put down to timing
+    functions: list[str] = []  # those of a small mix that ran, likeliest culprit first
+    slow: bool = False  # it came near to being cut off by the least effort
     # Under a judge that can be flaky.
     failures: int = 0
     trials: int = 0
+    boot: BootDetails = BootDetails()
+    program: ProgramDetails = ProgramDetails()
 
     def but(self, **changes: object) -> "Verdict":
         return msgspec.structs.replace(self, **changes)

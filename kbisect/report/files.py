@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from kbisect.base.files import write_atomically
-from kbisect.board.history import read_history
-from kbisect.board.team import Team
+from kbisect.board.client import BoardClient
+from kbisect.board.nights import read_history
 from kbisect.model.night import Night
 from kbisect.report.html import render_html
 from kbisect.report.junit import render_junit
 from kbisect.report.markdown import render_markdown
 
 
-def write_report(team: Team, folder: Path, tonight: Night | None = None) -> Path:
+def write_report(client: BoardClient, folder: Path, tonight: Night | None = None) -> Path:
     """Gives the page's path. `tonight` is shown even if it ran out of time and was not recorded."""
-    board, history = team.read(), read_history(team)
+    board, history = client.read(), read_history(client)
     if tonight and tonight not in history.nights:
         history.nights.append(tonight)
     latest = history.nights[-1] if history.nights else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined, Template
 
 from kbisect.base.text import printable
-from kbisect.board.history import History
+from kbisect.board.nights import History
 from kbisect.board.snapshot import Board
 from kbisect.model.night import Night, SourceMap, TargetResult
 

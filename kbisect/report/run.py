@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from kbisect.base.text import count, some
 from kbisect.board.lifecycle import unlisted
 from kbisect.board.snapshot import Board
-from kbisect.engine.hunt import ALL_IDENTICAL, Outcome
+from kbisect.engine.outcome import ALL_IDENTICAL, Outcome
 from kbisect.model.finding import Finding
 from kbisect.model.unit import Untested
 from kbisect.report.terminal import describe, same_cause
@@ -20,7 +20,7 @@ def announcement(finding: Finding, before: Board, now: Board) -> str:
     return f"ERROR {describe(finding, status, same_cause(finding, now), owner and f'claimed by {owner}')}"
 
 
-def worth(outcome: Outcome, other_code: Sequence[Untested]) -> dict[str, object]:
+def coverage_fields(outcome: Outcome, other_code: Sequence[Untested]) -> dict[str, object]:
     """What the pass is worth, for JSON."""
     ran, functions = _functions(outcome)
     return {

@@ -11,8 +11,9 @@ from kbisect.base.files import encode_json
 from kbisect.base.redaction import without_credentials
 from kbisect.base.text import one_line, some
 from kbisect.board.snapshot import Board
-from kbisect.model.finding import SCHEMA, Finding
+from kbisect.model.finding import Finding
 
+JSON_VERSION = 1
 MAX_ITEMS = 8
 KEPT_FREE = 4
 MAX_NOTICES = 3
@@ -64,7 +65,7 @@ class Output:
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    sys.stdout.buffer.write(encode_json({"schema": SCHEMA, **document}) + b"\n")
+    sys.stdout.buffer.write(encode_json({"schema": JSON_VERSION, **document}) + b"\n")
     sys.stdout.flush()
 
 
@@ -115,13 +116,14 @@ def as_document(finding: Finding, board: Board) -> dict[str, object]:
     """Without the excerpts, which the bundle has in full."""
     stored = board.findings.get(finding.id, finding)
     document = msgspec.structs.asdict(finding)
-    for name in ("schema", "console", "disassembly", "fixed", "last_night", "kin"):
+    for name in ("schema", "console", "disassembly", "fixed", "last_night", "links", "blamed_title"):
         del document[name]
     cause = board.cause(stored)
     return document | {
         "cause": cause.id,
         "cause_evidence": one_line(cause.evidence(stored), 300),
         "deferred": cause.is_deferred,
+        "blamed_subject": finding.blame_text,
         "blame_proven": finding.blame_is_proven,
         "state": board.state(stored),
         "owner": board.owner(stored),

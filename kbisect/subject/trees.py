@@ -21,7 +21,7 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
 
 NOT_SOURCE = (".git", ".kbisect", "kbisect.toml")
 
@@ -145,7 +145,7 @@ def _copy(tree: Path, scratch: Path, cache: Cache, copy_file: Callable[[str, str
             else:
                 copy_file(entry.path, copy)
     except OSError as error:
-        blame_the_machine_first(process.Result(1, str(error)), scratch, f"copying {tree}")
+        raise_if_machine_fault(process.Result(1, str(error)), scratch, f"copying {tree}")
         raise UsageError(f"cannot copy {tree}: {error}; make it readable") from None
     return top
 
@@ -202,7 +202,7 @@ def _untar(tarball: Path, top: Path, keep_times: bool) -> bool:
     if not result.ok:
         if "Cannot exec" in result.output:
             raise Undecided(f"tar has no unpacker for {tarball.name}; install xz-utils, bzip2 or zstd")
-        blame_the_machine_first(result, top, f"unpacking {tarball.name}")
+        raise_if_machine_fault(result, top, f"unpacking {tarball.name}")
         raise UsageError(f"{tarball} is cut short or is not a tarball; download it again")
     return True
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kbisect.base.text import one_line
-from kbisect.judge.boot import evidence, printk
+from kbisect.binary.address_map import AddressMap
+from kbisect.judge.boot import printk, suspects
 from kbisect.judge.boot.budget import PROVISIONAL, Usage
 from kbisect.judge.boot.console import Console, ModuleFrame, Sign
-from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check, is_newer_check
+from kbisect.judge.boot.initramfs import BARE_BOOT
 from kbisect.judge.boot.machine import Ending
-from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
+from kbisect.model.verdict import KEPT_OUTPUT, BootDetails, Reference, Verdict
 from kbisect.search.search import LARGEST_EXACT_SET
-from kbisect.toolchain.layout import Layout
 
 # Where a second CPU waits while the first is stuck, or the other way round. Firmware has no name.
 _IDLE = re.compile(r"_idle$|^default_idle|_halt$|^$")
@@ -24,7 +24,7 @@ class Boot:
     units: Collection[str]  # those taken from the candidate
     console: bytes
     ending: Ending  # with virtual addresses
-    layout: Layout
+    layout: AddressMap
     trace: Sequence[int] = ()
     dismissed: "Boot | None" = None  # the same mix, failing at another speed
 
@@ -36,7 +36,7 @@ def first_sign(console: Console, ending: Ending) -> Sign | None:
     return ending.sign or Sign("crash", "the machine reset or powered off")
 
 
-def worth_reading(layout: Layout, units: Collection[str]) -> list[range]:
+def worth_reading(layout: AddressMap, units: Collection[str]) -> list[range]:
     """The memory that says most about a failure: the kernel's log, and a small mix's own code."""
     pieces = list(filter(None, map(layout.symbol, printk.SYMBOLS)))
     if len(units) <= LARGEST_EXACT_SET:
@@ -47,40 +47,40 @@ def worth_reading(layout: Layout, units: Collection[str]) -> list[range]:
 def compare_boots(seen: Boot, reference: Reference, success: str, command_line: str = "") -> Verdict:
     console, layout = Console(success, reference, command_line), seen.layout
     console.feed(seen.console)
-    functions = evidence.functions_run(layout, seen.trace, seen.units)
-    ran = evidence.coverage(functions, seen.units) if seen.trace else {}
+    functions = suspects.functions_run(layout, seen.trace, seen.units)
+    ran = suspects.coverage(functions, seen.units) if seen.trace else {}
     slow = seen.ending.usage.strains(Usage.of(reference).times(PROVISIONAL))
     sign = first_sign(console, seen.ending)
     if not sign:
-        return Verdict(kind="pass", coverage=ran, slow=slow)
+        return Verdict(kind="pass", slow=slow, boot=BootDetails(coverage=ran))
 
     frames = _frames(sign, seen.ending, layout)
     never_run = {function.name for function in reference.functions if not function.ran}
-    lead_up = evidence.before_the_report(layout, seen.trace, never_run)
+    lead_up = suspects.before_the_report(layout, seen.trace, never_run)
     blocks, likeliest = [], []
     if len(seen.units) <= LARGEST_EXACT_SET:
         blocks = [address for address in lead_up if layout.unit_at(address) in seen.units]
         likeliest = [address for address in frames if layout.unit_at(address) in seen.units] + blocks[::-1]
     signature, title = _name(sign, frames, layout, console.stage)
-    stage = _stage(console, sign, reference.stages)
     return Verdict(
         kind=sign.kind,
         signature=signature,
         title=title,
-        stage=stage,
-        in_newer_check=is_newer_check(stage or chosen_check(command_line)),
+        stage=_stage(console, sign, reference.stages),
         detail=one_line(sign.detail, 300),
         output=sign.detail if seen.ending.refused else console.text[-KEPT_OUTPUT:],
         refused=seen.ending.refused,
-        log_buffer=_log(seen.ending.memory, layout) if sign.kind == "hang" else "",
         backtrace=[_describe(address, layout) for address in frames],
-        addresses=frames,
-        suspects=evidence.boot_suspects(layout, lead_up, frames, never_run, ran),
-        coverage=ran,
+        suspects=suspects.boot_suspects(layout, lead_up, frames, never_run, ran),
         functions=list(dict.fromkeys(found[0] for found in map(layout.function_at, likeliest) if found)),
-        blocks=blocks,
-        live_code=_live_code(seen.ending.memory, layout, frames),
         slow=slow,
+        boot=BootDetails(
+            log_buffer=_log(seen.ending.memory, layout) if sign.kind == "hang" else "",
+            addresses=frames,
+            coverage=ran,
+            blocks=blocks,
+            live_code=_live_code(seen.ending.memory, layout, frames),
+        ),
     )
 
 
@@ -94,13 +94,13 @@ def _stage(console: Console, sign: Sign, stages: Sequence[str]) -> str:
     return stages[min(last + 1, len(stages) - 1)]
 
 
-def _log(memory: Mapping[range, bytes], layout: Layout) -> str:
+def _log(memory: Mapping[range, bytes], layout: AddressMap) -> str:
     by_address = {part.start: data for part, data in memory.items()}
     parts = {name: by_address.get((layout.symbol(name) or (0,))[0], b"") for name in printk.SYMBOLS}
     return printk.read_log(parts, 8 if layout.image.start >> 32 else 4)[-KEPT_OUTPUT:]
 
 
-def _live_code(memory: Mapping[range, bytes], layout: Layout, frames: Sequence[int]) -> dict[int, bytes]:
+def _live_code(memory: Mapping[range, bytes], layout: AddressMap, frames: Sequence[int]) -> dict[int, bytes]:
     """Code that only the boot needs is freed after it, so that counts only if the CPU was still in it."""
     freed = range(*((layout.symbol(name) or (0,))[0] for name in ("__init_begin", "__init_end")))
     is_booting = any(address in freed for address in frames)
@@ -111,7 +111,7 @@ def _live_code(memory: Mapping[range, bytes], layout: Layout, frames: Sequence[i
     }
 
 
-def _frames(sign: Sign, ending: Ending, layout: Layout) -> list[int]:
+def _frames(sign: Sign, ending: Ending, layout: AddressMap) -> list[int]:
     """Innermost first. For a hang, one address in each function where the CPU was seen, most often first."""
     if pcs := ending.pcs:
         by_function = {(layout.function_at(pc) or ("", 0))[0]: pc for pc in pcs}
@@ -123,14 +123,14 @@ def _frames(sign: Sign, ending: Ending, layout: Layout) -> list[int]:
     return list(dict.fromkeys(filter(layout.holds, (_address(frame, layout) for frame in sign.frames))))
 
 
-def _address(frame: int | str | ModuleFrame, layout: Layout) -> int:
+def _address(frame: int | str | ModuleFrame, layout: AddressMap) -> int:
     if isinstance(frame, ModuleFrame):
         code = layout.module_code(frame.module) if frame.module in layout.modules else ()
         return next((start + frame.offset for start, _, name, _ in code if name == frame.function), 0)
     return frame if isinstance(frame, int) else (layout.symbol(frame) or (0,))[0]
 
 
-def _name(sign: Sign, frames: Sequence[int], layout: Layout, stage: str) -> tuple[str, str]:
+def _name(sign: Sign, frames: Sequence[int], layout: AddressMap, stage: str) -> tuple[str, str]:
     """The signature and the title."""
     function = layout.function_at(frames[0]) if frames else None
     place = f" in {function[0].partition('.')[0]}" if function else ""
@@ -142,7 +142,7 @@ def _name(sign: Sign, frames: Sequence[int], layout: Layout, stage: str) -> tupl
     return title, title
 
 
-def _describe(address: int, layout: Layout) -> str:
+def _describe(address: int, layout: AddressMap) -> str:
     function = layout.function_at(address)
     name = f"{function[0]}+{function[1]:#x}" if function else "outside the kernel's code"
     where = "in a module" if function and address not in layout.image else f"{address:#x}"

@@ -8,7 +8,7 @@ from kbisect.base import process
 from kbisect.base.errors import UsageError
 from kbisect.base.text import printable
 from kbisect.judge.boot.judge import BootJudge
-from kbisect.model.protocols import Artifact
+from kbisect.model.artifact import Artifact
 from kbisect.model.verdict import Reference
 
 
@@ -25,7 +25,7 @@ def wait_for_debugger(
     argv = [*machine.argv(artifact.image), "-S", "-chardev", stub, "-gdb", "chardev:gdb"]
     with listener, process.started(argv, pass_fds=[listener.fileno()]) as qemu:
         target = f"target remote 127.0.0.1:{listener.getsockname()[1]}"
-        say(f"waiting for: {shlex.join(['gdb-multiarch', str(artifact.elf), '-ex', target])}")
+        say(f"waiting for: {shlex.join(['gdb-multiarch', str(artifact.kernel.elf), '-ex', target])}")
         unfinished = b""
         while (chunk := process.read_some(qemu, 1)) != b"":
             *lines, unfinished = (unfinished[-4096:] + (chunk or b"")).split(b"\n")

@@ -1,7 +1,6 @@
 """The built-in workload, compiled by the oracle against the kernel's own headers."""
 
 import difflib
-import functools
 import posixpath
 import re
 import stat
@@ -13,8 +12,8 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, file_digest, write_atomically
 from kbisect.base.progress import Progress
-from kbisect.base.trouble import blame_the_machine_first
-from kbisect.toolchain.messages import first_complaint
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.compiler.messages import first_complaint
 
 END_MARKER = "kbisect: done"
 BARE_BOOT = "none"  # as the chosen check
@@ -38,25 +37,14 @@ def chosen_check(append: str) -> str:
     return "".join(re.findall(r'(?<!\S)kbisect_checks="?([^\s"]*)', append)[-1:])
 
 
-@functools.cache
-def _checks(macro: str) -> list[str]:
-    sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
-    return re.findall(rf'^{macro}\("(.*?)"', sources, re.M)
-
-
-def _newer_checks() -> list[str]:
-    return [*_checks("CHECK_WITH"), "counts", "state", "leftovers"]
-
-
-def is_newer_check(name: str) -> bool:
-    return name.startswith("module-") or name in _newer_checks()
-
-
 def require_known_check(append: str) -> None:
-    """The workload would run nothing, and pass."""
+    """Refuse a check that the workload lacks. It would run nothing, and pass."""
     wanted = chosen_check(append)
-    if wanted and not is_newer_check(wanted) and wanted not in (BARE_BOOT, *_checks(r"CHECK\w*")):
-        names = [*_checks(r"CHECK\w*"), *_newer_checks()]
+    if not wanted or wanted == BARE_BOOT or wanted.startswith("module-"):
+        return
+    sources = "".join(path.read_text() for path in _SOURCES.glob("*.c"))
+    names = [*re.findall(r'^CHECK\w*\("(.*?)"', sources, re.M), "counts", "state", "leftovers"]
+    if wanted not in names:
         [nearest] = difflib.get_close_matches(wanted.lower(), names, 1, cutoff=0)
         raise UsageError(
             f"kbisect_checks names one check, and there is no {wanted!r}; did you mean {nearest!r}?"
@@ -76,7 +64,7 @@ def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: 
         argv += ["-o", str(scratch / "init"), *(path.name for path in sources if path.suffix == ".c")]
         result = process.run(argv, cwd=_SOURCES)
         if not result.ok:
-            blame_the_machine_first(result, scratch, "building the workload")
+            raise_if_machine_fault(result, scratch, "building the workload")
             raise Undecided(
                 f"the oracle cannot build the workload: {first_complaint(result)}; use --initramfs"
             )

@@ -10,18 +10,19 @@ import msgspec
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
+from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot import state
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, worth_reading
 from kbisect.judge.boot.console import Console, Sign
-from kbisect.judge.boot.evidence import functions_run
 from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
 from kbisect.judge.boot.loads import placed, placed_trace
 from kbisect.judge.boot.machine import Machine
+from kbisect.judge.boot.suspects import functions_run
 from kbisect.judge.boot.trace import in_the_kernel, read_blocks, virtual
-from kbisect.model.protocols import Artifact, Effort
+from kbisect.model.artifact import Artifact
+from kbisect.model.protocols import Effort
 from kbisect.model.verdict import Reference, Verdict
-from kbisect.toolchain.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,14 @@ class BootJudge:
         if console.has_started and check not in ("", BARE_BOOT, *console.passed):
             does = "fails" if console.checks else "does not run"
             raise BaselineFails(f"check {check} {does} on the baseline, so it tests nothing; choose another")
-        has_another_image = machine.arch.loads_elf and not baseline.image.samefile(baseline.elf)
+        has_another_image = machine.arch.loads_elf and not baseline.image.samefile(baseline.kernel.elf)
         return Reference(
             usage=msgspec.structs.asdict(ending.usage),
             complaints=dict(console.complaints),
             passed=console.passed,
             state=stable,
             stages=console.checks if len(console.checks) > 1 else [],
-            loads_elf=has_another_image and not load(machine, baseline.elf, baseline.scratch),
+            loads_elf=has_another_image and not load(machine, baseline.kernel.elf, baseline.scratch),
             functions=functions_run(layout, self._trace(baseline, layout, console)),
         )
 
@@ -75,7 +76,7 @@ class BootJudge:
         machine, layout = self.machine_for(artifact, reference.state), _layout(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
-        if reference.loads_elf and (refusal := load(machine, artifact.elf, artifact.scratch)):
+        if reference.loads_elf and (refusal := load(machine, artifact.kernel.elf, artifact.scratch)):
             return Boot(artifact.units, b"", refusal, layout)
         first, sign = self._boot(machine, artifact, layout, effort, reference)
         others = machine.at_other_speeds()
@@ -94,15 +95,14 @@ class BootJudge:
         if not seen.dismissed:
             return verdict
         failure = self.compare(seen.dismissed, reference)
-        return verdict.but(
-            dismissed=failure.signature, title=f"at all speeds but one, which shows {failure.title}"
-        )
+        boot = msgspec.structs.replace(verdict.boot, dismissed=failure.signature)
+        return verdict.but(boot=boot, title=f"at all speeds but one, which shows {failure.title}")
 
     def machine_for(self, artifact: Artifact, stable: str) -> Machine:
         return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
 
     def _boot(
-        self, machine: Machine, artifact: Artifact, layout: Layout, effort: Effort, reference: Reference
+        self, machine: Machine, artifact: Artifact, layout: AddressMap, effort: Effort, reference: Reference
     ) -> tuple[Boot, Sign | None]:
         from kbisect.judge.boot.qemu import boot
 
@@ -141,8 +141,8 @@ class BootJudge:
             states.append(state.described(console.text))
         return state.stable(states)
 
-    def _trace(self, artifact: Artifact, layout: Layout, console: Console) -> list[int]:
-        if not artifact.link_map or not (artifact.scratch / "trace").exists():
+    def _trace(self, artifact: Artifact, layout: AddressMap, console: Console) -> list[int]:
+        if not artifact.kernel.link_map or not (artifact.scratch / "trace").exists():
             return []
         blocks = read_blocks(artifact.scratch / "trace")
         if console.loads:
@@ -150,8 +150,8 @@ class BootJudge:
         return in_the_kernel(blocks, layout.image, self.machine.arch.load_address)
 
 
-def _layout(artifact: Artifact) -> Layout:
-    return Layout(artifact.symbols, artifact.link_map, artifact.modules)
+def _layout(artifact: Artifact) -> AddressMap:
+    return AddressMap(artifact.kernel.symbols, artifact.kernel.link_map, artifact.kernel.modules)
 
 
 def machine_key(machine: Machine, cache: Cache) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from kbisect.toolchain.layout import Layout
+from kbisect.binary.address_map import AddressMap
 
 
 @dataclass
@@ -18,7 +18,9 @@ class Load:
 Shifts = list[tuple[range, int]]
 
 
-def placed_trace(blocks: Iterable[int], loads: Sequence[Load], layout: Layout, failed: bool) -> Iterator[int]:
+def placed_trace(
+    blocks: Iterable[int], loads: Sequence[Load], layout: AddressMap, failed: bool
+) -> Iterator[int]:
     marks = {load.mark: loads[: number + 1] for number, load in enumerate(loads)}
     shifts: Shifts = []
     image = layout.image
@@ -34,13 +36,13 @@ def placed_trace(blocks: Iterable[int], loads: Sequence[Load], layout: Layout, f
             yield _shifted(address, shifts)
 
 
-def placed(addresses: Iterable[int], loads: Sequence[Load], layout: Layout) -> list[int]:
+def placed(addresses: Iterable[int], loads: Sequence[Load], layout: AddressMap) -> list[int]:
     """Those from the end of a boot."""
     shifts = _shifts(loads, layout)
     return [_shifted(address, shifts) for address in addresses]
 
 
-def _shifts(loads: Sequence[Load], layout: Layout) -> Shifts:
+def _shifts(loads: Sequence[Load], layout: AddressMap) -> Shifts:
     """For the last to be loaded, and for what that needs. The others are gone."""
     module = layout.modules.get(loads[-1].module) if loads else None
     if not module:

@@ -9,7 +9,7 @@ from kbisect.judge.boot.console import Sign
 from kbisect.judge.boot.initramfs import extended
 from kbisect.judge.boot.spare_cpu import OFFBEAT_TIMER, arguments_for_spare_cpu
 from kbisect.model.arch import Architecture
-from kbisect.model.protocols import Artifact, Module
+from kbisect.model.artifact import Artifact, Module
 
 ICOUNT_SHIFT = 5
 SECONDS_PER_INSTRUCTION = (1 << ICOUNT_SHIFT) / 1e9
@@ -62,7 +62,7 @@ class Machine:
 
     def for_artifact(self, artifact: Artifact, files: Mapping[str, bytes]) -> "Machine":
         """With its modules and these files in the initramfs, which is written to its scratch folder."""
-        machine, files = self, {**files, **_module_files(artifact.modules)}
+        machine, files = self, {**files, **_module_files(artifact.kernel.modules)}
         if files:
             machine = replace(machine, initramfs=artifact.scratch / "initramfs")
             machine.initramfs.write_bytes(extended(self.initramfs.read_bytes(), files))

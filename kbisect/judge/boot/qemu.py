@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.judge.boot.budget import Usage
 from kbisect.judge.boot.console import Console, Sign, normalize
 from kbisect.judge.boot.machine import Ending, Machine
@@ -92,7 +92,7 @@ def load(machine: Machine, image: Path, scratch: Path) -> Ending | None:
 
 
 def _refusal(result: process.Result, scratch: Path) -> Ending:
-    blame_the_machine_first(result, scratch, "running QEMU")
+    raise_if_machine_fault(result, scratch, "running QEMU")
     complaint = re.sub(r"^qemu\S*: ", "", result.last_line.replace(f"{scratch}/", "").replace("tree/", ""))
     headline = "QEMU crashed" if result.signal else f"QEMU refuses the kernel: {normalize(complaint)}"
     return Ending(sign=Sign("crash", headline, complaint), refused=True)

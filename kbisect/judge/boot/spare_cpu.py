@@ -15,7 +15,7 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
 
 DUMP_SECONDS = 60
 # The hub has nothing else on it. The interval is in microseconds.
@@ -30,7 +30,7 @@ def arguments_for_spare_cpu(board: Sequence[str], cpus: int, scratch: Path) -> l
     result = process.run([*board, *more, "-M", "dumpdtb=board.dtb"], cwd=scratch, timeout=DUMP_SECONDS)
     before, node, after = (path.read_bytes() if path.exists() else b"").partition(b"cpu@1\0")
     if not node:
-        blame_the_machine_first(result, scratch, "running QEMU")
+        raise_if_machine_fault(result, scratch, "running QEMU")
         raise Undecided(f"QEMU gave no device tree with a second CPU: {result.last_line}; check qemu_args")
     path.write_bytes(before + node + after.replace(b"okay\0", b"fail\0", 1))
     return [*more, "-dtb", str(path)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 
-from kbisect.toolchain.layout import MODULE_SPACE
+from kbisect.binary.address_map import MODULE_SPACE
 
 MAX_TRACE_BYTES = 64 << 20
 

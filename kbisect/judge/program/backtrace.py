@@ -1,12 +1,12 @@
 """A crash's addresses -> the project's functions, from the programs that this probe built."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.base import process
+from kbisect.binary.disassembly import stem
+from kbisect.binary.symbols import list_symbols, parse_symbols
 from kbisect.model.arch import Architecture
 
 
@@ -23,10 +23,9 @@ def symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architec
     for given, address in addresses:
         if (path := (tree / given).resolve()).is_relative_to(tree):
             if path not in tables:
-                listing = process.run([arch.tool("nm"), "-S", path], limit=256 << 20).output
-                rows = re.findall(r"^(\w+) (\w+) [tTW] ([^.$\s]+)", listing, re.M)
+                rows = parse_symbols(list_symbols(arch, path).output)
                 tables[path] = sorted(
-                    (int(start, 16) & ~arch.mode_bits, int(size, 16), name) for start, size, name in rows
+                    (at & ~arch.mode_bits, size, stem(name)) for at, size, name in rows if size
                 )
             index = bisect_right(tables[path], (address + 1,)) - 1
             start, size, name = tables[path][index] if index >= 0 else (0, 0, "")

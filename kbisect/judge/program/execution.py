@@ -13,17 +13,17 @@ from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import remove_tree
 from kbisect.base.redaction import redacted_output
 from kbisect.base.trouble import LOW_DISK_BYTES
+from kbisect.compiler import userland, watch
 from kbisect.judge.program.backtrace import Frame, symbolized
 from kbisect.judge.program.isolation import free_port, without_interference
 from kbisect.judge.program.output import Transcript
 from kbisect.model.arch import Architecture
-from kbisect.model.protocols import Artifact
+from kbisect.model.artifact import Artifact
 from kbisect.model.verdict import KEPT_OUTPUT
-from kbisect.toolchain import userland, watch
 
 
 @dataclass(frozen=True)
-class Run:
+class ProgramRun:
     """What one run of the test showed."""
 
     result: process.Result
@@ -51,19 +51,19 @@ class ProgramTest:
     cache: Cache
     key: str
 
-    def run(self, artifact: Artifact, seconds: float, *, is_baseline: bool = False) -> Run:
+    def run(self, artifact: Artifact, seconds: float, *, is_baseline: bool = False) -> ProgramRun:
         """Run it, and then put the tree back as it was.
 
         Only on the baseline is a test refused for what it does. With a mix, the mix may be why.
         """
-        if artifact.failed_step:
-            return Run(artifact.failed_step, step="build")
+        if artifact.project.failed_step:
+            return ProgramRun(artifact.project.failed_step, step="build")
         lock = self.cache.root / "locks" / self.key
         return without_interference(
             lock, lambda: self._once(artifact, seconds, is_baseline), lambda run: not run.result.ok
         )
 
-    def _once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> Run:
+    def _once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> ProgramRun:
         reports = artifact.scratch / "reports"
         try:
             (reports / "tmp").mkdir(parents=True)
@@ -72,19 +72,24 @@ class ProgramTest:
                 watch.ask_for_commands(reports)
             run = self._observed(self._start(artifact, reports, seconds), artifact, reports)
             if is_baseline:
-                artifact.require_intact()
+                artifact.project.require_intact()
                 self._require_unwritten(brought, artifact.image)
                 run = replace(run, commands=list(watch.seen_commands(reports)))
         finally:
             remove_tree(reports)
-            artifact.reset()
+            artifact.project.reset()
         # Asked only now: a mix that fills the disk by itself has failed.
         if not run.result.ok and shutil.disk_usage(artifact.scratch).free < LOW_DISK_BYTES:
             raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")
         return run
 
-    def _start(self, artifact: Artifact, reports: Path, seconds: float) -> Run:
-        arch, run, port, cc = self.arch, userland.runner(self.arch), str(free_port()), str(artifact.compiler)
+    def _start(self, artifact: Artifact, reports: Path, seconds: float) -> ProgramRun:
+        arch, run, port, cc = (
+            self.arch,
+            userland.runner(self.arch),
+            str(free_port()),
+            str(artifact.project.compiler),
+        )
         sanitizers = f"log_path={reports}/sanitizer:print_stacktrace=1:detect_leaks=0"
         env = userland.inherited_environment(arch) | self.watch.environment(reports)
         env |= {"KBISECT_ARCH": arch.name, "KBISECT_PORT": port, "CC": cc, "TMPDIR": f"{reports}/tmp"}
@@ -98,23 +103,23 @@ class ProgramTest:
             argv = [*tagged, *self.guard, "/bin/sh", "-c", command]
             result = process.run(argv, cwd=artifact.image, env=env, timeout=seconds, stream=transcript.feed)
         taken = time.monotonic() - start
-        return Run(replace(result, output=self.redacted(result.output)), taken, transcript.finish())
+        return ProgramRun(replace(result, output=self.redacted(result.output)), taken, transcript.finish())
 
     def redacted(self, text: str) -> str:
         return redacted_output(text, [self.command])
 
-    def _observed(self, run: Run, artifact: Artifact, reports: Path) -> Run:
+    def _observed(self, run: ProgramRun, artifact: Artifact, reports: Path) -> ProgramRun:
         tree = artifact.image
         loaded = watch.loaded_files(reports, tree)
         marks = {mark for file in loaded for mark in file.stamps}
         frames = [] if run.result.ok else symbolized(watch.crash_frames(reports), tree, self.arch)
-        homes = {frame.function: artifact.defined_in.get(frame.function, ()) for frame in frames}
+        homes = {frame.function: artifact.project.defined_in.get(frame.function, ()) for frame in frames}
         logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
         return replace(
             run,
             loaded=loaded,
-            unloaded=[unit for unit, mark in artifact.stamps.items() if mark not in marks],
-            loaded_by_build=list(artifact.loaded_by_build),
+            unloaded=[unit for unit, mark in artifact.project.stamps.items() if mark not in marks],
+            loaded_by_build=list(artifact.project.loaded_by_build),
             frames=frames,
             suspects={
                 name: [unit for unit in units if unit in artifact.units] for name, units in homes.items()

@@ -11,12 +11,13 @@ from kbisect.base import process
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import load, store
 from kbisect.base.text import one_line, printable
+from kbisect.compiler import userland
 from kbisect.judge.command import CANNOT_TELL
-from kbisect.judge.program.execution import ProgramTest, Run
+from kbisect.judge.program.execution import ProgramRun, ProgramTest
 from kbisect.judge.program.output import ExpectedOutput
-from kbisect.model.protocols import Artifact, Effort
-from kbisect.model.verdict import KEPT_OUTPUT, Reference, Verdict
-from kbisect.toolchain import userland
+from kbisect.model.artifact import Artifact
+from kbisect.model.protocols import Effort
+from kbisect.model.verdict import KEPT_OUTPUT, ProgramDetails, Reference, Verdict
 
 PROVISIONAL, FULL = 5, 30
 SHORTEST_SECONDS = 0.1  # a quicker test counts as this long
@@ -34,7 +35,7 @@ class BaselineHabits(msgspec.Struct, frozen=True):
     output: ExpectedOutput
 
 
-def verify_baseline(test: ProgramTest, baseline: Artifact, repeats: int) -> tuple[BaselineHabits, Run]:
+def verify_baseline(test: ProgramTest, baseline: Artifact, repeats: int) -> tuple[BaselineHabits, ProgramRun]:
     """Test the baseline: several times at first, and once in each later command. Gives the last run too."""
     home = test.cache.path("notes", f"{test.key}.habits")
     known = load(home, BaselineHabits)
@@ -83,31 +84,33 @@ class ProgramJudge:
         """`verify_baseline` has run the test already, as the units depend on what it loads."""
         return Reference(usage={"seconds": max(self.habits.seconds, SHORTEST_SECONDS)})
 
-    def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Run:
+    def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> ProgramRun:
         return self.test.run(artifact, effort * reference.usage["seconds"])
 
-    def _after_status_zero(self, seen: Run) -> Verdict:
+    def _after_status_zero(self, seen: ProgramRun) -> Verdict:
         expected = self.habits.output
         is_compared = self.same_output or expected.is_whole
         change = one_line(self.test.redacted(expected.difference(seen.printed))) if is_compared else ""
         if change and self.same_output:
             output = printable(seen.result.output[-KEPT_OUTPUT:])
-            title = f"{OTHER_OUTPUT}: {change}"
+            title, details = f"{OTHER_OUTPUT}: {change}", ProgramDetails(sanitizer=seen.sanitizer)
             return Verdict(
-                kind="wrong-result", signature=OTHER_OUTPUT, title=title, detail=change, output=output
-            )
-        return Verdict(
-            kind="pass",
+                kind="wrong-result", signature=OTHER_OUTPUT, title=title, detail=change, output=output,
+                program=details,
+            )  # fmt: skip
+        details = ProgramDetails(
+            sanitizer=seen.sanitizer,
             unloaded=[*seen.unloaded],
             loaded_by_build=[*seen.loaded_by_build],
             changed_output=change,
         )
+        return Verdict(kind="pass", program=details)
 
-    def compare(self, seen: Run, reference: Reference) -> Verdict:
+    def compare(self, seen: ProgramRun, reference: Reference) -> Verdict:
         result = seen.result
         slow = seen.seconds > 0.7 * PROVISIONAL * reference.usage["seconds"] and not result.timed_out
         if result.ok:
-            return self._after_status_zero(seen).but(slow=slow, sanitizer=seen.sanitizer)
+            return self._after_status_zero(seen).but(slow=slow)
         if result.status == CANNOT_TELL and seen.step == "test":
             return Verdict(kind="skip", title="the test could not tell")
         kind, signature = "wrong-result", f"the {seen.step} exits with status {result.status}"
@@ -133,7 +136,7 @@ class ProgramJudge:
             output=printable(result.output[-KEPT_OUTPUT:]),
             # The machine can cause these too, so the oracle's objects must then get through.
             refused=seen.step == "build" or (was_stopped and not result.timed_out),
-            sanitizer=seen.sanitizer,
+            program=ProgramDetails(sanitizer=seen.sanitizer),
             backtrace=[f"{frame.function}+{frame.offset:#x}  {frame.module}" for frame in seen.frames],
             suspects=suspects,
             functions=[name for name, units in seen.suspects.items() if units],

@@ -12,14 +12,14 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.compiler.messages import first_complaint
 from kbisect.model.unit import Command, Unit
 from kbisect.subject.linux import head_start
 from kbisect.subject.linux.config import Config
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.recipe import LinkRecipe, read_recipe
 from kbisect.subject.linux.units import NAME_TARGETS, list_units, read_command
-from kbisect.toolchain.messages import first_complaint
 
 # Good to about a fifth on both tiny and defconfig, which is enough for "time left".
 UNITS_PER_OPTION = 1.7
@@ -80,7 +80,7 @@ def _make(kbuild: Kbuild, origin: head_start.Origin, home: Path, cache: Cache) -
         shutil.rmtree(tree)
         result = _build(kbuild, origin.config, tree, log)
     if not result.ok:
-        blame_the_machine_first(result, tree, "building the baseline")
+        raise_if_machine_fault(result, tree, "building the baseline")
         raise Undecided(f"the oracle cannot build this kernel: {first_complaint(result)}; see {log}")
     recipe = read_recipe(log, tree, kbuild.arch, with_modules=origin.config.builds_modules)
     headers = digest([*map(file_digest, sorted((tree / "usr/include").rglob("*.h")))])

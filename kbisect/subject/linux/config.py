@@ -12,10 +12,10 @@ from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import data_folder, digest, load, read_user_text, store
 from kbisect.base.progress import Progress
 from kbisect.base.text import some
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.compiler.messages import first_complaint
 from kbisect.model.arch import Architecture
 from kbisect.subject.linux.kbuild import KCONFIG, Kbuild
-from kbisect.toolchain.messages import first_complaint
 
 Options = dict[str, str]  # by name without CONFIG_; "n" for an option that is not set
 
@@ -140,7 +140,7 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
     def make(*arguments: str) -> Options:
         result = kbuild.make(tree, *arguments)
         if not result.ok:
-            blame_the_machine_first(result, tree, "configuring the kernel")
+            raise_if_machine_fault(result, tree, "configuring the kernel")
             raise Undecided(f"Kconfig failed: {first_complaint(result)}; run `kbisect doctor`")
         return parse((tree / ".config").read_text(), ".config")
 

@@ -7,14 +7,16 @@ from pathlib import Path
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.files import file_digest
-from kbisect.model.protocols import Artifact, BuildFailure, Compiler
+from kbisect.binary.symbols import list_symbols
+from kbisect.compiler.identity import require_unchanged
+from kbisect.model.artifact import Artifact, BuildFailure, KernelFiles
+from kbisect.model.protocols import Compiler
 from kbisect.model.unit import Mix
 from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild import relocate
-from kbisect.subject.linux.link import list_symbols, refusal
+from kbisect.subject.linux.link import refusal
 from kbisect.subject.linux.modules import describe_modules, read_modules
-from kbisect.toolchain.identity import require_unchanged
 
 ROUNDS = 4
 MAKE_SECONDS = 3600
@@ -54,7 +56,7 @@ class KbuildLink:
                 # A sound compiler may keep a call into another module where the oracle dropped it.
                 recipes = read_modules(tree) if has_modules else []
                 modules = describe_modules(kbuild.arch, recipes, scratch / "tree", {})
-                return Artifact(mix, scratch, image, elf, symbols.output, modules=modules)
+                return Artifact(mix, scratch, image, KernelFiles(elf, symbols.output, modules=modules))
             for unit in stale:  # with a fresh mtime, or make would rebuild it
                 (tree / unit).write_bytes(objects[unit].read_bytes())
             result = kbuild.make(tree, "-s", *kbuild.goals(has_modules), timeout=MAKE_SECONDS)

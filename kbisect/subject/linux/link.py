@@ -5,21 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kbisect.base import process
-from kbisect.base.trouble import blame_the_machine_first
-from kbisect.model.arch import Architecture
-from kbisect.model.protocols import BuildFailure
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.binary.elf import functions_of_labels
+from kbisect.model.artifact import BuildFailure
 
 LINK_SECONDS = 900
 OUTPUT_LIMIT = 64 << 20
 
 
-def list_symbols(arch: Architecture, elf: Path) -> process.Result:
-    return process.run([arch.tool("nm"), "-S", "--no-sort", elf], timeout=LINK_SECONDS, limit=256 << 20)
-
-
 def refusal(tool: str, result: process.Result, objects: Mapping[str, Path], scratch: Path) -> BuildFailure:
     """Whichever tool refuses a mix, that is a link error, unless the machine is at fault."""
-    blame_the_machine_first(result, scratch, "linking")
+    raise_if_machine_fault(result, scratch, "linking")
     output = result.output.replace(f"{scratch}/mix/", "").replace(f"{scratch}/tree/", "")
     if result.timed_out or result.flooded:
         output += f"\n{tool} {'timed out' if result.timed_out else 'flooded its output'}\n"
@@ -30,8 +26,6 @@ def refusal(tool: str, result: process.Result, objects: Mapping[str, Path], scra
 
 def _with_function_names(output: str, objects: Mapping[str, Path]) -> str:
     """riscv objects keep their local labels, and ld takes the nearest of those for the function."""
-    from kbisect.toolchain.elf import functions_of_labels
-
     labels = {
         unit: functions_of_labels(objects[unit])
         for unit in set(re.findall(r"(?<!\S)(\S+): in function `\.L", output)).intersection(objects)

@@ -9,13 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from kbisect.base import process
+from kbisect.binary.objfile import FUNC, Object, Unreadable
 from kbisect.model.arch import Architecture
-from kbisect.model.protocols import Module, ModuleFunction
-from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT
-
-_FILE = re.compile(r"^(.*):\s+file format .*$", re.M)
-_FUNCTION = re.compile(r"^([0-9a-f]+) .{6}F (\S+)\t([0-9a-f]+) +(?:\S+ )?(\S+)$", re.M)
+from kbisect.model.artifact import Module, ModuleFunction
 
 
 class ModuleRecipe(msgspec.Struct, frozen=True):
@@ -60,21 +56,28 @@ def describe_modules(
     arch: Architecture, recipes: Sequence[ModuleRecipe], tree: Path, elsewhere: Mapping[str, str]
 ) -> list[Module]:
     """`elsewhere` has the path of each module and unit that is not the one in `tree`."""
-    if not recipes:
-        return []
-    names = [
-        name for one in recipes for name in ([one.file, *one.units] if len(one.units) > 1 else [one.file])
-    ]
-    paths = {name: elsewhere.get(name, str(tree / name)) for name in names}
-    argv = [arch.tool("objdump"), "-t", *paths.values()]
-    _, *parts = _FILE.split(process.run(argv, timeout=LINK_SECONDS, limit=OUTPUT_LIMIT).output)
-    tables = dict(zip(parts[::2], map(_FUNCTION.findall, parts[1::2]), strict=True))
+
+    def path(name: str) -> Path:
+        return Path(elsewhere.get(name, tree / name))
 
     def functions(recipe: ModuleRecipe) -> list[ModuleFunction]:
-        owners = {row[-1]: unit for unit in recipe.units for row in tables.get(paths.get(unit), ())}
+        units = recipe.units if len(recipe.units) > 1 else ()
+        owners = {row[-1]: unit for unit in units for row in _functions(path(unit))}
         return [
-            ModuleFunction(section, int(offset, 16), int(size, 16), name, owners.get(name, recipe.units[0]))
-            for offset, section, size, name in tables.get(paths[recipe.file], ())
+            ModuleFunction(section, offset & ~arch.mode_bits, size, name, owners.get(name, recipe.units[0]))
+            for section, offset, size, name in _functions(path(recipe.file))
         ]
 
-    return [Module(one.name, Path(paths[one.file]), one.needs, functions(one)) for one in recipes]
+    return [Module(one.name, path(one.file), one.needs, functions(one)) for one in recipes]
+
+
+def _functions(path: Path) -> list[tuple[str, int, int, str]]:
+    try:
+        symbols = Object.read(path, with_relocations=False).symbols
+    except Unreadable:
+        return []
+    return [
+        (one.section.name, one.value, one.size, one.name)
+        for one in symbols
+        if one.kind == FUNC and one.section
+    ]

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.model.protocols import Artifact, BuildFailure
+from kbisect.binary.symbols import list_symbols
+from kbisect.model.artifact import Artifact, BuildFailure, KernelFiles
 from kbisect.model.unit import Mix
 from kbisect.subject.linux.baseline import Baseline
-from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, list_symbols, refusal
+from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, refusal
 from kbisect.subject.linux.modules import describe_modules
 
 
@@ -54,7 +55,7 @@ class ShortLink:
                     return refusal("the linker", result, objects, scratch)
         modules = describe_modules(arch, recipe.modules, tree, paths)
         places = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
-        return Artifact(mix, scratch, scratch / "image", elf, symbols.output, places, modules=modules)
+        return Artifact(mix, scratch, scratch / "image", KernelFiles(elf, symbols.output, places, modules))
 
     def _link(self, paths: Mapping[str, str], outputs: list[str], scratch: Path) -> process.Result:
         tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch

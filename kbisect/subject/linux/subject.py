@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kbisect.base import process
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.files import digest, load, store
+from kbisect.binary.flaws import Table, flaws, learn_tables
 from kbisect.model.protocols import Builder, Compiler
 from kbisect.model.unit import Command, Diagnostic, Mix, Unit
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild_link import KbuildLink
 from kbisect.subject.linux.short_link import ShortLink
-from kbisect.toolchain.flaws import Table, flaws, learn_tables
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,3 @@ class Linux:
         if tables is None:
             store(home, tables := learn_tables(self.baseline.tree / unit for unit in self.units))
         return tables
-
-    def preprocessed(self, unit: str) -> str:
-        command = self.command(unit)
-        argv = [*self.baseline.kbuild.oracle, *command.flags, "-w", "-E", command.source]
-        return process.output_of(argv, cwd=command.folder, env=command.environment)

@@ -18,14 +18,15 @@ from kbisect.base.files import digest, file_digest, load, remove_tree, store
 from kbisect.base.progress import Progress
 from kbisect.base.redaction import redacted_output
 from kbisect.base.text import escaped_name
-from kbisect.base.trouble import blame_the_machine_first
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.binary.symbols import list_symbols, parse_symbols
+from kbisect.compiler.messages import first_complaint
+from kbisect.compiler.userland import WRITES_TO_THE_ORIGINAL
+from kbisect.compiler.watch import ask_for_commands, loaded_files, seen_commands
+from kbisect.subject.project.build_tree import BuildRecipe, BuildTree, stamps
 from kbisect.subject.project.compiles import Compile, recorded_compiles
 from kbisect.subject.project.other_code import CANNOT_REPEAT, OtherCode, other_code
-from kbisect.subject.project.site import Recipe, Site, stamps
 from kbisect.subject.project.views import places_to_compile, remove_precompiled_headers
-from kbisect.toolchain.messages import first_complaint
-from kbisect.toolchain.userland import WRITES_TO_THE_ORIGINAL
-from kbisect.toolchain.watch import ask_for_commands, loaded_files, seen_commands
 
 FORMAT = 3  # raise it when the wrapper records differently
 
@@ -62,7 +63,7 @@ class Baseline:
     """The finished all-oracle build."""
 
     key: str
-    site: Site
+    site: BuildTree
     index: Index
 
     @property
@@ -70,10 +71,10 @@ class Baseline:
         return self.site.home / "records"
 
 
-def get_baseline(recipe: Recipe, key: str, cache: Cache) -> Baseline:
+def get_baseline(recipe: BuildRecipe, key: str, cache: Cache) -> Baseline:
     """Give the cached baseline, or build one. A changed header outside the tree voids it."""
     while True:
-        site = Site(cache.path("baselines", key).resolve(), recipe)
+        site = BuildTree(cache.path("baselines", key).resolve(), recipe)
         if not (index := load(site.home / "index.json", Index)):
             with cache.lock(key, "baseline"):
                 index = load(site.home / "index.json", Index) or _build(site)
@@ -87,7 +88,7 @@ def _digests(paths: Iterable[str]) -> dict[str, str]:
     return {path: file_digest(path) for path in paths if os.path.isfile(path)}
 
 
-def _build(site: Site) -> Index:
+def _build(site: BuildTree) -> Index:
     start, recipe = time.monotonic(), site.recipe
     with Progress("building the baseline, once"):
         step, result = _attempt(site, in_parallel=True)
@@ -100,7 +101,7 @@ def _build(site: Site) -> Index:
     return index
 
 
-def _attempt(site: Site, *, in_parallel: bool) -> tuple[str, process.Result]:
+def _attempt(site: BuildTree, *, in_parallel: bool) -> tuple[str, process.Result]:
     recipe = site.recipe
     site.start_afresh()
     site.instruct()
@@ -112,7 +113,7 @@ def _attempt(site: Site, *, in_parallel: bool) -> tuple[str, process.Result]:
     return "build", site.run(recipe.build, in_parallel=in_parallel, more=now)
 
 
-def _failure(site: Site, step: str, result: process.Result) -> KbisectError:
+def _failure(site: BuildTree, step: str, result: process.Result) -> KbisectError:
     result = replace(
         result, output=redacted_output(result.output, (site.recipe.configure, site.recipe.build))
     )
@@ -123,14 +124,14 @@ def _failure(site: Site, step: str, result: process.Result) -> KbisectError:
             "give a folder that is not configured, as after `make distclean`, and use relative paths"
         )
     if result.status not in (126, 127):
-        blame_the_machine_first(result, site.home, "building the baseline")
+        raise_if_machine_fault(result, site.home, "building the baseline")
     return Undecided(
         f"the project's {step} fails with the oracle: {first_complaint(result)}; "
         f"mend that command, and see {log}"
     )
 
 
-def _index(site: Site, seconds: float, implied_flags: list[str]) -> Index:
+def _index(site: BuildTree, seconds: float, implied_flags: list[str]) -> Index:
     tree, source = site.tree, site.recipe.source
     products = {name: sorted({key for key, _ in found}) for name, found in _products(tree)}
     linked = {key for keys in products.values() for key in keys}
@@ -171,14 +172,13 @@ def _products(tree: Path) -> Iterator[tuple[str, set[tuple[str, str]]]]:
                 yield str(path.relative_to(tree)), found
 
 
-def _records(site: Site, compiles: Sequence[Compile], places: Mapping[str, str]) -> dict[str, Record]:
+def _records(site: BuildTree, compiles: Sequence[Compile], places: Mapping[str, str]) -> dict[str, Record]:
     """Name each unit after its object. Of several objects with one path, the second is `name~2.o`."""
     records: dict[str, Record] = {}
     times = Counter((one.output, one.source) for one in compiles)
     for one in sorted(compiles, key=lambda one: (one.output, one.source, one.flags, one.started)):
         elf = site.home / "records" / one.key / "object"
-        listing = process.run([site.recipe.arch.tool("nm"), elf], limit=256 << 20).output
-        functions = re.findall(r"^\w+ [tTW] ([^.$\s]\S*)$", listing, re.M)
+        functions = [one.name for one in parse_symbols(list_symbols(site.recipe.arch, elf).output)]
         stem, suffix = os.path.splitext(escaped_name(one.output))
         names = (f"{stem}~{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
         # From here on, texts only tell apart the units that share their names.
@@ -188,7 +188,7 @@ def _records(site: Site, compiles: Sequence[Compile], places: Mapping[str, str])
     return records
 
 
-def _require_units(site: Site, compiles: Sequence[Compile]) -> None:
+def _require_units(site: BuildTree, compiles: Sequence[Compile]) -> None:
     if not (site.home / "called").exists():
         raise UsageError(
             "the build never called kbisect's compiler wrapper; hand it over, as in "

@@ -12,16 +12,16 @@ from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.redaction import redacted_output
-from kbisect.base.trouble import blame_the_machine_first
-from kbisect.model.protocols import Artifact, BuildFailure
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.compiler.runtime import Runtime
+from kbisect.compiler.watch import loaded_files
+from kbisect.model.artifact import Artifact, BuildFailure, ProjectTree, do_nothing
 from kbisect.model.unit import Mix
 from kbisect.subject.project.baseline import Baseline
+from kbisect.subject.project.build_tree import BuildTree, stamps
 from kbisect.subject.project.lane import Lane
-from kbisect.subject.project.site import Site, stamps
 from kbisect.subject.project.wrapper.files import TREE
 from kbisect.subject.project.wrapper.stamps import ORACLE, stamp
-from kbisect.toolchain.runtime import Runtime
-from kbisect.toolchain.watch import loaded_files
 
 PATIENCE = 30  # times the baseline's build
 CLOCK_TICK_NS = 20_000_000  # files are dated by a coarser clock
@@ -56,13 +56,16 @@ class ProjectBuild:
                 return BuildFailure(said)
             marks = {unit: stamp(records[unit].key, content) for unit, content in mix.items()}
             ran = {mark for file in loaded_files(site.reports, site.tree) for mark in file.stamps}
-            return Artifact(
-                mix, scratch, site.tree, site.tree, defined_in=self._defined_in, compiler=site.compiler,
-                stamps=marks, loaded_by_build=[unit for unit in mix if marks[unit] in ran],
-                failed_step=failed and _redacted(failed, site), reset=lane.restore if is_kept else bool,
+            built = ProjectTree(
+                compiler=site.compiler,
+                defined_in=self._defined_in,
+                stamps=marks,
+                loaded_by_build=[unit for unit in mix if marks[unit] in ran],
+                failed_step=failed and _redacted(failed, site),
                 require_intact=partial(self._require_intact, site, mix, time.time_ns()),
-                release=held.pop_all().close,
-            )  # fmt: skip
+                reset=lane.restore if is_kept else do_nothing,
+            )
+            return Artifact(mix, scratch, site.tree, project=built, release=held.pop_all().close)
 
     def _build_mix(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
         """Bring the lane from its last mix to this one. Gives the command that failed, if one did."""
@@ -93,7 +96,7 @@ class ProjectBuild:
             )
         return None
 
-    def _require_intact(self, site: Site, mix: Mix, since: int) -> None:
+    def _require_intact(self, site: BuildTree, mix: Mix, since: int) -> None:
         """A test may build again, and must do that through the wrapper."""
         index = self.baseline.index
         wanted = {index.records[unit].key: content for unit, content in mix.items()}
@@ -106,7 +109,7 @@ class ProjectBuild:
                         f"the test builds {name} again without the mix; have it use CC={{cc}}, or not build"
                     )
 
-    def _instruct(self, site: Site, mix: Mix, link_flags: list[str]) -> None:
+    def _instruct(self, site: BuildTree, mix: Mix, link_flags: list[str]) -> None:
         index = self.baseline.index
         units: dict[tuple[str, str], list[tuple[str, tuple[str, ...], dict[str, str]]]] = {}
         for one in (record.compile for record in index.records.values()):
@@ -127,7 +130,7 @@ class ProjectBuild:
             link_flags=link_flags,
         )
 
-    def _outdate(self, site: Site, units: Iterable[str], products: Iterable[str]) -> None:
+    def _outdate(self, site: BuildTree, units: Iterable[str], products: Iterable[str]) -> None:
         """The source is touched too: what make knows of may be another file, as libtool's .lo is."""
         records = [self.baseline.index.records[unit].compile for unit in units]
         for name in (*products, *(record.output for record in records)):
@@ -136,11 +139,11 @@ class ProjectBuild:
             if source.is_relative_to(site.tree) and source.exists():
                 source.touch()
 
-    def _unserved(self, site: Site, units: Iterable[str]) -> list[str]:
+    def _unserved(self, site: BuildTree, units: Iterable[str]) -> list[str]:
         served = set((site.home / "served").read_text().split())
         return [unit for unit in units if self.baseline.index.records[unit].key not in served]
 
-    def _stale_products(self, site: Site, mix: Mix) -> list[str]:
+    def _stale_products(self, site: BuildTree, mix: Mix) -> list[str]:
         """Those that are gone, or hold an object that this mix does not have."""
         index = self.baseline.index
         wanted = {index.records[unit].key: content for unit, content in mix.items()}
@@ -173,16 +176,16 @@ class ProjectBuild:
         return found
 
 
-def _linkers_words(site: Site) -> str:
+def _linkers_words(site: BuildTree) -> str:
     """Give what a failed link said; nothing if it was another step, such as a check that the build runs.
 
     Only the linker's words are read for trouble with the machine. A miscompiled check may say anything.
     """
     said = (site.home / "said").read_text(errors="replace")
     if said:
-        blame_the_machine_first(process.Result(1, said), site.home, "building a mix")
+        raise_if_machine_fault(process.Result(1, said), site.home, "building a mix")
     return said.replace(f"{site.tree}/", "")
 
 
-def _redacted(failed: process.Result, site: Site) -> process.Result:
+def _redacted(failed: process.Result, site: BuildTree) -> process.Result:
     return replace(failed, output=redacted_output(failed.output, (site.recipe.configure, site.recipe.build)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from kbisect.model.unit import Command
-from kbisect.subject.project.site import Site
+from kbisect.subject.project.build_tree import BuildTree
 from kbisect.subject.project.wrapper.files import TREE
 
 # These are about the shell, make or the depfile. A compiler is found by the user's PATH, not the build's.
@@ -44,7 +44,7 @@ class Compile(msgspec.Struct, frozen=True):
     def but(self, **changes: object) -> "Compile":
         return msgspec.structs.replace(self, **changes)
 
-    def command(self, unit: str, tree: Path, site: Site, precompiled: Mapping[str, str]) -> Command:
+    def command(self, unit: str, tree: Path, site: BuildTree, precompiled: Mapping[str, str]) -> Command:
         """Give the command as it runs in `tree`. `precompiled` has the header behind each precompiled one."""
         given, *flags = (word.replace(TREE, str(tree)) for word in (self.given, *self.flags))
         variables = {name: value.replace(TREE, str(tree)) for name, value in self.environment.items()}
@@ -55,7 +55,7 @@ class Compile(msgspec.Struct, frozen=True):
         )
 
 
-def recorded_compiles(site: Site) -> list[Compile]:
+def recorded_compiles(site: BuildTree) -> list[Compile]:
     found, start = [], site.environment()
     for path in (site.home / "records").glob("*/call"):
         one = msgspec.convert(marshal.loads(path.read_bytes()), Compile)

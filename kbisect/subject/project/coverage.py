@@ -9,10 +9,10 @@ from pathlib import Path
 from kbisect.base.errors import UsageError
 from kbisect.base.files import is_elf
 from kbisect.base.text import escaped_name, some
+from kbisect.compiler.watch import LoadedFile
 from kbisect.model.unit import Untested
 from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.wrapper.stamps import ORACLE, stamp
-from kbisect.toolchain.watch import LoadedFile
 
 PREBUILT = "built beforehand or by other means"
 TOOL = "only the build runs it"

@@ -8,15 +8,15 @@ from kbisect.base.cache import Cache
 from kbisect.base.files import load, remove_tree, store
 from kbisect.model.unit import Mix
 from kbisect.subject.lanes import mirror, take_lane
-from kbisect.subject.project.site import Recipe, Site
+from kbisect.subject.project.build_tree import BuildRecipe, BuildTree
 
 
 class Lane:
-    def __init__(self, recipe: Recipe, key: str, seconds: float, cache: Cache) -> None:
+    def __init__(self, recipe: BuildRecipe, key: str, seconds: float, cache: Cache) -> None:
         """Takes the first that is free, until `release`."""
         # Its path is as long as the baseline's, so that the wrapper can put one in the other's place.
         home, self.release = take_lane(key, cache)
-        self.site = Site(home, recipe, seconds)
+        self.site = BuildTree(home, recipe, seconds)
         self._saved, self._mix = self.site.home / "saved", self.site.home / "mix.json"
 
     def save(self, mix: Mix) -> None:

@@ -8,9 +8,9 @@ import msgspec
 
 from kbisect.base.files import is_elf
 from kbisect.base.text import escaped_name
-from kbisect.subject.project.site import Site, stamps
+from kbisect.compiler.watch import SeenCommand
+from kbisect.subject.project.build_tree import BuildTree, stamps
 from kbisect.subject.project.wrapper.arguments import CXX_SUFFIXES, SOURCE_SUFFIXES, Arguments
-from kbisect.toolchain.watch import SeenCommand
 
 CXX = "C++, which stays with the build's own compiler"
 ONE_STEP = "compiled and linked in one step, so only by the oracle"
@@ -24,7 +24,9 @@ class OtherCode(msgspec.Struct, frozen=True):
     goes_into: list[str]  # the programs, libraries and archives, where they are known
 
 
-def other_code(site: Site, commands: Sequence[SeenCommand], unit_outputs: Collection[str]) -> list[OtherCode]:
+def other_code(
+    site: BuildTree, commands: Sequence[SeenCommand], unit_outputs: Collection[str]
+) -> list[OtherCode]:
     """Give each source of which something is left. So what `configure` only tried out does not count."""
     tree = site.tree
     parsed = [
@@ -97,7 +99,7 @@ def _made_from_assembly(parsed: Sequence[tuple[SeenCommand, Arguments]]) -> dict
     return made
 
 
-def _reason(source: str, command: SeenCommand, arguments: Arguments, site: Site) -> str:
+def _reason(source: str, command: SeenCommand, arguments: Arguments, site: BuildTree) -> str:
     if source.endswith(CXX_SUFFIXES):
         return CXX
     if str(site.compiler) not in command.words:

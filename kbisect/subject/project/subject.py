@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.text import escaped_name
+from kbisect.compiler.runtime import Runtime
 from kbisect.model.protocols import Builder
 from kbisect.model.unit import Command, Diagnostic, Mix, Unit
 from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.builder import ProjectBuild
 from kbisect.subject.project.coverage import Coverage
-from kbisect.toolchain.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,3 @@ class Project:
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
         """The object checks have been shown sound only on kernels."""
         return []
-
-    def preprocessed(self, unit: str) -> str:
-        command = self.command(unit)
-        argv = [*self.baseline.site.recipe.oracle, *command.flags, "-w", "-E", command.source]
-        return process.output_of(argv, cwd=command.folder, env=command.environment)

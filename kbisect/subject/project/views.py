@@ -14,10 +14,10 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.files import is_elf, remove_tree
+from kbisect.compiler.watch import SeenCommand
+from kbisect.subject.project.build_tree import BuildTree
 from kbisect.subject.project.compiles import Compile
-from kbisect.subject.project.site import Site
 from kbisect.subject.project.wrapper.files import text_digest
-from kbisect.toolchain.watch import SeenCommand
 
 MOST_VIEWS = 0xFFF  # a view's name is as long as "tree", so that one path can be put in the other's place
 
@@ -43,7 +43,7 @@ def remove_precompiled_headers(tree: Path, commands: Iterable[SeenCommand]) -> d
 
 
 def places_to_compile(
-    site: Site, compiles: Sequence[Compile], precompiled: Mapping[str, str]
+    site: BuildTree, compiles: Sequence[Compile], precompiled: Mapping[str, str]
 ) -> dict[str, str]:
     """Give the folder of the site in which each key is to be compiled. A key that has none is left out."""
     _restore_deleted(site, compiles)
@@ -69,7 +69,7 @@ def places_to_compile(
     return places
 
 
-def _restore_deleted(site: Site, compiles: Sequence[Compile]) -> None:
+def _restore_deleted(site: BuildTree, compiles: Sequence[Compile]) -> None:
     """Make deletes the sources that it generated on the way. Putting them back is cheaper than a view."""
     for one in compiles:
         if (folder := Path(os.path.normpath(site.tree / one.folder))).is_relative_to(site.home):
@@ -79,7 +79,7 @@ def _restore_deleted(site: Site, compiles: Sequence[Compile]) -> None:
                 _put(site, digest, site.tree / name)
 
 
-def _put(site: Site, digest: str, path: Path) -> None:
+def _put(site: BuildTree, digest: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(site.home / "texts" / digest, path)
 
@@ -87,7 +87,7 @@ def _put(site: Site, digest: str, path: Path) -> None:
 class _FinishedTree:
     """Compares the tree as the build left it with what one compile saw."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: BuildTree) -> None:
         self._site = site
         self._by_name: dict[str, list[tuple[str, int]]] = {}  # each file, and when it last changed
         for folder, _, names in os.walk(site.tree):
@@ -118,7 +118,7 @@ class _FinishedTree:
         return self._by_name.keys() & map(os.fsdecode, quoted)
 
 
-def _make_view(site: Site, view: Path, changes: Changes) -> None:
+def _make_view(site: BuildTree, view: Path, changes: Changes) -> None:
     shutil.copytree(site.tree, view, symlinks=True, copy_function=os.link)
     for name, digest in sorted(changes):
         if (path := view / name).parent.resolve().is_relative_to(view):  # a link may lead back to the tree
@@ -127,7 +127,7 @@ def _make_view(site: Site, view: Path, changes: Changes) -> None:
                 _put(site, digest, path)
 
 
-def _gives_the_same(one: Compile, tree: Path, site: Site, precompiled: Mapping[str, str]) -> bool:
+def _gives_the_same(one: Compile, tree: Path, site: BuildTree, precompiled: Mapping[str, str]) -> bool:
     """Say whether the oracle, in this tree, makes the object that it made during the build."""
     command, again = one.command(one.output, tree, site, precompiled), site.home / "again.o"
     argv = [*site.recipe.guard, *site.recipe.oracle, *command.flags, "-c", "-o", str(again), command.source]

@@ -1,0 +1,1 @@
+"""Runs coding agents: the loop around one, and a supervisor for many in containers."""

@@ -1,0 +1,184 @@
+"""`work`: the loop around a coding agent. It believes the oracle, never the agent."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from kbisect.base import process
+from kbisect.base.errors import BoardUnreachable, BuildFailed, UsageError
+from kbisect.base.text import one_line
+from kbisect.board.client import BoardClient
+from kbisect.commands.briefing import briefing
+from kbisect.commands.next import Assigner
+from kbisect.commands.recheck import Rechecker, assess_everywhere
+from kbisect.engine.assess import PassRules
+from kbisect.model.finding import Finding, timestamp
+from kbisect.settings.definition import Settings
+from kbisect.settings.target_names import target_names
+from kbisect.wiring.checkout import CandidateCheckout
+from kbisect.wiring.repository import run_setting, working_folder
+from kbisect.wiring.targets import Targets
+
+FIRST_WAIT_SECONDS = 5
+LONGEST_WAIT_SECONDS = 300
+MAX_LOG_BYTES = 64 << 20
+
+
+@dataclass
+class Worker:
+    settings: Settings
+    client: BoardClient
+    log: Callable[[str], None]
+    command: Sequence[str]
+    attempts: int
+    say: Callable[[str], None]
+    related: bool = False
+    only: tuple[str, ...] = ()
+    fixed: list[str] = field(default_factory=list)
+    given_up: list[str] = field(default_factory=list)
+
+    def run(self, max_tasks: int | None) -> str:
+        """Says why it stopped: "clean", "max-tasks", "stale" or "stuck"."""
+        settings, wait, checked_again = self.settings, FIRST_WAIT_SECONDS, ""
+        try:
+            while max_tasks is None or len(self.fixed) + len(self.given_up) < max_tasks:
+                run_setting(settings, "update", working_folder(settings), self.log)
+                targets, checkout, rechecker = self._rebuilt()
+                assigner = Assigner(
+                    self.client, targets, checkout, rechecker, self.related, self.only, self.given_up
+                )
+                assignment = assigner.next(target_names(settings))
+                self.client.notices.extend(targets.notices())
+                self._pass_on_notices()
+                if assignment.finding:
+                    # A hunt takes minutes, and the fix may have landed meanwhile. The claim stays ours.
+                    if assignment.finding.id != checked_again and self._update_moves(checkout):
+                        checked_again = assignment.finding.id
+                        continue
+                    with self.client.lease_kept():
+                        self._work_on(assignment.finding, rechecker)
+                    wait = FIRST_WAIT_SECONDS
+                    continue
+                if assignment.reason == "clean":
+                    return "clean"
+                # A fix that landed a moment ago is one `update` away.
+                if assignment.reason == "none-known" and not (
+                    checkout.is_behind and settings.update and wait < 60
+                ):
+                    return "stale" if checkout.is_behind else "stuck"
+                self.say(f"nothing free; waiting about {wait} s")
+                time.sleep(wait * random.SystemRandom().uniform(0.5, 1.5))
+                wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+            return "max-tasks"
+        finally:
+            with suppress(BoardUnreachable):
+                for finding in self.client.held(self.client.read()):
+                    self.client.release(finding.id)
+
+    def _update_moves(self, checkout: CandidateCheckout) -> bool:
+        run_setting(self.settings, "update", working_folder(self.settings), self.log)
+        return checkout.has_moved()
+
+    def _rebuilt(self) -> tuple[Targets, CandidateCheckout, Rechecker]:
+        targets = Targets(self.settings, self.log)
+        checkout = CandidateCheckout(self.settings, targets, self.log)
+        checkout.build()
+        return targets, checkout, Rechecker(self.client, targets, checkout)
+
+    def _pass_on_notices(self) -> None:
+        while self.client.notices:
+            self.say(self.client.notices.pop(0))
+
+    def _work_on(self, finding: Finding, rechecker: Rechecker) -> None:
+        # What was broken before the agent started is not its doing.
+        broken_before = self._broken(rechecker).keys()
+        evidence = ""
+        for attempt in range(1, self.attempts + 1):
+            self.say(f"{finding.id}: attempt {attempt}: {one_line(finding.title, 80)}")
+            with self._attempt(finding, attempt, evidence) as write:
+                evidence = self._judge(finding, set(broken_before))
+                write(f"\nkbisect: {evidence or 'fixed'}\n".encode())
+            self._pass_on_notices()
+            self.say(f"{finding.id}: {evidence or 'fixed'}")
+            if not evidence:
+                self.fixed.append(finding.id)
+                return
+            board = self.client.read()
+            if not self.client.holds(board, finding.id) and board.cause(finding).is_deferred:
+                self.given_up.append(finding.id)
+                return
+            # The agent's own `recheck` ends the claim too, and knows nothing of what else it broke.
+            if not self.client.holds(board, finding.id) and not board.lookup(finding.id).fixed:
+                self.say(f"{finding.id}: the lease was lost, so it is left to its new owner")
+                return
+        self.client.note(finding.id, one_line(f"gave up after {self.attempts} attempts: {evidence}", 1000))
+        self.client.release(finding.id)
+        self.given_up.append(finding.id)
+
+    @contextmanager
+    def _attempt(self, finding: Finding, attempt: int, evidence: str) -> Iterator[Callable[[bytes], object]]:
+        settings = self.settings
+        log = (
+            settings.state
+            / "work"
+            / f"{timestamp().replace(':', '')}-{self.client.agent}-{finding.id}-{attempt}.log"
+        )
+        log.parent.mkdir(exist_ok=True)
+        brief = log.with_suffix(".md")
+        last_time = (
+            f"\n## Your last attempt was not enough\n    {one_line(evidence, 4000)}\n" if evidence else ""
+        )
+        brief.write_text(
+            briefing(settings.bundles, self.client.read(), finding) + last_time, encoding="utf-8"
+        )
+        env = os.environ | {
+            "KBISECT_AGENT": str(self.client.agent),
+            "KBISECT_FINDING": finding.id,
+            "KBISECT_BUNDLE": str(settings.bundles / finding.id),
+            "KBISECT_BRIEF": str(brief),
+            "KBISECT_SOURCES": "\n".join(finding.sources),
+            "KBISECT_ATTEMPT": str(attempt),
+        }
+        with log.open("wb", buffering=0) as file, brief.open("rb") as stdin:
+            process.run(
+                self.command,
+                env=env,
+                stdin=stdin,
+                keep_locale=True,
+                stream=lambda chunk: file.tell() < MAX_LOG_BYTES and file.write(chunk),
+            )
+            yield file.write
+
+    def _broken(self, rechecker: Rechecker) -> dict[str, str]:
+        results = rechecker.recheck_fixed(self.client.read().findings.values())
+        return {r.finding.id: r.assessment.reason for r in results if r.assessment.is_relapse}
+
+    def _judge(self, finding: Finding, broken_before: set[str]) -> str:
+        """What is still wrong; "" once the finding is closed."""
+        try:
+            return self._recheck(finding, broken_before)
+        except BuildFailed as error:
+            return f"the compiler does not build: {error}"
+        except UsageError as error:  # the same settings worked before the agent's change
+            return f"the compiler can no longer be used: {error}"
+
+    def _recheck(self, finding: Finding, broken_before: set[str]) -> str:
+        targets, _, rechecker = self._rebuilt()
+        finding = self.client.read().findings.get(finding.id, finding)
+        assessment = assess_everywhere(targets, finding, PassRules(), bundle=True)
+        problems = [
+            f"you broke {name}, which was fixed: {why}"
+            for name, why in self._broken(rechecker).items()
+            if name not in broken_before
+        ]
+        if assessment.result != "fixed":
+            problems.insert(
+                0, f"{'still fails' if assessment.result == 'failing' else 'not tested'}: {assessment.reason}"
+            )
+        if problems:
+            return "; ".join(problems)
+        left_open = rechecker.conclude(finding, assessment, PassRules())[0].left_open
+        return left_open and f"passes here, but {left_open}"

@@ -1,0 +1,1 @@
+"""Reads, compares and changes objects and linked files."""

@@ -1,0 +1,68 @@
+"""Knowing an object by what a linker takes from it.
+
+Some compilers write their symbols in another order each time. That order, and where things lie in the file,
+are all that is left out here: a bug in any other field must make another object, and so must its fix.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbisect.base.files import file_digest
+from kbisect.binary.objfile import FORMS, GROUP, NOBITS, REL, RELA, SYMTAB, Forms, headers
+
+
+def canonical_digest(path: Path) -> str:
+    data, found = path.read_bytes(), hashlib.sha256()
+    try:
+        for part in _parts(data, FORMS[data[:6]]):
+            found.update(repr(part).encode())
+    except (struct.error, LookupError, ValueError):  # what cannot be read is known by its bytes
+        return file_digest(path)
+    return found.hexdigest()
+
+
+def _parts(data: bytes, forms: Forms) -> Iterator[object]:
+    header, rows = headers(data)
+    table, section_names = header[6], header[13]
+    contents = [b"" if row[1] == NOBITS else data[row[4] : row[4] + row[5]] for row in rows]
+    [symtab] = (index for index, row in enumerate(rows) if row[1] == SYMTAB)
+    symbol_names, first_global = rows[symtab][6:8]
+
+    def text(strings: int, start: int) -> bytes:
+        return contents[strings][start : contents[strings].index(0, start)]
+
+    symbols = [
+        (min(number, 1), number >= first_global, text(symbol_names, name), *fields)
+        for number, (name, *fields) in enumerate(struct.iter_unpack(forms.symbol, contents[symtab]))
+    ]
+    ordered = sorted(symbols)
+    place = {symbol: index for index, symbol in enumerate(ordered)}
+    places = [place[symbol] for symbol in symbols]
+    yield header[:6], header[7:], table % 8, ordered
+    for index, (name, kind, flags, address, offset, size, link, info, align, each) in enumerate(rows):
+        is_whole = kind == NOBITS or offset + size <= len(data)
+        yield (
+            text(section_names, name),
+            kind,
+            flags,
+            address,
+            link,
+            align,
+            each,
+            is_whole,
+            offset % max(min(align, 8), 1),
+        )
+        yield places[info] if kind == GROUP else info
+        content = contents[index]
+        if index in (symbol_names, section_names):
+            yield content[:1], content[-1:]
+        elif kind in (REL, RELA):
+            entries = struct.iter_unpack(forms.rel if kind == REL else forms.rela, content)
+            bits = forms.kind_bits
+            yield [(at, places[how >> bits], how % (1 << bits), addend) for at, how, *addend in entries]
+        elif index != symtab:
+            yield size, hashlib.sha256(content).digest()
+            if link == symtab and kind != GROUP:  # it names symbols by number, in a form of its own
+                yield places

@@ -1,0 +1,180 @@
+"""An object's functions, as instructions."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.text import printable
+from kbisect.binary.literals import data_used
+from kbisect.binary.objfile import FUNC, LOCAL, Object
+from kbisect.model.arch import Architecture, architecture
+
+MAX_LISTING = 256 << 20
+PROLOGUE = 24  # instructions
+_INSTRUCTION = re.compile(r" *([0-9a-f]+):\t(.*?)(?:\t[0-9a-f]+: (R_\w+)\s+(.*))?$")
+_FUNCTION_LABEL = re.compile(r"[0-9a-f]+ <([^.$].*)>:")
+_SOURCE_LINE = re.compile(r"(\S.*):(\d+)(?: \(discriminator \d+\))?$")
+_TARGET = re.compile(r"\b([0-9a-f]+) <([^>]*)>")
+_PADDING = re.compile(r"(data16 |cs )*nop|xchg %ax,%ax")
+_REMARK = re.compile(r" (#|//|@|;) .*")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    address: int
+    text: str
+    relocation: str = ""  # its kind
+    symbol: str = ""
+    line: tuple[str, int] | None = None
+    function: str = ""  # the nearest symbol before it that is no local label
+
+    @property
+    def mnemonic(self) -> str:
+        return self.text.partition(" ")[0]
+
+    @property
+    def target(self) -> int | None:
+        """The address that it names, where the assembler has settled that."""
+        found = None if self.relocation else _TARGET.search(self.text)
+        return int(found[1], 16) if found else None
+
+    def __str__(self) -> str:
+        if not self.relocation:
+            return self.text
+        bare = _TARGET.sub("", _REMARK.sub("", self.text)).rstrip()
+        return f"{bare}  [{self.symbol}]"
+
+
+@dataclass(frozen=True)
+class Routine:
+    """One function's code. Aliases share it."""
+
+    names: tuple[str, ...]
+    section: str
+    start: int
+    size: int
+    is_static: bool
+    instructions: Sequence[Instruction]
+
+    @property
+    def boundaries(self) -> list[int]:
+        return sorted({self.start, *(one.address for one in self.instructions), self.start + self.size})
+
+    def mentions(self) -> set[str]:
+        """The symbols that it calls or points at, as in the source."""
+        named = (
+            one.symbol or "".join(_TARGET.findall(one.text)[0][1:])
+            for one in self.instructions
+            if one.symbol or _TARGET.search(one.text)
+        )
+        return {re.split(r"[.+-]", name)[0] for name in named}
+
+    def shape(self, *, named: bool = False) -> list[str]:
+        """Equal for the same code, wherever it and its data lie. `named` adds what its relocations name."""
+        code = [one for one in self.instructions if not _PADDING.match(one.text)]
+        addresses = [one.address for one in code]
+
+        def plain(one: Instruction) -> str:
+            text = re.sub(r"-?0x\w+(?=\(%rip\))", "", _REMARK.sub("", one.text))
+            aim = _TARGET.search(text)
+            is_local = aim and (not one.symbol or one.symbol.startswith(".L"))
+            target = int(aim[1], 16) if aim and is_local else -1
+            place = bisect_left(addresses, target) if 0 < target - self.start < self.size else ""
+            symbol = re.sub(r"\.\d+", "", one.symbol) if named and not one.symbol.startswith(".") else ""
+            return f"{_TARGET.sub(f'<{place}>', text)} {symbol}".rstrip()
+
+        return list(map(plain, code))
+
+    def frame(self, arch: Architecture) -> int:
+        """The bytes of stack that its prologue takes."""
+        prologue = "\n".join(_REMARK.sub("", one.text) for one in self.instructions[:PROLOGUE])
+        return abs(
+            sum(
+                int(number, 0) << (0 if place % 2 else 12)
+                for found in re.finditer("|".join(arch.frame), prologue, re.M)
+                for place, number in enumerate(found.groups())
+                if number
+            )
+        )
+
+
+def stem(name: str) -> str:
+    """As in the source: without .isra.0 or .cold."""
+    return name.partition(".")[0]
+
+
+def disassemble(arch: Architecture, path: Path, *options: str) -> Iterator[tuple[str, Instruction]]:
+    """Each with its section's name."""
+    argv = [arch.tool("objdump"), "-drwz", "--no-show-raw-insn", *options, str(path)]
+    section, line, function = "", None, ""
+    for row in printable(process.run(argv, timeout=300, limit=MAX_LISTING).output).splitlines():
+        if found := _INSTRUCTION.match(row):
+            address, text, relocation, symbol = found.groups("")
+            text, symbol = " ".join(text.split()), symbol.partition("\t")[0]
+            yield section, Instruction(int(address, 16), text, relocation, symbol, line, function)
+        elif label := _FUNCTION_LABEL.match(row):
+            function = label[1]
+        elif row.startswith("Disassembly of section "):
+            section = row.removeprefix("Disassembly of section ").removesuffix(":")
+        elif place := _SOURCE_LINE.match(row):
+            line = place[1], int(place[2])
+
+
+def mnemonics(arch: Architecture, path: Path) -> frozenset[str]:
+    """Give the names of all the instructions in one of the cache's objects."""
+    return _mnemonics(arch.name, arch.triple, path)
+
+
+@lru_cache(maxsize=1 << 12)
+def _mnemonics(arch: str, triple: str, path: Path) -> frozenset[str]:
+    return frozenset(one.mnemonic for _, one in disassemble(architecture(arch).with_triple(triple), path))
+
+
+def has_all(shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, Sequence[str]]) -> bool:
+    """Say whether each unit has code for each of these functions. One that was inlined has none."""
+    return bool(functions) and all(
+        {*map(stem, shapes[unit])} >= {*names} for unit, names in functions.items()
+    )
+
+
+def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dict[str, Routine]:
+    """Under each of their names."""
+    listing: dict[str, list[Instruction]] = {}
+    for section, instruction in disassemble(arch, path, *(["-l"] if with_lines else [])):
+        listing.setdefault(section, []).append(instruction)
+    places: dict[tuple[str, int], list[tuple[str, int, bool]]] = {}
+    for symbol in Object.read(path).symbols:
+        if symbol.kind == FUNC and symbol.section and symbol.section.is_code and symbol.size:
+            start = symbol.value & ~arch.mode_bits
+            places.setdefault((symbol.section.name, start), []).append(
+                (symbol.name, symbol.size, symbol.bind == LOCAL)
+            )
+    found: dict[str, Routine] = {}
+    for (section, start), aliases in sorted(places.items()):
+        names, sizes, statics = zip(*sorted(aliases), strict=True)
+        code = listing.get(section, [])
+        first, last = (
+            bisect_left(code, at, key=lambda one: one.address) for at in (start, start + max(sizes))
+        )
+        found |= dict.fromkeys(
+            names, Routine(names, section, start, max(sizes), all(statics), code[first:last])
+        )
+    return found
+
+
+def shapes(
+    arch: Architecture, path: Path, functions: Collection[str], *, named: bool = False
+) -> dict[str, list[str]]:
+    """Give the shapes of these functions and their clones. `named` adds the names and data in use."""
+    found = {name: routine for name, routine in routines(arch, path).items() if stem(name) in functions}
+    if not named:
+        return {name: routine.shape() for name, routine in found.items()}
+    source = Object.read(path)
+    return {
+        name: routine.shape(named=True) + data_used(source, routine.section, routine.boundaries)
+        for name, routine in found.items()
+    }

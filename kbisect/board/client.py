@@ -1,0 +1,331 @@
+"""One agent's dealings with the board. Each change is decided afresh from the newest tip."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
+from kbisect.base.text import count, one_line, printable
+from kbisect.board.branch import Branch, Change
+from kbisect.board.claim import Claim, Tokens
+from kbisect.board.format import FORMAT_FILE, upgraded
+from kbisect.board.lifecycle import Failure, Pass, Transition, advance
+from kbisect.board.outbox import Outbox
+from kbisect.board.rewrite import rewritten
+from kbisect.board.snapshot import (
+    FOLDERS,
+    Board,
+    Edit,
+    Files,
+    claim_path,
+    closing_files,
+    evidence_digests,
+    finding_files,
+    finding_path,
+)
+from kbisect.model.finding import BOARD_VERSION, Finding, Note, timestamp
+
+MAX_NOTE_CHARACTERS = 4000
+
+
+class BoardClient:
+    """Any thread may call it."""
+
+    def __init__(
+        self, branch: Branch, tokens: Tokens, outbox: Outbox, agent: str | None, lease: float
+    ) -> None:
+        self.branch, self.outbox, self.agent, self.lease = branch, outbox, agent, lease
+        self.notices: list[str] = []
+        self.board = Board()  # as last seen
+        self._tokens = tokens
+        self._released: set[str] = set()
+        self._is_out_of_reach = False
+        self._lock = threading.RLock()
+
+    def tell(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def read(self) -> Board:
+        with self._lock:
+            return self._look(upgraded(self.branch.read(FOLDERS)))
+
+    def _look(self, files: dict[str, bytes]) -> Board:
+        self.outbox.board_answered()
+        self._is_out_of_reach = False
+        self.board = Board.parse(files)
+        if damaged := self.board.damaged:
+            self.tell(f"skipped {len(damaged)} damaged on the board: {one_line(', '.join(damaged), 160)}")
+        return self.board
+
+    def update(self, decide: Callable[[Board], Edit | None], also_read: Sequence[str] = ()) -> Board:
+        """Gives the board as it is after the edit. `also_read` are the other folders that it writes to."""
+        after: dict[str, bytes] = {}
+
+        def as_change(stored: dict[str, bytes]) -> Change | None:
+            files = upgraded(stored)
+            edit = decide(self._look(files))
+            wanted = self._contents(edit.files, files) if edit else {}
+            message = edit.message if edit and wanted else "end the younger claim on a cause"
+            edited = Board.parse(_applied(files, wanted)) if wanted else self.board
+            wanted |= dict.fromkeys(map(claim_path, edited.displaced_claims()))
+            after.clear()
+            after.update(_applied(files, wanted))
+            if after == files:
+                return None
+            after.setdefault(FORMAT_FILE, b"%d\n" % BOARD_VERSION)
+            changed = {
+                path: after.get(path) for path in stored | after if after.get(path) != stored.get(path)
+            }
+            return Change(f"kbisect: {message}", changed)
+
+        with self._lock:
+            # Listed first: a token that another process is granted from here on is not in what we fetch.
+            tokens = self._tokens.held()
+            self.branch.update((*FOLDERS, *also_read), as_change)
+            board = self._look(after)
+            self._drop_ended(board, tokens)
+        return board
+
+    def _contents(
+        self, edited: Mapping[str, msgspec.Struct | bytes | None], stored: dict[str, bytes]
+    ) -> dict[str, bytes | None]:
+        """Those that change. What cannot be read is never overwritten."""
+        changed: dict[str, bytes | None] = {}
+        for path, value in edited.items():
+            content = rewritten(stored.get(path), value) if isinstance(value, msgspec.Struct) else value
+            if path in self.board.damaged or (value is not None and content is None):
+                self.tell(f"{path} on the board is damaged, so it was left alone; mend or delete it")
+            elif content != stored.get(path):
+                changed[path] = content
+        return changed
+
+    def publish(self, failures: Sequence[Failure] = ()) -> dict[str, Transition]:
+        """Adds or merges findings, and those that waited. What the board cannot take goes on waiting."""
+        with self._lock:
+            ours = {self.outbox.add(failure): failure for failure in failures}
+            waiting = self.outbox.waiting() | ours
+            # A board that is down can take minutes to say so. It is asked once more when the work is done.
+            if not waiting or (failures and self._is_out_of_reach):
+                return {}
+            steps: dict[str, Transition] = {}
+            try:
+                board = self.update(partial(_published, list(waiting.values()), steps))
+            except BoardUnreachable:
+                self._is_out_of_reach = True
+                self.tell("the board is out of reach; findings are kept and will be published later")
+                return {}
+            for path, failure in waiting.items():
+                if finding_path(failure.finding.id) not in board.damaged:
+                    path.unlink(missing_ok=True)
+            return steps
+
+    def catch_up(self) -> None:
+        """Publishes what waited, and says what cannot be."""
+        self.publish()
+        if stuck := self.outbox.stuck():
+            findings = count(len({path.name.partition(".")[0] for path in stuck}), "finding")
+            self.tell(f"{findings} in {stuck[0].parent} cannot be published: damaged, or for another URL")
+
+    def holds(self, board: Board, finding_id: str) -> bool:
+        return bool(self._claim_over(board, finding_id))
+
+    def _claim_over(self, board: Board, finding_id: str) -> Finding | None:
+        """The finding of that cause on which we have a claim. An expired one is ours until it is taken."""
+        finding, ours = board.findings.get(finding_id), self.held(board)
+        if not finding or finding in ours:
+            return finding
+        if finding.fixed or board.worker_on(finding):
+            return None
+        return next((other for other in ours if board.cause(other) is board.cause(finding)), None)
+
+    def held(self, board: Board) -> list[Finding]:
+        proofs = self._tokens.held()
+        ours = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
+        return [
+            finding
+            for finding in ours
+            if finding and not finding.fixed and (board.taken_through(finding) or finding) is finding
+        ]
+
+    def claim(
+        self, choose: Callable[[Board], Finding | None], *, related: bool = False, checking: bool = False
+    ) -> Finding | None:
+        """Claim, or renew, what `choose` picks from the newest board. With `checking`, `hand_out` follows."""
+        if not self.agent:
+            raise UsageError("a claim needs a name; give --agent NAME")
+        proof = self._tokens.mint()
+        chosen: Finding | None = None
+
+        def decide(board: Board) -> Edit | None:
+            nonlocal chosen
+            chosen = choose(board)
+            if not chosen:
+                return None
+            ours = self._claim_over(board, chosen.id)
+            if ours and not board.claims[ours.id].is_checking:
+                return self._renewal(board, [ours], self.lease)
+            now = board.now
+            claim = Claim(
+                str(self.agent), proof, now, now, now + self.lease, is_related=related, is_checking=checking
+            )
+            return Edit(f"{self.agent} claims {chosen.id}", {claim_path(chosen.id): claim.render(chosen)})
+
+        board = self.update(decide)
+        lead = chosen and self._claim_over(board, chosen.id)
+        if lead:
+            self._tokens.granted(board.claims[lead.id].proof, lead.id)
+        if not lead or board.claims[lead.id].proof != proof:
+            self._tokens.drop(proof)
+        return chosen if lead else None
+
+    def hand_out(self, finding: Finding) -> bool:
+        """Make a claim final, unless it was lost or another agent has been given what may be the same bug.
+
+        `finding` is as this agent's check saw it. Of two agents that race, the first to push keeps theirs.
+        """
+
+        def decide(board: Board) -> Edit | None:
+            lead = self._claim_over(board, finding.id)
+            if not lead or not (claim := board.claims[lead.id]).is_checking:
+                return None
+            if not claim.is_related and any(not self.holds(board, one.id) for one in board.rivals(finding)):
+                return None
+            final = replace(claim, is_checking=False, evidence=tuple(sorted(evidence_digests(finding))))
+            return Edit(f"{self.agent} takes on {lead.id}", {claim_path(lead.id): final.render(lead)})
+
+        board = self.update(decide)
+        lead = self._claim_over(board, finding.id)
+        return bool(lead and not board.claims[lead.id].is_checking)
+
+    def renew(self) -> None:
+        if self._tokens.held():
+            self.update(lambda board: self._renewal(board, self.held(board)))
+
+    @contextmanager
+    def lease_kept(self) -> Iterator[None]:
+        """Renews this agent's claims for as long as the block takes."""
+        done = threading.Event()
+
+        def keep() -> None:
+            while not done.wait(self._until_renewal()):
+                with suppress(KbisectError, OSError):  # the next round tries again
+                    self.renew()
+
+        thread = threading.Thread(target=keep, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _until_renewal(self) -> float:
+        """By what is left of the claims that we hold: they may be old, or shorter than this command's."""
+        board = self.board
+        claims = [board.claims[finding.id] for finding in self.held(board)]
+        waits = (max(claim.expires - time.time(), (claim.expires - claim.renewed) / 5, 1) for claim in claims)
+        return min([self.lease, *waits]) / 4
+
+    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Edit:
+        """With no `lease`, each claim keeps the length that it was given."""
+        files: Files = {}
+        for finding in findings:
+            claim = board.claims[finding.id]
+            length = lease or claim.expires - claim.renewed
+            # Not for every command: each renewal is a commit.
+            if abs(board.now + length - claim.expires) > length / 10:
+                renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
+                files[claim_path(finding.id)] = renewed.render(finding)
+        return Edit(f"renew {' '.join(finding.id for finding in findings)}", files)
+
+    def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
+        for proof, name in tokens.items():
+            claim, finding = board.claims.get(name), board.findings.get(name)
+            if name and (not claim or claim.proof != proof):
+                is_lost = finding and not finding.fixed and proof not in self._released
+                if self.agent or not is_lost:  # somebody with no name may not be the one who has to know
+                    self._tokens.drop(proof)
+                if finding and is_lost:
+                    self._tell_of_loss(board, finding)
+
+    def _tell_of_loss(self, board: Board, finding: Finding) -> None:
+        lead, owner = board.taken_through(finding), board.owner(finding)
+        loss = f"you lost your lease on {finding.id}{f' to {owner}' if owner else ''}"
+        if lead and lead.id != finding.id:
+            loss += f", who holds {lead.id} of the same cause"
+        if not self.holds(board, finding.id):
+            self.tell(f"{loss}; stop work on it and run `kbisect next`")
+
+    def release(self, finding_id: str) -> bool:
+        """False if the claim was not ours."""
+        before = len(self._released)
+
+        def decide(board: Board) -> Edit | None:
+            lead = self._claim_over(board, finding_id)
+            if not lead:
+                return None
+            self._released.add(board.claims[lead.id].proof)
+            return Edit(f"{board.claims[lead.id].agent} releases {lead.id}", {claim_path(lead.id): None})
+
+        self.update(decide)
+        return len(self._released) > before
+
+    def note(self, prefix: str, text: str) -> Finding:
+        text = printable(text).strip()
+        if not 0 < len(text) <= MAX_NOTE_CHARACTERS:
+            raise UsageError(
+                f"a note takes 1 to {MAX_NOTE_CHARACTERS} characters, not {len(text)}; rewrite it"
+            )
+        note = Note(timestamp(), self.agent or "", text)
+
+        def decide(board: Board) -> Edit | None:
+            finding = board.lookup(prefix)
+            if note in finding.notes:
+                return None
+            return Edit(f"note on {finding.id}", finding_files([finding.but(notes=[*finding.notes, note])]))
+
+        finding = self.update(decide).lookup(prefix)
+        self.renew()
+        return finding
+
+    def close(self, passed: Pass) -> Transition:
+        name, step = passed.before.id, Transition("passes")
+
+        def decide(board: Board) -> Edit | None:
+            nonlocal step
+            stored = board.findings.get(name)
+            rival = board.owner(stored) if stored and not self.holds(board, name) else None
+            step = advance(stored, passed, rival)
+            if not step.finding:
+                return None
+            commit = step.finding.fixed_commit
+            return Edit(
+                f"{name} is fixed{f' by {commit[:12]}' if commit else ''}", closing_files(step.finding)
+            )
+
+        self.update(decide)
+        return step
+
+
+def _applied(files: dict[str, bytes], changes: dict[str, bytes | None]) -> dict[str, bytes]:
+    return {path: content for path, content in (files | changes).items() if content is not None}
+
+
+def _published(failures: Sequence[Failure], steps: dict[str, Transition], board: Board) -> Edit:
+    """Leaves the last step of each finding in `steps`."""
+    merged = dict(board.findings)
+    for failure in failures:
+        name = failure.finding.id
+        steps[name] = advance(merged.get(name), failure)
+        if finding := steps[name].finding:
+            merged[name] = finding if name in merged else finding.numbered(len(merged) + 1)
+    changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
+    return Edit(
+        one_line(f"publish {' '.join(finding.id for finding in changed)}", 100), finding_files(changed)
+    )

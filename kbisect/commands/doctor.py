@@ -1,0 +1,82 @@
+"""`doctor`: what would stop a run, found without building anything."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.errors import KbisectError
+from kbisect.compiler import packages
+from kbisect.compiler.watch import build_watch
+from kbisect.judge.boot.qemu import can_trace
+from kbisect.settings.definition import Settings
+from kbisect.settings.target_names import target_names
+from kbisect.subject.linux.config import read_request
+from kbisect.subject.linux.source import VERSION, default_kernel
+from kbisect.wiring.board import open_board
+from kbisect.wiring.compilers import (
+    get_candidate,
+    get_oracle,
+    missing_for_projects,
+    oracle_identity,
+)
+from kbisect.wiring.project import checked_entry
+
+NEEDED_GIB = 3
+
+
+@dataclass
+class Examination:
+    arches: list[str]
+    problems: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    install: str = ""
+    projects: list[str] = field(default_factory=list)
+
+
+def examine(settings: Settings) -> Examination:
+    planned = target_names(settings)
+    result = Examination(list(dict.fromkeys(target_name.arch for target_name in planned)))
+    result.projects = list(
+        dict.fromkeys(target_name.project for target_name in planned if target_name.project)
+    )
+    has_kernel = any(not target_name.project for target_name in planned)
+    missing = packages.missing_headers() if has_kernel else {}
+    for target_name in planned:
+        arch, own = settings.architecture(target_name.arch), settings.but(**target_name.changes)
+        absent = missing_for_projects(arch) if target_name.project else packages.missing_programs(arch)
+        missing |= absent
+        try:
+            checked_entry(target_name.project, own) if target_name.project else read_request(own.config, arch)
+            if not absent:
+                cache, oracle = Cache.open(Path(settings.cache)), get_oracle(own, arch)
+                if why := get_candidate(own, arch, oracle, cache).why_unknown:
+                    result.notices.append(why)
+                if not (target_name.project or own.test or can_trace(arch.qemu[0])):
+                    result.problems.append(
+                        f"{arch.qemu[0]} has no trace log; get one built with --enable-trace-backends=log"
+                    )
+                if target_name.project:
+                    build_watch(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
+        except KbisectError as error:
+            result.problems.append(str(error))
+    if missing:
+        result.problems.append(f"missing: {', '.join(missing)}")
+        result.install = packages.install_command(missing.values())
+    kernel = settings.kernel or default_kernel()
+    if has_kernel and VERSION.fullmatch(kernel):
+        result.notices.append(f"Linux {kernel} is downloaded on first use")
+    elif has_kernel and not os.path.exists(kernel):
+        result.problems.append(f"no kernel at {kernel}; mend --kernel")
+    if os.path.isdir(settings.cache) and shutil.disk_usage(settings.cache).free < NEEDED_GIB << 30:
+        result.problems.append(
+            f"under {NEEDED_GIB} GiB are free for {settings.cache}; free space or set KBISECT_CACHE"
+        )
+    if settings.board and shutil.which("git"):
+        try:
+            open_board(settings).read()
+        except KbisectError as error:
+            result.problems.append(str(error))
+    result.problems = list(dict.fromkeys(result.problems))
+    return result

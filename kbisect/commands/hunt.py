@@ -1,0 +1,117 @@
+"""The main path, from a sample to explained findings. `run`, `next`, `gate` and `nightly` all take it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from kbisect.base.progress import Progress
+from kbisect.board.snapshot import Board
+from kbisect.engine.hunt import Hunt
+from kbisect.engine.outcome import Outcome
+from kbisect.engine.sample import Sampling
+from kbisect.explain.evidence.hints import KnownCauseHints
+from kbisect.model.finding import Finding
+from kbisect.wiring.target import Target
+
+Publish = Callable[[Finding], None]
+
+
+@dataclass(frozen=True)
+class HuntOptions:
+    """What differs between the commands that hunt."""
+
+    sampling: Sampling
+    known: Collection[Finding]  # the board's findings, which are tried first
+    also: Collection[str] = ()  # units to take besides the sample
+    skips_passed: bool = False  # leave out the objects that have passed before
+    max_findings: int | None = None
+    thorough: bool = False  # what passes must pass through the subject's own build too
+    explains: Callable[[Finding], bool] = lambda finding: True
+
+
+def hunt(target: Target, options: HuntOptions, board: Board, publish: Publish) -> Outcome:
+    """Find, publish and explain what the candidate breaks in one sample.
+
+    `publish` gets each finding the moment that it is confirmed, and again whenever more is known of it.
+    `board` says which causes have been explained already.
+    """
+    # Sample. The seed decides which units go to the candidate.
+    sample = _draw(target, options)
+    steps = Hunt(target.hunter, sample, options.known, options.max_findings)
+    hints = KnownCauseHints(
+        target.object_tools.examiner, (one for one in options.known if one.arch == target.arch)
+    )
+    bundled: list[Finding] = []
+
+    with Progress(f"hunting on {target.arch}"), target.pool.background() as bundling:
+        with (
+            # Compile. The first units are searched while the rest are still being compiled.
+            steps.compiling() as batches,
+            # Search and confirm. A failing mix is narrowed to its units, and then must fail again through
+            # the subject's own build (engine/culprits.py). Only then does it arrive here.
+            steps.searching(batches, hints.prior, thorough=options.thorough) as confirmed,
+        ):
+            for finding in confirmed:
+                # Publish, with the evidence for its cause. Without that, a second agent could claim the bug.
+                with_evidence = finding
+                try:
+                    with_evidence = target.evidence_cache.with_evidence(finding)
+                finally:
+                    publish(with_evidence)
+                hints.add(with_evidence)
+                if not steps.may_gain_units(finding):
+                    bundled.append(finding)
+                    bundling.start(partial(_bundle, target, publish, finding, explain=False))
+
+        # The findings that were not complete until now get their bundles too.
+        outcome = steps.outcome()
+        for finding in (finding for finding in outcome.findings if finding not in bundled):
+            bundling.start(partial(_bundle, target, publish, finding, explain=False))
+        _update(outcome, bundling.wait())
+
+    # Explain one finding of each cause. The others wait until `next` hands them out.
+    wanted = [finding for finding in outcome.findings if target.explains and options.explains(finding)]
+    _update(outcome, _explain(target, publish, _one_of_each_cause(wanted, board)))
+    target.notices.extend(outcome.notices)
+    return outcome
+
+
+def _draw(target: Target, options: HuntOptions) -> list[str]:
+    sample = target.scope.draw(options.sampling)
+    if options.also:
+        sample = sorted({*sample, *(target.scope.units.keys() & options.also)})
+    return target.hunter.not_yet_passed(sample) if options.skips_passed else sample
+
+
+def _one_of_each_cause(findings: Sequence[Finding], board: Board) -> list[Finding]:
+    by_id, chosen = {finding.id: finding for finding in findings}, []
+    for cause in board.with_findings(findings).causes(findings):
+        first = next(member for member in cause.members if member.id in by_id)
+        if first.id == cause.id or not any(member.narrowed for member in cause.unfixed):
+            chosen.append(by_id[first.id])
+    return chosen
+
+
+def _explain(target: Target, publish: Publish, findings: Sequence[Finding]) -> list[Finding]:
+    with Progress("explaining", len(findings)) as progress, target.pool.background() as explaining:
+
+        def explain(finding: Finding) -> Finding:
+            explained = _bundle(target, publish, finding, explain=True)
+            progress.advance()
+            return explained
+
+        for finding in findings:
+            explaining.start(partial(explain, finding))
+        return explaining.wait()
+
+
+def _bundle(target: Target, publish: Publish, finding: Finding, *, explain: bool) -> Finding:
+    bundled = target.bundler.write(finding, explain=explain)
+    if bundled != finding or finding.nature == "mix-only":  # that may have come to light after the search
+        publish(bundled)
+    return bundled
+
+
+def _update(outcome: Outcome, findings: Sequence[Finding]) -> None:
+    newer = {finding.id: finding for finding in findings}
+    outcome.findings = [newer.get(finding.id, finding) for finding in outcome.findings]

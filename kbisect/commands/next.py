@@ -1,0 +1,172 @@
+"""`next`: what should this agent work on?"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from kbisect.base.progress import Progress
+from kbisect.board.choice import free
+from kbisect.board.client import BoardClient
+from kbisect.board.snapshot import Board
+from kbisect.commands.hunt import HuntOptions, hunt
+from kbisect.commands.recheck import Rechecker, assess_everywhere
+from kbisect.engine.assess import QUICK_LOOK, PassRules
+from kbisect.engine.sample import Sampling, seed_for
+from kbisect.model.finding import Finding
+from kbisect.settings.target_names import TargetName
+from kbisect.wiring.checkout import CandidateCheckout
+from kbisect.wiring.targets import Targets
+
+FRACTIONS = (0.1, 0.2, 0.4, 0.7, 1.0)
+
+Reason = Literal["clean", "all-claimed", "none-known"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    finding: Finding | None
+    reason: Reason | None = None
+
+
+@dataclass(frozen=True)
+class Assigner:
+    client: BoardClient
+    targets: Targets
+    checkout: CandidateCheckout
+    rechecker: Rechecker
+    related: bool = False
+    only: tuple[str, ...] = ()
+    given_up: Collection[str] = ()  # their whole causes are passed over
+    passed_over: set[str] = field(default_factory=set)
+    held_back: set[str] = field(default_factory=set)  # of those: somebody else may have the same bug
+    seen: set[str] = field(default_factory=set)  # by this call's hunts
+
+    def next(self, hunt_on: Sequence[TargetName]) -> Assignment:
+        """If the board has nothing to give, it hunts on these targets."""
+        self.client.catch_up()
+        self.client.read()
+        with self.client.lease_kept(), Progress("looking for work"):
+            return self._next(hunt_on)
+
+    def _next(self, hunt_on: Sequence[TargetName]) -> Assignment:
+        if finding := self._take():
+            return Assignment(finding)
+        found_nothing: dict[TargetName, bool] = {}
+        for fraction in FRACTIONS:
+            # A project is small, so all of it is taken at once.
+            for target_name in [
+                target_name
+                for target_name in hunt_on
+                if not (target_name.project and target_name in found_nothing)
+            ]:
+                found_nothing[target_name] = self._hunt(target_name, 1 if target_name.project else fraction)
+                if not found_nothing[target_name] and (finding := self._take()):
+                    return Assignment(finding)
+        clean = bool(hunt_on) and all(found_nothing.values())
+        if any(one.links.is_deferred for one in self.client.board.unfixed()) and (
+            finding := self._take(deferred=True)
+        ):
+            return Assignment(finding)
+        board = self.client.read()
+        self.checkout.is_behind |= any(
+            self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
+        )
+        unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
+        unwanted = self._unwanted(board) - self.held_back
+        if any(finding.id not in unwanted or board.owner(finding) for finding in unfixed):
+            return Assignment(None, "all-claimed")
+        clean &= not board.damaged and not self.client.outbox.waiting()
+        return Assignment(None, "clean" if clean and not unfixed else "none-known")
+
+    def _choose(self, board: Board, deferred: bool) -> Finding | None:
+        unwanted = self._unwanted(board)
+        choices = self.client.held(board) or (
+            finding
+            for finding in free(board, related=self.related)
+            if self.rechecker.in_scope(finding) and finding.id not in unwanted
+            if deferred or not board.cause(finding).is_deferred
+        )
+        return next(iter(choices), None)
+
+    def _unwanted(self, board: Board) -> set[str]:
+        causes = board.causes(board.findings[name] for name in self.given_up if name in board.findings)
+        return self.passed_over | {member.id for cause in causes for member in cause.members}
+
+    def _take(self, *, deferred: bool = False) -> Finding | None:
+        """Claim first and check after: the other way round, every agent would check the same finding."""
+        self.client.publish()
+        board = self.client.read()
+        was_held = {one.id for one in self.client.held(board) if not board.claims[one.id].is_checking}
+        choose = partial(self._choose, deferred=deferred)
+        while finding := self.client.claim(choose, related=self.related, checking=True):
+            keep = finding.id in was_held
+            try:
+                result, current = self._check(finding)
+                keep = result != "closed" and (keep or result == "failing")
+                if not keep:
+                    self.passed_over.add(finding.id)
+                elif given := self._hand_out(current or finding, finding.id in was_held):
+                    return given
+                else:
+                    keep = False
+            finally:
+                if not keep:
+                    self.client.release(finding.id)
+        return None
+
+    def _hand_out(self, current: Finding, was_held: bool) -> Finding | None:
+        """Give the finding with what its check showed, if it is still this agent's to work on.
+
+        The check can outlast a lease. And only its bundle may show that somebody else has the same bug.
+        """
+        self.client.renew()
+        board = self.client.read().with_findings([current])
+        finding = board.lookup(current.id)
+        relatives = () if was_held or self.related else board.relatives(finding, fixed_too=True)
+        if fixed := next(filter(self.checkout.lacks_fix, relatives), None):
+            self.checkout.is_behind = True
+            self.passed_over.add(finding.id)
+            self.client.tell(f"{finding.id} is related to {fixed.id}, whose fix you lack; update and rebuild")
+            return None
+        if self.client.hand_out(finding):
+            return finding
+        self.passed_over.add(finding.id)
+        self.held_back.add(finding.id)
+        return None
+
+    def _check(self, finding: Finding) -> tuple[Literal["failing", "closed", "unsure"], Finding | None]:
+        """Test the finding with this agent's compiler. Gives it as it fails now too, if it does."""
+        assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
+        why = assessment.reason
+        if assessment.result == "fixed":
+            rechecked, *_ = self.rechecker.recheck(finding, PassRules())
+            if rechecked.closed:
+                self.client.tell(f"{finding.id} passes now, and is closed")
+                return "closed", None
+            assessment = rechecked.assessment
+            why = f"passes here, but {rechecked.left_open}" if rechecked.left_open else assessment.reason
+        if assessment.current:
+            self.rechecker.publisher.publish(assessment.current, {finding.id: finding})
+        else:
+            self.client.tell(f"{finding.id}: {why}")
+        return "failing" if assessment.result == "failing" else "unsure", assessment.current
+
+    def _hunt(self, target_name: TargetName, fraction: float) -> bool:
+        target = self.targets.open_named(target_name, self.only)
+        board = self.client.read()
+        options = HuntOptions(
+            Sampling(seed_for(str(self.client.agent)), fraction, self.only),
+            board.findings.values(),
+            # The last round leaves nothing out, since two units that passed apart can fail together.
+            skips_passed=fraction < 1,
+            explains=lambda finding: False,
+        )
+        outcome = hunt(
+            target, options, board, partial(self.rechecker.publisher.publish, before=board.findings)
+        )
+        if fraction == 1 and (why := outcome.why_untested()):
+            self.client.tell(f"{why}, so the candidate was not tested")
+            return False
+        self.seen.update(finding.id for finding in outcome.findings)
+        return outcome.complete and not outcome.findings

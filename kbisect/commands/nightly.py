@@ -1,0 +1,298 @@
+"""`nightly`: every unit on every target, compared with the night before."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from kbisect.base.errors import KbisectError, Stopped, Undecided
+from kbisect.base.redaction import without_credentials
+from kbisect.board.client import BoardClient
+from kbisect.board.format import MAPS
+from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
+from kbisect.board.nights import History, NightResults, Recorded, read_history, record_night
+from kbisect.board.snapshot import Board, Edit
+from kbisect.commands.blame import blame, record_blame
+from kbisect.commands.hunt import HuntOptions, hunt
+from kbisect.commands.recheck import assess_everywhere
+from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
+from kbisect.engine.outcome import Outcome
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import LINUX, Finding, timestamp
+from kbisect.model.night import Night, SourceMap, TargetResult, UnitState
+from kbisect.settings.definition import Settings
+from kbisect.settings.target_names import TargetName, target_names
+from kbisect.wiring.repository import CompilerRepo
+from kbisect.wiring.standing import standing_of, why_commit_is_unshared
+from kbisect.wiring.target import Target
+from kbisect.wiring.targets import Targets
+
+OUT_OF_TIME = "the time limit was reached; run it again to resume"
+
+
+@contextmanager
+def _until(deadline: float | None) -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_REAL, 0 if deadline is None else max(deadline - time.monotonic(), 0.1))
+    try:
+        yield
+    except Stopped as stop:
+        if stop.signal_number != signal.SIGALRM:
+            raise
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+class Nightly:
+    def __init__(
+        self,
+        client: BoardClient,
+        settings: Settings,
+        only: tuple[str, ...],
+        log: Callable[[str], None],
+        as_it_is: bool,
+    ) -> None:
+        """`as_it_is` takes the candidate where it stands, and builds none from the repository."""
+        self._client, self._settings, self._only, self._log = client, settings, only, log
+        self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
+        self._outsider = ""
+        self._planned = target_names(settings, nightly=True)
+        self._commit = ""
+        self._results: list[TargetResult] = []
+        self._seen = NightResults()
+        self.out_of_time = True
+
+    def run(self, ref: str | None, time_limit: float | None) -> Night:
+        self._client.publish()
+        history = read_history(self._client)
+        if self._repo:
+            self._commit = self._repo.resolve(ref or self._settings.branch, local_too=True)
+        self._outsider = why_commit_is_unshared(self._settings, self._repo, self._commit)
+        deadline = None if time_limit is None else time.monotonic() + time_limit
+        with _until(deadline):
+            self._build_and_test(history)
+            self.out_of_time = False
+        if self.out_of_time:
+            # The work so far is in the cache and on the board. Recording half a night would make its
+            # findings old news to the call that resumes.
+            waiting = self._in_trouble(OUT_OF_TIME)
+            return Night(number=_number(history), time=timestamp(), commit=self._commit, targets=waiting)
+        night = self._record(history)
+        with _until(deadline):
+            self._blame(history, night)
+            return night
+        self._client.tell("the time limit cut `blame` short; the next night goes on with it")
+        return night
+
+    def _in_trouble(self, why: str) -> list[TargetResult]:
+        return [self._trouble(target_name, why) for target_name in self._planned]
+
+    def _trouble(self, target_name: TargetName, why: str) -> TargetResult:
+        config = (
+            "+".join(name.rpartition("/")[2] for name in target_name.config or self._settings.config)
+            or "tiny"
+        )
+        label = f"{target_name.project} (project)" if target_name.project else ""
+        return TargetResult(
+            arch=target_name.arch,
+            config=target_name.project or config,
+            kernel=label,
+            trouble=without_credentials(why),
+            subject=target_name.subject,
+        )
+
+    def _build_and_test(self, history: History) -> None:
+        before, settings = self._client.read().findings, self._settings
+        with ExitStack() as stack:
+            try:
+                if self._repo:
+                    settings = stack.enter_context(self._repo.built_at(self._commit, self._log))
+            except Undecided as error:
+                self._results += self._in_trouble(str(error))
+                return
+            self._test(Targets(settings, self._log), before, history)
+
+    def _test(self, targets: Targets, before: Mapping[str, Finding], history: History) -> None:
+        failing: dict[str, Failure] = {}
+        lock = threading.Lock()
+
+        def publish(finding: Finding) -> None:
+            """At once, so that no time limit or signal loses it. To the next night recorded it is news."""
+            with lock:
+                earlier, stored = failing.get(finding.id), before.get(finding.id)
+                merged = earlier.finding.merged_with(finding) if earlier else finding
+                failing[finding.id] = Failure(merged, stored, self._standing(targets, finding.arch, stored))
+                self._client.publish([failing[finding.id]])
+
+        decided: list[tuple[Target, set[str]]] = []
+        for target_name in self._planned:
+            try:
+                target = targets.open_named(target_name, self._only)
+                options = HuntOptions(Sampling(only=self._only), before.values(), thorough=True)
+                outcome = hunt(target, options, self._client.board, publish)
+            except KbisectError as error:
+                if not isinstance(error, Undecided) and len(self._planned) == 1:
+                    raise
+                self._results.append(self._trouble(target_name, str(error)))
+                continue
+            self._results.append(_summary(target, outcome))
+            self._seen.maps.append(_source_map(target, outcome, history, whole=not self._only))
+            if not self._results[-1].trouble:
+                decided.append((target, set(outcome.sample)))
+        # Not being found is no proof of a fix, so each gets a recheck of its own.
+        for stored in before.values():
+            was_open = not stored.fixed or stored.last_night == "open"
+            if was_open and stored.id not in failing and self._was_covered(stored, decided):
+                for later in self._look_for_fix(targets, stored):
+                    publish(later)
+        self._seen.failures = list(failing.values())
+        for notice in targets.notices():
+            self._client.tell(notice)
+
+    def _was_covered(self, finding: Finding, decided: list[tuple[Target, set[str]]]) -> bool:
+        return all(
+            any(
+                target.arch == finding.arch
+                and target.setup.is_alike(seen.setup)
+                and (not self._only or sample >= set(seen.units))
+                for target, sample in decided
+            )
+            for seen in finding.sightings
+        )
+
+    def _look_for_fix(self, targets: Targets, stored: Finding) -> list[Finding]:
+        """Gives the errors that a fix uncovers."""
+        try:
+            assessment = assess_everywhere(targets, stored, QUICK_LOOK)
+            if assessment.result == "fixed":
+                assessment = assess_everywhere(targets, stored, PassRules())
+        except Undecided as error:
+            assessment = Assessment("not-tested", str(error))
+        if assessment.result == "failing":
+            self._seen.hidden.add(stored.id)
+        elif assessment.result == "not-tested":
+            self._client.tell(f"{stored.id} was not tested: {assessment.reason}")
+        else:
+            passed = Pass(
+                stored, timestamp(), self._standing(targets, stored.arch, stored), overrides_claim=True
+            )
+            self._seen.passes.append(passed)
+            if not advance(stored, passed).refusal:
+                return assessment.uncovered
+        return []
+
+    def _standing(self, targets: Targets, arch: str, stored: Finding | None) -> CompilerStanding:
+        lacks = self._repo.lacking(self._commit, stored) if self._repo else frozenset()
+        return standing_of(targets, arch, self._commit, self._outsider, lacks)
+
+    def _record(self, history: History) -> Night:
+        night = Night(
+            number=_number(history),
+            time=timestamp(),
+            commit=self._commit,
+            commit_title=self._repo.title_of(self._commit) if self._repo else "",
+            targets=self._results,
+        )
+        attempts: list[Recorded] = []
+
+        def decide(board: Board) -> Edit:
+            attempts.append(record_night(board, night, self._seen))
+            return attempts[-1].edit
+
+        self._client.update(decide, also_read=[MAPS])
+        self._client.catch_up()
+        for name, why in attempts[-1].left_open.items():
+            self._client.tell(f"{name} passes, but stays open: {why}")
+        return attempts[-1].night
+
+    def _blame(self, history: History, night: Night) -> None:
+        """Only from a commit known to be good: without one, the search could build the whole history."""
+        if not self._repo:
+            return
+        # Open ones too, if a night that ran out of time left them unblamed.
+        for name in (*night.new, *night.regressed, *sorted(self._unblamed(history).intersection(night.open))):
+            finding = self._client.board.findings.get(name)
+            hints = _known_good(finding, history, self._repo) if finding else []
+            try:
+                if finding and hints:
+                    result = blame(self._repo, finding, self._commit, hints, self._log, look_back=False)
+                    record_blame(self._client, name, result)
+            except KbisectError as error:
+                self._client.tell(f"{name} was not blamed: {error}")
+
+    def _unblamed(self, history: History) -> set[str]:
+        last = history.nights[-1:]
+        fresh = [
+            self._client.board.findings.get(name) for night in last for name in (*night.new, *night.regressed)
+        ]
+        return {finding.id for finding in fresh if finding and not finding.blamed_commit}
+
+
+def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[str]:
+    nights = [
+        night.commit
+        for night in reversed(history.nights)
+        if night.commit
+        and finding.id not in (*night.new, *night.regressed, *night.open)
+        and any(
+            (target.arch, target.subject) == (finding.arch, finding.subject) and not target.trouble
+            for target in night.targets
+        )
+    ]
+    # A night from before the last fix would lead to the commit that broke it the time before.
+    fix = finding.fixed_commit
+    return list(
+        filter(None, [*(commit for commit in nights[:1] if not fix or repo.contains(commit, fix)), fix])
+    )
+
+
+def _number(history: History) -> int:
+    return max((night.number for night in history.nights), default=0) + 1
+
+
+def _config(target: Target) -> str:
+    """A project's chart goes on when its build command changes."""
+    return target.setup.config if target.setup.subject == LINUX else target.setup.subject
+
+
+def _summary(target: Target, outcome: Outcome) -> TargetResult:
+    broken = {
+        unit
+        for finding in outcome.findings
+        if finding.kind == "compile" and not finding.is_flaw
+        for unit in finding.units
+    }
+    trouble, costs = "", target.costs()
+    if why := outcome.why_untested():
+        trouble = f"{why}, so nothing was tested"
+    elif not outcome.is_decided:
+        trouble = "the search could not finish; see the log"
+    return TargetResult(
+        arch=target.arch,
+        config=_config(target),
+        kernel=target.setup.kernel,
+        subject=target.setup.subject,
+        trouble=trouble,
+        units=len(outcome.sample),
+        built=len(outcome.sample) - len(broken) - len(outcome.identical),
+        booted=len(outcome.passed) + len(outcome.compiled_only) - len(outcome.unloaded),
+        ran=len(outcome.ran),
+        compiles=costs["compiles"],
+        probes=costs["probes"],
+        extra_probes=costs["extra_probes"],
+    )
+
+
+def _source_map(target: Target, outcome: Outcome, history: History, whole: bool) -> SourceMap:
+    arch, config = target.arch, _config(target)
+    earlier = history.maps.get((arch, config))
+    units: dict[str, UnitState] = {} if whole or not earlier else dict(earlier.units)
+    units |= dict.fromkeys(outcome.sample, "not-tested")
+    units |= dict.fromkeys((*outcome.passed, *outcome.compiled_only), "never-ran")
+    units |= dict.fromkeys(
+        (unit for unit, seen in outcome.passed.items() if seen is None or seen[0]), "passed"
+    )
+    units |= dict.fromkeys(
+        (unit for finding in outcome.findings if not finding.is_flaw for unit in finding.units), "failing"
+    )
+    return SourceMap(arch=arch, config=config, units=units)

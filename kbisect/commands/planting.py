@@ -1,0 +1,66 @@
+"""One fault in one function of the oracle's code, for `selftest`."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.binary.disassembly import stem
+from kbisect.compiler.faults import possible_faults
+from kbisect.model.arch import Architecture
+from kbisect.model.protocols import Subject
+from kbisect.model.unit import Command
+from kbisect.model.verdict import Function
+
+
+@dataclass(frozen=True)
+class Planted:
+    kind: str
+    object: str
+    trapped: str  # with a trap in the fault's place, which shows whether that instruction runs
+
+
+@dataclass(frozen=True)
+class Planter:
+    subject: Subject
+    oracle: Sequence[str]
+    arch: Architecture
+    cache: Cache
+    seed: int
+
+    def plant(self, function: Function) -> Planted | None:
+        """None where it has no place for one. At another -O level, so that comparing bytes finds nothing."""
+        command = self.subject.command(function.unit)
+        chance = random.Random(f"{self.seed} {function.unit} {function.name}")
+        compiler = [*self.oracle, *command.flags, "-Os" if "-O2" in command.flags else "-O2", "-w"]
+        with self.cache.scratch() as scratch:
+            assembly = scratch / "unit.s"
+            argv = [*compiler, "-S", "-o", str(assembly), command.source]
+            if not process.run(argv, cwd=command.folder, env=command.environment).ok:
+                return None
+            lines = assembly.read_text().split("\n")
+            places = [
+                fault
+                for fault in possible_faults(lines, self.arch.faults)
+                if stem(fault.function) == stem(function.name)
+            ]
+            if not places:
+                return None
+            kind = chance.choice(sorted({fault.kind for fault in places}))
+            fault = chance.choice([fault for fault in places if fault.kind == kind])
+            objects = []
+            for line in (fault.replacement, f"\t{self.arch.trap}\n{lines[fault.line]}"):
+                assembly.write_text("\n".join([*lines[: fault.line], line, *lines[fault.line + 1 :]]))
+                objects.append(self._assembled(compiler, command, assembly))
+        return Planted(kind, *objects) if all(objects) else None
+
+    def _assembled(self, compiler: list[str], command: Command, assembly: Path) -> str:
+        output = assembly.with_suffix(".o")
+        steps = [
+            [*compiler, "-c", "-o", str(output), str(assembly)],
+            ["/bin/sh", "-c", command.tail, "sh", str(output)],
+        ]
+        is_made = all(process.run(argv, cwd=command.folder).ok for argv in steps)
+        return self.cache.keep_object(output) if is_made else ""

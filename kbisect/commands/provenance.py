@@ -1,0 +1,63 @@
+"""What a run ran with, and the command that repeats it."""
+
+import os
+import platform
+import shlex
+import shutil
+from collections.abc import Mapping
+
+from kbisect.engine.sample import Sampling
+from kbisect.settings.definition import KERNEL_ONLY, Settings
+from kbisect.settings.projects import name_from
+from kbisect.subject.linux.source import default_kernel
+from kbisect.wiring.target import TargetConfig
+
+_REPRODUCED = ("oracle", "toolchain", "initramfs", "success", "qemu_args", "append", "test")
+
+
+def provenance(plan: TargetConfig, versions: Mapping[str, str], sampling: Sampling) -> dict[str, object]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return {
+        "reproduce": shlex.join(_reproducer(plan.settings, shlex.join(plan.candidate.words), sampling)),
+        "context": plan.setup,
+        "tools": {**versions, "python": platform.python_version()},
+        "machine": {
+            "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+            "cores": len(os.sched_getaffinity(0)),
+            "jobs": plan.settings.jobs,
+            "memory_mib": memory >> 20,
+            "free_disk_mib": shutil.disk_usage(plan.cache.root).free >> 20,
+        },
+    }
+
+
+def _reproducer(settings: Settings, cc: str, sampling: Sampling) -> list[str]:
+    argv = ["kbisect", "run", "--arch", settings.arches[0], "--seed", str(sampling.seed)]
+    argv += ["--fraction", repr(sampling.fraction)]
+    if entry := settings.projects.get(settings.project or ""):
+        # A recipe's files and a project's name go by what is typed.
+        is_by_name = entry.here == settings.folder and name_from(entry.source) != settings.project
+        build = " && ".join(f"({step})" for step in (entry.configure, entry.build or "make") if step)
+        argv += ["--project", str(settings.project) if is_by_name else entry.source]
+        argv += [] if is_by_name else ["--project-build", build if entry.configure else entry.build or "make"]
+        settings = settings.but(test=entry.test, **{name: getattr(Settings(), name) for name in KERNEL_ONLY})
+    else:
+        argv += ["--kernel", settings.kernel or default_kernel()]
+    if sampling.shard != (1, 1):
+        argv += ["--shard", "{}/{}".format(*sampling.shard)]
+    if settings.asm:
+        argv.append("--asm")
+    if settings.same_output and settings.project:
+        argv.append("--same-output")
+    if settings.cc is not None:
+        argv += ["--cc", cc]
+    for flag, values in (
+        ("--only", sampling.only),
+        ("--config", settings.config),
+        ("--make-arg", settings.make_arg),
+    ):
+        argv += [word for value in values for word in (flag, value)]
+    for name in _REPRODUCED:
+        if (value := getattr(settings, name)) != getattr(Settings(), name):
+            argv.append(f"--{name.replace('_', '-')}={value}")
+    return argv

@@ -1,0 +1,186 @@
+"""`recheck`: test a finding wherever it failed, and close or reopen it by the result."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+
+from kbisect.base.progress import Progress
+from kbisect.board.client import BoardClient
+from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
+from kbisect.engine.assess import Assessment, PassRules
+from kbisect.model.arch import arch_names
+from kbisect.model.finding import Finding, Sighting, timestamp
+from kbisect.wiring.checkout import CandidateCheckout
+from kbisect.wiring.publisher import Publisher
+from kbisect.wiring.target import Target
+from kbisect.wiring.targets import Targets
+
+# A pass claims nothing new for a fixed finding, so it needs no confirming; a failure is still a real one.
+_STILL_FIXED = PassRules(thorough=False, accept_identical=True, skip_missing=True)
+
+
+@dataclass(frozen=True)
+class Rechecked:
+    finding: Finding
+    assessment: Assessment
+    left_open: str = ""  # why a pass did not close it
+
+    @property
+    def closed(self) -> bool:
+        return self.assessment.result == "fixed" and not self.left_open and not self.finding.fixed
+
+
+def assess_everywhere(
+    targets: Targets, finding: Finding, rules: PassRules, *, bundle: bool = False
+) -> Assessment:
+    """Test the finding in each setup in which it failed. One failure settles it."""
+    results = []
+    for sightings in _by_setup(finding.sightings) if finding.arch in arch_names() else ():
+        tested = None
+        for target, sighting, is_where_it_failed in _places_to_test(targets, finding, sightings, rules):
+            with Progress(f"testing {finding.id}"):
+                result = target.assessor.assess(finding, sighting, rules)
+            if result.result == "failing":
+                if bundle and result.current:
+                    current = result.current.but(follows=finding.follows)
+                    return replace(result, current=target.bundler.write(current, explain=target.explains))
+                return result
+            if is_where_it_failed or rules.skip_missing:
+                tested = result
+                break
+        if tested:
+            results.append(tested)
+        elif not rules.skip_missing:
+            reason = f"it also needs {sightings[-1].setup}; give those options, or --skip-missing"
+            results.append(Assessment("not-tested", reason))
+    if not results:
+        usual = targets.usual(finding.arch, finding.subject)
+        if not (usual and rules.skip_missing and finding.arch in arch_names()):
+            return Assessment("not-tested", "nothing here can build and run it")
+        target = targets.open_named(usual)
+        return target.assessor.assess(finding, Sighting(target.setup, finding.units), rules)
+    untested = next((result for result in results if result.result == "not-tested"), None)
+    return untested or Assessment(
+        "fixed", uncovered=[later for result in results for later in result.uncovered]
+    )
+
+
+def _by_setup(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
+    """Group those that differ only in the version of a project. One version of each setup is proof enough."""
+    groups: list[list[Sighting]] = []
+    for seen in sightings:
+        if group := next((one for one in groups if one[0].setup.is_alike(seen.setup)), None):
+            group.append(seen)
+        else:
+            groups.append([seen])
+    return groups
+
+
+def _places_to_test(
+    targets: Targets, finding: Finding, sightings: Sequence[Sighting], rules: PassRules
+) -> Iterator[tuple[Target, Sighting, bool]]:
+    """Give targets of one setup, best first, each with whether the finding was seen to fail there.
+
+    Today's version of a project comes first. But an edit may be why that passes, and only a changed
+    compiler fixes a finding. So a version that failed follows, from the cache.
+    """
+    units = sorted({unit for seen in sightings for unit in seen.units})
+    if today := targets.matching(finding.arch, sightings[-1].setup, any_version=True):
+        seen = next((seen for seen in sightings if today.setup.matches(seen.setup)), None)
+        yield today, msgspec.structs.replace(seen or Sighting(today.setup, []), units=units), bool(seen)
+    for seen in () if rules.skip_missing else reversed(sightings):
+        if target := targets.matching(finding.arch, seen.setup):
+            yield target, seen, True
+
+
+@dataclass(frozen=True)
+class Rechecker:
+    client: BoardClient
+    targets: Targets
+    checkout: CandidateCheckout
+
+    @cached_property
+    def publisher(self) -> Publisher:
+        return Publisher(self.client, self.checkout)
+
+    def in_scope(self, finding: Finding) -> bool:
+        return self.targets.in_scope(finding)
+
+    def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
+        """With no names: this agent's claims, or else all that is open."""
+        self.client.renew()
+        self.client.catch_up()
+        board = self.client.read()
+        wanted = {finding.id: finding for finding in map(board.lookup, prefixes)} or {
+            finding.id: finding
+            for finding in self.client.held(board) or board.unfixed()
+            if self.in_scope(finding)
+        }
+        results: dict[str, Rechecked] = {}
+        with self.client.lease_kept(), Progress("rechecking"):
+            for finding in wanted.values():
+                if finding.id not in results:
+                    results |= {one.finding.id: one for one in self.recheck(finding, rules, but=results)}
+        # Of the relatives, only those that the same fix cured are this command's business.
+        cured = [
+            one for name, one in results.items() if name not in wanted and one.assessment.result == "fixed"
+        ]
+        return [results[name] for name in wanted] + cured
+
+    def recheck(self, finding: Finding, rules: PassRules, but: Collection[str] = ()) -> list[Rechecked]:
+        self.checkout.build()
+        return self.conclude(finding, assess_everywhere(self.targets, finding, rules), rules, but)
+
+    def conclude(
+        self, finding: Finding, assessment: Assessment, rules: PassRules, but: Collection[str] = ()
+    ) -> list[Rechecked]:
+        """Gives the finding's own result first. If that closes it, its relatives' follow."""
+        board, passed = self.client.board, self._pass(finding, assessment)
+        rival = None if self.client.holds(board, finding.id) else board.owner(finding)
+        if not passed or not advance(board.findings.get(finding.id), passed, rival).finding:
+            return [self._settle(finding, assessment, passed)]
+        # A claim ends with its finding. That goes last, so that nobody is sent to the rest meanwhile.
+        relatives = [other for other in board.relatives(finding) if other.id not in but]
+        own = [] if finding.id in board.claims else [self._settle(finding, assessment, passed)]
+        others = []
+        try:
+            for other in sorted(relatives, key=lambda other: (other.id in board.claims, other.id)):
+                result = assess_everywhere(self.targets, other, rules)
+                others.append(self._settle(other, result, self._pass(other, result)))
+        finally:
+            own = own or [self._settle(finding, assessment, passed)]
+        return own + others
+
+    def _pass(self, finding: Finding, assessment: Assessment) -> Pass | None:
+        if assessment.result != "fixed" or finding.fixed:
+            return None
+        return Pass(finding, timestamp(), self.checkout.standing_for_a_pass(finding))
+
+    def _settle(self, finding: Finding, assessment: Assessment, passed: Pass | None) -> Rechecked:
+        if assessment.current and finding.fixed:
+            self.publisher.publish(assessment.current, {finding.id: finding})
+        if not passed:
+            return Rechecked(finding, assessment)
+        step = advance(finding, passed)
+        if step.finding:
+            for later in assessment.uncovered:  # first: a kill in between must not lose them
+                self.publisher.publish(later, self.client.board.findings)
+            step = self.client.close(passed)
+        self.checkout.is_behind |= step.news == "stale"
+        return Rechecked(finding, assessment, step.refusal)
+
+    def recheck_fixed(self, findings: Iterable[Finding]) -> list[Rechecked]:
+        """Has anything that was ever fixed broken again? Changes nothing on the board."""
+        results = []
+        for finding in findings:
+            if finding.fixed and self.in_scope(finding):
+                # Under a compiler that lacks the fix a failure would be no news, so none is looked for.
+                step = advance(
+                    finding, Failure(finding, finding, CompilerStanding(lacks=self.checkout.lacks(finding)))
+                )
+                self.publisher.report_refusal(finding.id, step)
+                if step.news == "regressed":
+                    results.append(Rechecked(finding, assess_everywhere(self.targets, finding, _STILL_FIXED)))
+        return results

@@ -1,0 +1,64 @@
+"""`run`: give a sample of units to the candidate, and publish those that fail."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kbisect.base.errors import BoardUnreachable, UsageError
+from kbisect.board.client import BoardClient
+from kbisect.board.snapshot import Board
+from kbisect.commands.hunt import HuntOptions, hunt
+from kbisect.engine.outcome import Outcome
+from kbisect.engine.sample import Sampling
+from kbisect.model.finding import Finding
+from kbisect.wiring.checkout import CandidateCheckout
+from kbisect.wiring.publisher import Publisher
+from kbisect.wiring.target import Target
+
+
+@dataclass(frozen=True)
+class RunResult:
+    target: Target
+    outcome: Outcome
+    before: Board  # when the run began
+    after: Board  # with all of its findings, even if the board is out of reach
+
+
+def run(
+    client: BoardClient,
+    checkout: CandidateCheckout,
+    open_target: Callable[[], Target],
+    sampling: Sampling,
+    max_findings: int | None,
+    announce: Callable[[Finding, Board, Board], None],
+) -> RunResult:
+    """`announce` hears of each finding as soon as it is confirmed, with the board before the run and now."""
+    try:
+        client.renew()
+        client.publish()
+        client.read()
+    except BoardUnreachable as error:
+        client.tell(str(error))
+    before = client.board
+    announced: dict[str, Finding] = {}
+    lock, publisher = threading.Lock(), Publisher(client, checkout)
+
+    def publish(finding: Finding) -> None:
+        publisher.publish(finding, before.findings)  # first: `show` must know whatever was printed
+        with lock:
+            is_new, announced[finding.id] = finding.id not in announced, finding
+            if is_new:
+                announce(finding, before, client.board.with_findings(announced.values()))
+
+    with client.lease_kept():
+        target = open_target()
+        outcome = hunt(
+            target,
+            HuntOptions(sampling, before.findings.values(), max_findings=max_findings),
+            before,
+            publish,
+        )
+        if not outcome.sample:
+            raise UsageError("the sample is empty; raise --fraction or use fewer shards")
+    client.catch_up()
+    return RunResult(target, outcome, before, client.board.with_findings(announced.values()))

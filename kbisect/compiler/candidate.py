@@ -1,0 +1,231 @@
+"""The compiler under test, and the commands that make it compile one unit."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest, file_digest
+from kbisect.binary.canonical import canonical_digest
+from kbisect.compiler.compile import CompileStep, compile_unit
+from kbisect.compiler.flags import grouped, refused, takes_an_empty_file, without_includes
+from kbisect.compiler.identity import hidden_program, identify
+from kbisect.compiler.profile import Profile, choose_profile
+from kbisect.model.arch import Architecture
+from kbisect.model.unit import Command, Compiled, Switch
+
+LOUD_OUTPUT_LIMIT = 256 << 20
+
+_AS_IT_IS = Switch("")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    words: tuple[str, ...]
+    profile: Profile
+    arch: Architecture
+    oracle: tuple[str, ...]
+    files: tuple[Path, ...]  # what the user says that it is made of, besides its command
+    timeout: int
+    cache: Cache
+    identity: str = ""
+    switch: Switch = _AS_IT_IS
+
+    @property
+    def key(self) -> str:
+        return digest(self.identity, self.profile.for_compiling, self.switch, self.timeout)
+
+    @property
+    def why_unknown(self) -> str:
+        script = "" if self.files else hidden_program(self.words)
+        return (
+            script
+            and f"{script} may run anything, so no earlier compile is reused; list what it runs in `cc_files`"
+        )
+
+    @property
+    def is_foreign(self) -> bool:
+        """Of another family than the oracle, which is the one that Kbuild chose the flags for."""
+        return self.profile.position_in(self.oracle) is None
+
+    def _current_identity(self) -> str:
+        profile = self.profile
+        try:
+            return identify(
+                self.words,
+                self.cache,
+                helpers=profile.helpers,
+                variables=profile.variables,
+                extra_files=self.files,
+            )
+        except OSError as error:
+            raise Undecided(f"cannot read {error.filename} of the candidate; is it being rebuilt?") from None
+
+    def identified(self) -> "Candidate":
+        if not shutil.which(self.words[0]):
+            cure = "make it executable" if os.path.isfile(self.words[0]) else "build it, or mend --cc"
+            raise UsageError(f"cannot run the candidate {self.words[0]}; {cure}")
+        if missing := [path for path in self.files if not path.exists()]:
+            raise UsageError(f"cc_files names {missing[0]}, which does not exist; mend the setting")
+        return replace(self, identity=self._current_identity())
+
+    def as_the_oracle(self) -> "Candidate":
+        profile = choose_profile(None, self.oracle)
+        return replace(self, words=self.oracle, files=(), profile=profile).identified()
+
+    def has_changed(self) -> bool:
+        return self._current_identity() != self.identity
+
+    @property
+    def switches(self) -> Sequence[Switch]:
+        own = grouped(self._program_and_flags()[1])
+        return [
+            *(Switch(f"without {shlex.join(flag)}", drop=[*flag]) for flag in own),
+            *self.profile.switches,
+        ]
+
+    def switched(self, switch: Switch) -> "Candidate":
+        return replace(self, switch=switch)
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.switch.env
+
+    @property
+    def output_limit(self) -> int:
+        return LOUD_OUTPUT_LIMIT if self.switch.is_loud else process.OUTPUT_LIMIT
+
+    def stopping_after(self, passes: int) -> Switch:
+        """For a profile with a `pass_limit`."""
+        words = self.profile.pass_limit.add if self.profile.pass_limit else []
+        return Switch("", add=[word.replace("{n}", str(passes)) for word in words], is_loud=True)
+
+    def passes_on(self, command: Command) -> list[str]:
+        """In the order in which they run. None, without a `pass_limit`."""
+        if not self.profile.pass_limit:
+            return []
+        listing = self.switched(self.stopping_after(-1))
+        with self.cache.scratch() as scratch:
+            argv = [*listing.argv(command.flags), "-S", "-o", str(scratch / "unit.s"), command.source]
+            result = process.run(
+                argv,
+                cwd=command.folder,
+                env=command.environment,
+                timeout=self.timeout,
+                limit=LOUD_OUTPUT_LIMIT,
+            )
+        return re.findall(self.profile.pass_limit.pattern, result.output, re.M) if result.ok else []
+
+    def preprocessings(self, command: Command) -> Iterator[bytes]:
+        """Give the unit after this compiler's preprocessor, if that works, and then after the oracle's."""
+        for compiler in (self.argv(command.flags), [*self.oracle, *command.flags, "-w"]):
+            if text := self._preprocess(compiler, command):
+                yield text
+
+    def preprocessed_by_oracle(self, command: Command) -> str:
+        if not (text := self._preprocess([*self.oracle, *command.flags, "-w"], command)):
+            raise Undecided(f"the oracle cannot preprocess {command.source}; run `kbisect doctor`")
+        return text.decode(errors="replace")
+
+    def _preprocess(self, compiler: Sequence[str], command: Command) -> bytes:
+        with self.cache.scratch() as scratch:
+            expanded = scratch / "preprocessed"
+            argv = [*compiler, "-E", "-o", str(expanded), command.source]
+            result = process.run(argv, cwd=command.folder, env=command.environment, timeout=self.timeout)
+            text = expanded.read_bytes() if result.ok and expanded.exists() else b""
+        return b"" if text.startswith(b"\x7fELF") else text  # some compilers ignore -E
+
+    def compile(self, command: Command) -> Compiled:
+        with self.cache.scratch() as scratch:
+            output = scratch / Path(command.unit).name
+            compiled = compile_unit(self, command, output)
+            if compiled.errors:
+                return compiled
+            return Compiled(self.keep(output, command), passing_error=compiled.passing_error)
+
+    def keep(self, output: Path, command: Command) -> str:
+        if file_digest(output) == file_digest(command.oracle_object):  # no other may stand in for that
+            return self.cache.keep_object(output)
+        return self.cache.keep_object_like(output, canonical_digest(output))
+
+    def argv(self, flags: Sequence[str]) -> list[str]:
+        """With the build's flags, as the profile has them."""
+        program, own = self._program_and_flags()
+        own = [word for flag in grouped(own) if [*flag] != self.switch.drop for word in flag]
+        ours = self._translated(flags)
+        return [*program, *((*ours, *own) if self.profile.flags_last else (*own, *ours)), *self.switch.add]
+
+    def _program_and_flags(self) -> tuple[Sequence[str], Sequence[str]]:
+        """In `wrapper gcc word -O3`, only -O3 is a flag. If no word names the compiler, none is."""
+        position = self.profile.position_in(self.words)
+        after = () if position is None else range(position + 1, len(self.words))
+        split = next((index for index in after if self.words[index].startswith("-")), len(self.words))
+        return self.words[:split], self.words[split:]
+
+    def _translated(self, flags: Sequence[str]) -> list[str]:
+        profile, added = self.profile, []
+        if self.is_foreign:
+            added, flags = [*map(self.arch.expand, profile.add)], profile.translated(flags, self.arch.name)
+        program, _ = self._program_and_flags()
+        return added + profile.with_fallbacks(
+            flags, lambda flag: self._accepts([*program, *added, flag, "-c"])
+        )
+
+    def _accepts(self, argv: Sequence[str], suffix: str = ".c") -> bool:
+        return takes_an_empty_file(tuple(argv), suffix, self.identity, self.cache)
+
+    def check_flags(self, command: Command) -> None:
+        """A unit that fails because of how we call the compiler is no finding."""
+        program, own = self._program_and_flags()
+        flags = grouped(self.argv(without_includes(command.flags))[len(program) :])
+        suffix = Path(command.source).suffix
+        bad = refused(flags, lambda some: self._accepts([*program, *chain(*some), "-c"], suffix))
+        if mine := [flag for flag in bad if flag in grouped(own)]:
+            raise UsageError(f"the candidate refuses {shlex.join(mine[0])} even on an empty file; mend --cc")
+        if bad:
+            table = "translate" if self.is_foreign else "if_refused"
+            entries = ", ".join(f"{json.dumps(flag[0])} = []" for flag in bad[:4])
+            raise UsageError(
+                f"the candidate refuses {shlex.join(chain(*bad[:4]))} even on an empty file; in its profile "
+                f"(see --toolchain), under [{table}], write {entries}, or what it takes instead"
+            )
+        for step, mode, given in (("assemble", "-S", suffix), ("preprocess", "-c", ".i")):
+            is_needed = (getattr(self.switch, step) or getattr(self.profile, step)) == "oracle"
+            if is_needed and not self._accepts([*program, mode], given) and self._accepts([*program, "-c"]):
+                raise UsageError(
+                    f"the candidate refuses {mode} for an empty {given} file; "
+                    f'drop {step} = "oracle" from its profile'
+                )
+
+    def steps(self, command: Command, output: Path) -> list[CompileStep]:
+        flags, source = command.flags, command.source
+        steps = []
+        is_c = source.endswith(".c")
+        if (self.switch.preprocess or self.profile.preprocess) == "oracle":
+            expanded = str(output.with_suffix(".i" if is_c else ".s"))
+            steps.append(CompileStep([*self.oracle, *flags, "-E", "-o", expanded, source], "preprocess"))
+            flags, source = without_includes(flags), expanded
+        if (self.switch.assemble or self.profile.assemble) == "oracle":
+            if is_c:
+                steps.append(
+                    CompileStep(
+                        [*self.argv(flags), "-S", "-o", str(output.with_suffix(".s")), source], "compile"
+                    )
+                )
+                source = str(output.with_suffix(".s"))
+            steps.append(
+                CompileStep([*self.oracle, *command.flags, "-w", "-c", "-o", str(output), source], "assemble")
+            )
+        else:
+            steps.append(CompileStep([*self.argv(flags), "-c", "-o", str(output), source], "compile"))
+        if command.tail:
+            steps.append(CompileStep(["/bin/sh", "-c", command.tail, "sh", str(output)], "objtool"))
+        return steps

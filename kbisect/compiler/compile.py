@@ -1,0 +1,135 @@
+"""Running the steps that compile one unit, and telling whose fault a failure is."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from kbisect.base import process
+from kbisect.base.errors import Undecided
+from kbisect.base.redaction import redacted_output
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.binary.elf import object_problem
+from kbisect.compiler import messages
+from kbisect.model.unit import Command, Compiled, Diagnostic
+
+KEPT_OUTPUT = 16 << 10
+
+
+@dataclass(frozen=True)
+class CompileStep:
+    argv: list[str]
+    stage: str  # "preprocess", "compile", "assemble" or "objtool"
+
+
+class UnitCompiler(Protocol):
+    """How one compiler compiles a unit."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def words(self) -> Sequence[str]: ...
+
+    @property
+    def oracle(self) -> Sequence[str]: ...
+
+    @property
+    def timeout(self) -> int: ...
+
+    @property
+    def variables(self) -> Mapping[str, str]: ...
+
+    @property
+    def output_limit(self) -> int: ...
+
+    def steps(self, command: Command, output: Path) -> list[CompileStep]: ...
+
+    def check_flags(self, command: Command) -> None: ...
+
+
+# Each candidate's errors that came twice while the oracle had none. On other units they are believed at once.
+_repeatable: set[tuple[str, str]] = set()
+
+
+def compile_unit(recipe: UnitCompiler, command: Command, output: Path) -> Compiled:
+    """If it has no errors, the object is at `output`."""
+    compiled, is_certain = attempt(recipe, command, output)
+    if compiled.errors and not is_certain:
+        message = compiled.errors[0].message
+        _require_oracle_compiles(recipe, command, output)
+        compiled, _ = attempt(recipe, command, output)
+        if not compiled.errors:
+            return Compiled(passing_error=message)
+        if compiled.errors[0].message == message and message not in messages.VAGUE:
+            _repeatable.add((recipe.key, message))
+    if not compiled.errors or compiled.errors[0].message in (
+        messages.CRASHED,
+        messages.TIMED_OUT,
+        messages.FLOODED,
+    ):
+        return compiled
+    if "-Werror" in compiled.output or "-Werror" in command.flags:
+        command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
+        compiled, _ = attempt(recipe, command, output)
+    if compiled.stage == "compile":
+        recipe.check_flags(command)
+    return compiled
+
+
+def attempt(recipe: UnitCompiler, command: Command, output: Path) -> tuple[Compiled, bool]:
+    """Also says whether a failure is certain to be the candidate's."""
+    output.unlink(missing_ok=True)
+    for step in recipe.steps(command, output):
+        if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
+            return failure, False
+        result = _run(step.argv, recipe, command, output)
+        if not result.ok:
+            errors = _diagnose(result)
+            is_certain = (
+                not result.slept if result.timed_out else (recipe.key, errors[0].message) in _repeatable
+            )
+            return Compiled("", errors, step.stage, result.output[:KEPT_OUTPUT]), is_certain
+    failure = None if command.tail else _check_object(output, command.oracle_object)
+    return failure or Compiled(), False
+
+
+def _require_oracle_compiles(recipe: UnitCompiler, command: Command, output: Path) -> None:
+    argv = [*recipe.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
+    result = _run(argv, recipe, command, output)
+    if not result.ok:
+        why = (
+            "it timed out; raise compile_timeout"
+            if result.timed_out
+            else f"{result.last_line}; check the machine"
+        )
+        raise Undecided(f"the oracle too now fails on {command.unit}: {why}")
+
+
+def _run(argv: list[str], recipe: UnitCompiler, command: Command, output: Path) -> process.Result:
+    env = command.environment | {"TMPDIR": str(output.parent), **recipe.variables}
+    result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout, limit=recipe.output_limit)
+    if not result.ok:
+        result = replace(result, output=redacted_output(result.output, [shlex.join(recipe.words)]))
+        raise_if_machine_fault(result, output.parent, f"compiling {command.unit}")
+    return result
+
+
+def _diagnose(result: process.Result) -> list[Diagnostic]:
+    if result.timed_out:
+        return [Diagnostic(messages.TIMED_OUT, messages.TIMED_OUT)]
+    if result.flooded:
+        return [Diagnostic(messages.FLOODED, f"{messages.FLOODED}, past {process.OUTPUT_LIMIT >> 20} MiB")]
+    if result.signal or messages.crashed(result.output):
+        return [Diagnostic(messages.CRASHED, messages.CRASHED)]
+    return messages.compile_errors(result.output)
+
+
+def _check_object(path: Path, oracle_object: Path) -> Compiled | None:
+    problem = object_problem(path, oracle_object)
+    if not problem:
+        return None
+    return Compiled(
+        "", [Diagnostic(messages.BAD_OBJECT, f"{messages.BAD_OBJECT}: {problem}")], "compile", problem
+    )

@@ -1,0 +1,134 @@
+"""A unit's twin: the oracle's code for it, made so that each function can stand in for the candidate's."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.binary.objfile import Object
+from kbisect.binary.splice import CannotSplit, Twin
+from kbisect.compiler.messages import compile_errors
+from kbisect.compiler.profile import choose_profile
+from kbisect.model.unit import Command
+
+RETRIES = 6
+OTHER_LEVELS = ("-O2", "-Os", "-O3", "-O1")
+_DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object)", re.M)
+
+# A static that starts as zero. In this form it cannot be made weak, and the twin would keep its own.
+_LOCAL_COMMON = re.compile(r"^\s*\.local\s+([\w.$]+).*\n\s*\.comm\s+\1, ?(\d+), ?(\d+).*", re.M)
+_AS_A_DEFINITION = (
+    r".pushsection .bss\n.balign \3\n.type \1, %object\n.size \1, \2\n\1: .zero \2\n.popsection"
+)
+
+# GCC gives up at the first function that must be inlined and cannot be. This names them all in one go.
+_VET = """
+#if defined KBISECT_TWIN && __GNUC__ >= 9
+#define KBISECT_VET(name) _Static_assert(!__builtin_has_attribute(name, always_inline), "");
+#else
+#define KBISECT_VET(name)
+#endif"""
+
+
+def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Command:
+    """The unit with a trailer: these functions and variables are there by name, and in their plain form."""
+    source = command.folder / command.source
+    trailer = [
+        *(
+            f"KBISECT_VET({name}) extern __typeof__({name}) {name} __attribute__((used, noipa));"
+            for name in names
+        ),
+        # Some of them lie in sections that the kernel's link discards, so this must too.
+        'static const volatile void *const kbisect_kept[] __attribute__((used, section(".discard.k"))) = {0,',
+        *(f"(const volatile void *)&{name}," for name in names),
+        "};",
+    ]
+    copy = folder / command.unit.removesuffix(Path(command.unit).name) / source.name
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    first = b'#line 1 "%s"\n' % os.fsencode(command.source)
+    last = "\n".join([_VET, '#line 1 "kbisect-trailer"', *trailer, ""]).encode()
+    copy.write_bytes(first + source.read_bytes().removeprefix(b"\xef\xbb\xbf") + last)
+    flags = [flag for flag in command.flags if not flag.startswith("-Werror")]
+    return replace(command, flags=[*flags, "-w", "-iquote", str(source.parent)], source=str(copy))
+
+
+@dataclass(frozen=True)
+class TwinMaker:
+    oracle: Sequence[str]
+    command: Command
+    folder: Path
+    timeout: int
+
+    def alone(self, names: Collection[str], *flags: str) -> tuple[Twin, list[str]]:
+        """With each of `names` that the source has and that compiles on its own; gives those too."""
+        wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
+        for _ in range(RETRIES):
+            result = self._to_assembly(
+                standing_alone(self.command, wanted, self.folder), "-DKBISECT_TWIN", *flags
+            )
+            if result.ok:
+                return self._assemble(), wanted
+            # Only assembly defines it, it must be inlined, or it needs a constant from its caller.
+            lines = set(
+                map(int, re.findall(r"kbisect-trailer:(\d+):\d+: (?:error|note: in exp)", result.output))
+            )
+            named = set(re.findall(r"(?:In function|inlined from) '(\w+)", result.output))
+            fewer = [
+                name
+                for place, name in enumerate(wanted, 1)
+                if name not in named and lines.isdisjoint((place, len(wanted) + 1 + place))
+            ]
+            if fewer == wanted:
+                break
+            wanted = fewer
+        raise CannotSplit(f"the oracle cannot compile its functions apart ({_first(result)})")
+
+    def alike(self, functions: Collection[str], likely_levels: Sequence[str]) -> Twin | None:
+        """One with just these functions. A GCC that made the same clones gave them the same arguments."""
+        own = [flag for flag in self.command.flags if flag.startswith("-O")][-1:] or ["-O0"]
+        for level in dict.fromkeys((*likely_levels, *own, *OTHER_LEVELS)):
+            if self._to_assembly(self.command, level).ok:
+                defined = _DEFINED.findall(self._assembly.read_text(errors="replace"))
+                if {name for name, kind in defined if kind == "function"} == set(functions):
+                    return replace(self._assemble(), has_the_same_clones=True)
+        return None
+
+    @property
+    def _assembly(self) -> Path:
+        return self.folder / "twin.s"
+
+    def _to_assembly(self, command: Command, *flags: str) -> process.Result:
+        apart = choose_profile(None, self.oracle).stand_alone
+        return self._run(
+            [*self.oracle, *command.flags, *apart, *flags, "-w", "-S", "-o", self._assembly, command.source]
+        )
+
+    def _assemble(self) -> Twin:
+        text, path = self._assembly.read_text(errors="surrogateescape"), self.folder / "twin.o"
+        text = _LOCAL_COMMON.sub(_AS_A_DEFINITION, text)
+        names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
+        weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names))
+        self._assembly.write_text(text + weak, errors="surrogateescape")
+        result = self._run([*self.oracle, *self.command.flags, "-w", "-c", "-o", path, self._assembly])
+        added: set[str] = set()
+        if result.ok and self.command.tail:
+            before = {section.name for section in Object.read(path).sections}
+            result = self._run(["/bin/sh", "-c", self.command.tail, "sh", path])
+            added = {section.name for section in Object.read(path).sections} - before
+        if not result.ok:
+            raise CannotSplit(f"the oracle cannot assemble its functions apart ({_first(result)})")
+        return Twin(path, frozenset(re.findall(r"^\s*\.set\s+([\w.$]+),", text, re.M)), frozenset(added))
+
+    def _run(self, argv: Sequence[str | Path]) -> process.Result:
+        env = self.command.environment | {"TMPDIR": str(self.folder)}
+        result = process.run(argv, cwd=self.command.folder, env=env, timeout=self.timeout, limit=64 << 20)
+        if not result.ok:
+            raise_if_machine_fault(result, self.folder, f"compiling {self.command.unit}")
+        return result
+
+
+def _first(result: process.Result) -> str:
+    return compile_errors(result.output)[0].text

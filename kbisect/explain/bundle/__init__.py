@@ -1,0 +1,1 @@
+"""Writes a finding's folder: the brief, and the files beside it."""

@@ -1,0 +1,142 @@
+"""The one page that says what a finding is and where to start."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from kbisect.base.text import code_block, code_span, count, one_line, some
+from kbisect.model.finding import WRONG_SIZE, Finding
+
+_NATURES = {
+    "cumulative": "It takes many units, as stack depth or image size would. No smaller set was seen to fail.",
+    "mix-only": "The all-candidate build passes, so look for an ABI mismatch with the oracle's objects.",
+    "flaky": "It fails in about {rate:.0%} of runs.",
+}
+SOURCE_LINES = 40
+CODE_LINES = 36
+
+
+@dataclass(frozen=True)
+class SliceNote:
+    path: str
+    lines: int
+    is_verified: bool
+
+
+@dataclass
+class BriefData:
+    detail: str = ""
+    printed: str = ""
+    log: list[str] = field(default_factory=list)  # from the guest's memory
+    backtrace: list[str] = field(default_factory=list)
+    functions: list[str] = field(default_factory=list)  # those at fault, then the others that ran
+    differences: list[str] = field(default_factory=list)
+    disassembly: str = ""
+    instruction: str = ""
+    frames: list[str] = field(default_factory=list)  # those far larger than the oracle's
+    # The rest comes with an explanation.
+    remark: str = ""
+    sanitizer: str = ""
+    source: list[str] = field(default_factory=list)
+    lines_that_ran: list[str] = field(default_factory=list)
+    slices: list[SliceNote] = field(default_factory=list)
+    why_no_slice: str = ""
+    switches: list[tuple[str, str]] = field(default_factory=list)
+    cure_diff: list[str] = field(default_factory=list)
+
+
+def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str:
+    jointly = " Only together do these fail." if finding.together else ""
+    lines = [
+        f"# {finding.id}: {finding.kind}: {code_span(finding.title)}",
+        "",
+        *(f"- {line}" for line in _answer(finding, data)),
+        "",
+        f"Fails when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
+        *([_NATURES[finding.nature].format(rate=finding.failure_rate)] if finding.nature in _NATURES else []),
+        *(
+            f"Seen on {code_span(f'{finding.arch}: {sighting.setup}', 300)}."
+            for sighting in finding.sightings[:3]
+        ),
+        *([f"It was hidden behind {code_span(finding.follows)}."] if finding.follows else []),
+        "The cause may be in the compiler, or in code that only the oracle forgives.",
+        f"After a change, run `kbisect recheck {finding.id}`.",
+    ]
+    # What the console never showed, as when its driver is the culprit.
+    unprinted = list(takewhile(lambda line: line not in data.printed, reversed(data.log)))[::-1]
+    is_unsaid = finding.kind == "wrong-result" and data.detail not in finding.console.splitlines()
+    guesses = [] if finding.narrowed in ("function", "data") else data.functions
+    for heading, body in (
+        ("Its source", _first(data.source, SOURCE_LINES)),
+        ("What the first cure changes (cure.diff)", data.cure_diff[:8]),
+        ("The lines that ran: the oracle's code | the candidate's", _near_the_stop(data.lines_that_ran)),
+        ("How the objects differ", [one_line(line, 160) for line in data.differences[:5]]),
+        ("What failed", [data.detail] if is_unsaid else []),
+        ("What it printed", [finding.console]),
+        ("The kernel's log goes on", unprinted[-4:]),
+        ("Where the CPU was" if finding.kind == "hang" else "Backtrace", data.backtrace[:6]),
+        ("At the instruction", [one_line(data.instruction)]),
+        ("A guess: its functions that ran, likeliest first", [some(guesses, 8)]),
+        ("In the bundle", [some(files, 30)]),
+    ):
+        if any(body):
+            lines += ["", f"## {heading}", *code_block("\n".join(body))]
+    return "\n".join(lines) + "\n"
+
+
+def _answer(finding: Finding, data: BriefData) -> Iterator[str]:
+    yield _place(finding, code_span(data.remark, 400) if data.remark else "")
+    if data.sanitizer:
+        yield f"The bug is probably the project's: the oracle's code trips {code_span(data.sanitizer, 300)}."
+    if finding.curing_pass:
+        yield f"Pass: of the single passes, only {code_span(finding.curing_pass)} cures it."
+    if others := [name for name in finding.cures if name != finding.curing_pass]:
+        yield f"{'Also cured' if finding.curing_pass else 'Cured'} by: {code_span(some(others, 8), 400)}."
+    elif data.switches and not finding.cures:
+        yield "Pass: no switch cures it; see switches.txt."
+    if finding.links.from_objects and (finding.signature == WRONG_SIZE or not finding.is_build_error):
+        yield f"Evidence: {code_span(finding.links.from_objects.description, 300)}."
+    if data.frames:
+        yield f"Frames: {code_span(some(data.frames, 3), 300)}."
+    same = "gives the same error on it" if finding.is_build_error else "emits the same code for it"
+    for made in data.slices:
+        proof = f"Verified: the candidate {same}" if made.is_verified else "Not verified: its code differs"
+        size = count(made.lines, "line")
+        yield f"Slice: {code_span(made.path)}, {size}. {proof}. `check.sh` beside it compiles it again."
+    if data.slices and finding.is_build_error:
+        yield f"`kbisect reduce {finding.id}` makes the slice smaller."
+    if data.why_no_slice and data.why_no_slice != data.remark:
+        yield f"No slice: {code_span(data.why_no_slice)}."
+
+
+def _place(finding: Finding, remark: str) -> str:
+    if finding.narrowed == "data":
+        return (
+            "Data: it fails with the oracle's code for every function that ran. Suspect a variable or table."
+        )
+    if finding.narrowed == "unit":
+        return f"Not narrowed to a function{f': {remark}' if remark else ''}."
+    if not finding.narrowed:
+        return f"Not narrowed to a function yet; `kbisect explain {finding.id}` does that."
+    label, these = ("Function", "this one is") if len(finding.functions) == 1 else ("Functions", "these are")
+    proof = (
+        "The error comes with its definition, and not before"
+        if finding.is_build_error
+        else f"It fails when only {these} the candidate's, and passes when none is"
+    )
+    doubt = f"; but {remark}" if remark else ""
+    return f"{label}: {code_span(some(finding.functions, 8), 400)}. {proof}{doubt}."
+
+
+def _first(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[:most], *([f"... {count(len(lines) - most, 'more line')}"] if lines[most:] else [])]
+
+
+def _near_the_stop(rows: Sequence[str]) -> list[str]:
+    if len(rows) <= CODE_LINES:
+        return list(rows)
+    ours = [index for index, row in enumerate(rows) if not row.endswith("|")]
+    end = next((index for index in ours if "|=>" in rows[index]), ours[-1]) + 3
+    start = max(end - CODE_LINES, 0)
+    headings = [row for row in rows[:start] if not row.startswith(" ")][-1:]
+    return [f"... all {len(rows)} are in lines-that-ran.txt", *headings, *rows[start : start + CODE_LINES]]

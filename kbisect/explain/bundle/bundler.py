@@ -1,0 +1,147 @@
+"""The folder that holds all that it takes to start on a finding."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.files import digest, load, pretty_json, store
+from kbisect.base.progress import Progress
+from kbisect.binary import executed_path
+from kbisect.engine.objects import Objects, mix_of
+from kbisect.engine.prober import Prober
+from kbisect.explain.bundle.brief import BriefData, SliceNote, render_brief
+from kbisect.explain.bundle.files import write_text
+from kbisect.explain.bundle.install import install
+from kbisect.explain.case import Case, units_to_study
+from kbisect.explain.diagnosis import Diagnoser, Diagnosis
+from kbisect.explain.evidence.cache import RULES, EvidenceCache
+from kbisect.explain.object_tools import ObjectTools
+from kbisect.explain.reproduce.slicing import SLICE
+from kbisect.model.finding import Finding
+from kbisect.search.search import LARGEST_EXACT_SET
+
+EXCERPT_LINES = 24
+
+
+def folder_of(unit: str) -> str:
+    return unit.removesuffix(".o").replace("/", "-")
+
+
+@dataclass(frozen=True)
+class Bundler:
+    folder: Path  # each bundle lies below, under its finding's id
+    objects: Objects
+    prober: Prober
+    evidence_cache: EvidenceCache
+    diagnoser: Diagnoser
+    object_tools: ObjectTools
+    cache: Cache
+    tell: Callable[[str], None]
+
+    def write(self, finding: Finding, *, explain: bool) -> Finding:
+        """Gives the finding back with what the experiments showed. A failure costs only this bundle."""
+        finding = self.evidence_cache.with_evidence(finding)
+        try:
+            return self.write_or_fail(finding, explain=explain)
+        except Exception as error:  # whatever it is, the finding and all the others still stand
+            self.tell(f"{finding.id} has no full bundle: {error}")
+            if not (self.folder / finding.id / "brief.md").exists():
+                with suppress(OSError), self.cache.scratch() as draft:
+                    write_text(draft / "brief.md", render_brief(finding, BriefData(), []))
+                    self._install(finding, draft, stamp="")
+            return finding
+
+    def write_or_fail(self, finding: Finding, *, explain: bool) -> Finding:
+        home = self.folder / finding.id
+        case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
+        outcomes = [result.object or result.errors for result in case.compiled.values()]
+        seen = (finding.units, finding.symptom_key, finding.nature)
+        plain = digest(RULES, self.objects.key, outcomes, self.prober.key, *seen)
+        explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
+        stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
+        if earlier and load(home / ".stamp", str) in (stamp, explained):
+            (home / ".stamp").touch()
+            return finding.with_explanation(earlier.explanation)
+        title = f"{'explaining' if explain else 'bundling'} {finding.id}"
+        with Progress(title), self.cache.scratch() as draft:
+            finding = self._fill(case, self.diagnoser.diagnose(case) if explain else None, draft)
+            self._install(finding, draft, stamp)
+        return finding
+
+    def _install(self, finding: Finding, draft: Path, stamp: str) -> None:
+        home = self.folder / finding.id
+        (draft / "finding.json").write_bytes(pretty_json(finding))
+        with self.cache.lock(digest(str(home)), "bundle"):
+            install(draft, home)
+            store(home / ".stamp", stamp)
+
+    def _fill(self, case: Case, diagnosis: Diagnosis | None, draft: Path) -> Finding:
+        finding = diagnosis.applied_to(case.finding) if diagnosis else case.finding
+        data, path = BriefData(functions=finding.functions), {}
+        if case.is_built:
+            path = dict(self._add_probe(case, draft, data))
+        for unit, compiled in list(case.compiled.items())[:LARGEST_EXACT_SET]:
+            (draft / folder_of(unit)).mkdir()
+            self.object_tools.bundle_files.add_unit(unit, compiled, draft / folder_of(unit), data)
+        if diagnosis:
+            self._add_functions(case, diagnosis, path, draft, data)
+            self._add_cures(case, diagnosis, draft, data)
+        excerpt = (line[:130] for line in data.disassembly.splitlines()[:EXCERPT_LINES])
+        finding = finding.but(disassembly="\n".join(excerpt))
+        files = sorted(str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file())
+        write_text(draft / "brief.md", render_brief(finding, data, files))
+        return finding
+
+    def _add_probe(self, case: Case, draft: Path, data: BriefData) -> executed_path.ExecutedPath:
+        finding, seen, full, examiner = case.finding, case.seen, case.in_full, self.object_tools.examiner
+        proven = data.functions
+        data.functions = list(dict.fromkeys([*proven, *seen.functions]))
+        data.detail, data.printed, data.log = full.detail, full.output, full.boot.log_buffer.splitlines()
+        data.backtrace = seen.backtrace or full.backtrace
+        printed = "linker.txt" if finding.kind == "link" else "console.txt"
+        write_text(draft / printed, full.output or finding.console)
+        write_text(draft / "log-buffer.txt", full.boot.log_buffer)
+        write_text(draft / "backtrace.txt", "\n".join(data.backtrace))
+        write_text(draft / "functions.txt", "\n".join(seen.functions))
+        if not seen.boot.blocks:
+            return {}
+        path = examiner.trail(case, proven)  # it has none of a module's functions
+        write_text(draft / "path-taken.txt", executed_path.render(path, seen.boot.addresses) if path else "")
+        stops = (
+            step for steps in path.values() for step in steps if [step.address] == seen.boot.addresses[:1]
+        )
+        data.instruction = str(next(stops, ""))
+        data.frames = [str(frame) for frame in examiner.large_frames(case, proven)]
+        return path
+
+    def _add_functions(
+        self, case: Case, diagnosis: Diagnosis, path: executed_path.ExecutedPath, draft: Path, data: BriefData
+    ) -> None:
+        bundle_files = self.object_tools.bundle_files
+        data.remark, data.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
+        data.sanitizer = diagnosis.sanitizer
+        for unit, made in diagnosis.slices.items():
+            made.save(draft / folder_of(unit))
+            data.slices.append(
+                SliceNote(f"{folder_of(unit)}/{SLICE}", made.text.count("\n"), made.is_verified)
+            )
+        stop = next(iter(case.seen.boot.addresses), None) if path else None
+        for unit, functions in diagnosis.narrowing.functions.items():
+            data.source += bundle_files.source_of(unit, functions)
+            data.lines_that_ran += bundle_files.lines_that_ran(unit, functions, path, stop) if path else []
+        write_text(draft / "lines-that-ran.txt", "\n".join(data.lines_that_ran))
+
+    def _add_cures(self, case: Case, diagnosis: Diagnosis, draft: Path, data: BriefData) -> None:
+        data.switches = [(switch.name, result) for switch, result in diagnosis.cures.results]
+        write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in data.switches))
+        for cure in diagnosis.cures.curing[:1] if case.is_built else ():
+            lines = []
+            for unit, cured in mix_of(self.objects.compile(list(case.mix), switch=cure)).items():
+                lines += self.object_tools.bundle_files.instruction_diff(
+                    case.mix[unit], cured, data.functions
+                )
+            if lines:
+                write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
+            data.cure_diff = [line for line in lines if line[0] != " "]

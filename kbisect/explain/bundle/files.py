@@ -1,0 +1,135 @@
+"""The files of a bundle that come from tools: source, objects and disassembly."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.text import printable
+from kbisect.binary import listing, source_lines
+from kbisect.binary.disassembly import Routine, routines, stem
+from kbisect.binary.executed_path import ExecutedPath
+from kbisect.binary.splice import CannotSplit
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.compile import attempt
+from kbisect.compiler.flags import without_includes
+from kbisect.compiler.twin import TwinMaker
+from kbisect.explain.bundle.brief import BriefData
+from kbisect.model.protocols import Subject
+from kbisect.model.unit import Command, Compiled, Switch
+
+WITH_LINES = "-gdwarf-4"  # for version 5, objdump can give a line of a header to the source itself
+
+
+def write_text(path: Path, text: str) -> None:
+    """What is empty is left out of a bundle."""
+    if text:
+        path.write_text(printable(text).rstrip("\n") + "\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class BundleFiles:
+    subject: Subject
+    candidate: Candidate
+    cache: Cache
+
+    def add_unit(self, unit: str, compiled: Compiled, folder: Path, data: BriefData) -> None:
+        command, oracle_object = self.subject.command(unit), folder / "oracle.o"
+        shutil.copyfile(command.oracle_object, oracle_object)
+        script = self._script(command, self._preprocess(command, folder))
+        (folder / "compile.sh").write_bytes(os.fsencode(f"{script}\n"))
+        write_text(folder / "compiler.txt", compiled.output)
+        if compiled.object:
+            ours = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
+            disassembly = listing.side_by_side(self.candidate.arch, oracle_object, ours, data.functions)
+            write_text(folder / "disassembly.txt", disassembly)
+            write_text(
+                folder / "elf-differences.txt", "\n".join(listing.elf_differences(oracle_object, ours))
+            )
+            data.disassembly = data.disassembly or disassembly
+            data.differences += listing.telling_differences(oracle_object, ours)
+
+    def _preprocess(self, command: Command, folder: Path) -> Path:
+        expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
+        expanded.write_bytes(next(self.candidate.preprocessings(command), b""))
+        return expanded
+
+    def _script(self, command: Command, expanded: Path) -> str:
+        exact = [shlex.join(step.argv) for step in self.candidate.steps(command, Path("/OUT/candidate.o"))]
+        alone = [*self.candidate.argv(without_includes(command.flags)), "-c", "-o", "again.o", expanded.name]
+        return "\n".join([
+            "#!/bin/sh",
+            "# Compiles the unit into ./again.o, as kbisect did. With --alone it uses only this folder.",
+            'set -e; cd "$(dirname "$0")"; out=$PWD',
+            'if [ "$1" = --alone ]; then',
+            f"    exec {shlex.join(alone)}",
+            "fi",
+            f"cd {shlex.quote(str(command.folder))}",
+            *(f"export {shlex.quote(f'{name}={value}')}" for name, value in command.variables.items()),
+            *(line.replace("/OUT/candidate", '"$out"/again') for line in exact),
+        ])  # fmt: skip
+
+    def instruction_diff(self, failing: str, cured: str, first: Sequence[str]) -> list[str]:
+        before, after = map(self.cache.object_path, (failing, cured))
+        return listing.instruction_diff(self.candidate.arch, before, after, first)
+
+    def source_of(self, unit: str, functions: Sequence[str]) -> list[str]:
+        """Found in the oracle's text: a young compiler may count lines wrongly."""
+        from kbisect.compiler.csource import CSource  # libclang is slow to load
+
+        text = self.candidate.preprocessed_by_oracle(self.subject.command(unit))
+        with self.cache.scratch() as scratch:
+            source = CSource(text.encode(), self.candidate.arch.triple, scratch)
+        rows = []
+        for file, span in (source.origin(at) for at in map(source.definition, functions) if at is not None):
+            shown = os.path.normpath(file).removeprefix(f"{self.subject.source}/")
+            rows += [f"/* {shown}:{span.start} */", *self._text(unit, file)[span.start - 1 : span.stop - 1]]
+        return rows
+
+    def _text(self, unit: str, file: str) -> list[str]:
+        path = self.subject.command(unit).folder / file
+        return path.read_text(errors="replace").split("\n") if path.is_file() else []
+
+    def lines_that_ran(
+        self, unit: str, functions: Sequence[str], trail: ExecutedPath, stop: int | None
+    ) -> list[str]:
+        names = [name for name in trail if stem(name) in functions]
+        ours, theirs = (
+            (self._candidate_lines(unit), self._oracle_lines(unit, functions)) if names else ({}, {})
+        )
+
+        text = cache(partial(self._text, unit))
+
+        def text_of(line: source_lines.Line) -> str:
+            return "".join(text(line[0])[line[1] - 1 : line[1]])
+
+        rows = []
+        for name in names[::-1]:  # the likeliest ran last
+            steps = source_lines.with_lines(trail[name], ours[name].instructions if name in ours else ())
+            oracle = [
+                one
+                for other, code in theirs.items()
+                if stem(other) == stem(name)
+                for one in code.instructions
+            ]
+            rows += [f"== {name}", *source_lines.beside(steps, oracle, stop, text_of)]
+        return rows
+
+    def _candidate_lines(self, unit: str) -> dict[str, Routine]:
+        candidate, command = self.candidate.switched(Switch("", add=[WITH_LINES])), self.subject.command(unit)
+        with self.cache.scratch() as scratch:
+            compiled, _ = attempt(candidate, replace(command, tail=""), scratch / "unit.o")
+            return {} if compiled.errors else routines(candidate.arch, scratch / "unit.o", with_lines=True)
+
+    def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, Routine]:
+        with self.cache.scratch() as scratch, suppress(CannotSplit):
+            maker = TwinMaker(
+                self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
+            )
+            return routines(self.candidate.arch, maker.alone(functions, WITH_LINES)[0].path, with_lines=True)
+        return {}

@@ -1,0 +1,58 @@
+"""Rule: a table misses the operand that is patched at run time, and correcting that ends the failure."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbisect.binary.disassembly import Instruction, disassemble
+from kbisect.binary.objfile import ALLOC, Object, Relocation
+from kbisect.explain.evidence.experiment import Experiment
+from kbisect.model.arch import Architecture
+from kbisect.model.finding import Evidence
+
+
+def find(experiment: Experiment) -> Evidence | None:
+    return experiment.proven_by_repair(repair)
+
+
+def repair(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Evidence | None:
+    """Some tables point at an operand, which is patched at run time. The oracle's show at which."""
+    places: dict[str, set[tuple[str, int]]] = {}
+    for table, _, instruction, before_end in _Code(arch, oracle).entries(Object.read(oracle)):
+        places.setdefault(table, set()).add((instruction.mnemonic, before_end))
+    operands = {table: min(seen) for table, seen in places.items() if len(seen) == 1 and min(seen)[1]}
+    errors = []
+    for table, entry, instruction, before_end in _Code(arch, path).entries(ours) if operands else ():
+        mnemonic, wanted = operands.get(table, ("", 0))
+        if instruction.mnemonic == mnemonic and before_end != wanted and entry.addend is not None:
+            entry.addend += before_end - wanted
+            errors.append((table, mnemonic, before_end, wanted))
+    if not errors:
+        return None
+    table, mnemonic, before_end, wanted = errors[0]
+    evidence = f"entries of {table} miss the operand of a {mnemonic} by {wanted - before_end} bytes"
+    return Evidence(f"patch sites {sorted({error[2] for error in errors})}", evidence, section=table)
+
+
+class _Code:
+    def __init__(self, arch: Architecture, path: Path) -> None:
+        self._sections: dict[str, list[Instruction]] = {}
+        for section, instruction in disassemble(arch, path):
+            self._sections.setdefault(section, []).append(instruction)
+
+    def entries(self, source: Object) -> Iterator[tuple[str, Relocation, Instruction, int]]:
+        """Each with its table, the instruction that it points into or just past, and how far from its end."""
+        for table, entry in source.relocations():
+            home = entry.symbol.section
+            if (
+                home
+                and home.is_code
+                and table.flags & ALLOC
+                and not table.is_code
+                and entry.addend is not None
+            ):
+                code, aim = self._sections.get(home.name, []), entry.symbol.value + entry.addend
+                after = bisect_right(code, aim - 1, key=lambda one: one.address)
+                if after:
+                    end = code[after].address if after < len(code) else home.size
+                    yield table.name, entry, code[after - 1], end - aim

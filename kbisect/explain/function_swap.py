@@ -1,0 +1,93 @@
+"""The two ways to take a real unit apart by function."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.binary.disassembly import stem
+from kbisect.binary.objfile import FUNC, OBJECT, Object, Unreadable
+from kbisect.binary.splice import CannotSplit, Splice, Twin
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.twin import TwinMaker, standing_alone
+from kbisect.explain.narrow import Split, Way
+from kbisect.model.protocols import Subject
+
+
+class _Spliced:
+    def __init__(self, splice: Splice, oracle_object: Path, cache: Cache) -> None:
+        self._splice, self._oracle_object, self._cache = splice, oracle_object, cache
+        self.calls: Mapping[str, Collection[str]] = splice.calls
+        self.function_of, self.without_twin = splice.function_of, splice.without_twin
+        self.from_twin = splice.from_twin
+
+    def object(self, kept: Collection[str]) -> str:
+        return self._written(self._splice, kept)
+
+    def over_the_oracle(self) -> str:
+        return self._written(self._splice.over(self._oracle_object), ())
+
+    def _written(self, splice: Splice, kept: Collection[str]) -> str:
+        with _readable(), self._cache.scratch() as scratch:
+            splice.write(kept, scratch / "unit.o")
+            return self._cache.keep_object(scratch / "unit.o")
+
+
+@dataclass(frozen=True)
+class Splitter:
+    subject: Subject
+    candidate: Candidate
+    cache: Cache
+
+    @property
+    def ways(self) -> Sequence[Way]:
+        return (self._as_compiled, self._from_source)
+
+    def _as_compiled(self, unit: str, content: str) -> Split:
+        with _readable(), self._twin_maker(unit) as maker:
+            functions, variables = _defined(self.cache.object_path(content))
+            has_clones = any(name.partition(".cold")[0] != stem(name) for name in functions)
+            levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
+            twin = maker.alike(functions, levels) if has_clones else None
+            twin = twin or maker.alone({*map(stem, functions), *variables})[0]
+            return self._split(unit, content, twin, not self.candidate.profile.changes_static_calls)
+
+    def _from_source(self, unit: str, content: str) -> Split:
+        """The candidate too compiles each function to stand alone."""
+        with _readable(), self._twin_maker(unit) as maker:
+            functions, variables = _defined(self.cache.object_path(content))
+            twin, names = maker.alone({*map(stem, functions), *variables})
+            compiled = self.candidate.compile(standing_alone(maker.command, names, maker.folder))
+            if not compiled.object:
+                raise CannotSplit(f"the candidate does not compile it ({compiled.errors[0].text})")
+            return self._split(unit, compiled.object, twin, statics_too=True)
+
+    @contextmanager
+    def _twin_maker(self, unit: str) -> Iterator[TwinMaker]:
+        if self.subject.units[unit].is_assembly:
+            raise CannotSplit("it is written in assembly")
+        with self.cache.scratch() as scratch:
+            yield TwinMaker(
+                self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
+            )
+
+    def _split(self, unit: str, content: str, twin: Twin, statics_too: bool) -> Split:
+        twin = replace(twin, path=self.cache.object_path(self.cache.keep_object(twin.path)))
+        splice = Splice(self.candidate.arch, self.cache.object_path(content), twin, statics_too=statics_too)
+        return _Spliced(splice, self.subject.command(unit).oracle_object, self.cache)
+
+
+def _defined(path: Path) -> tuple[set[str], set[str]]:
+    """Its functions and its variables."""
+    symbols = [symbol for symbol in Object.read(path).symbols if not symbol.is_undefined]
+    functions, variables = ({one.name for one in symbols if one.kind == kind} for kind in (FUNC, OBJECT))
+    return functions, variables
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise CannotSplit(f"the candidate's object cannot be taken apart: {error}") from None

@@ -1,0 +1,28 @@
+"""All of `explain` that runs tools on real objects. The rest is policy, and is tested without them."""
+
+from dataclasses import dataclass
+
+from kbisect.base.cache import Cache
+from kbisect.compiler.candidate import Candidate
+from kbisect.explain.bundle.files import BundleFiles
+from kbisect.explain.examine import Examiner
+from kbisect.explain.function_swap import Splitter
+from kbisect.explain.reproduce.slicing import Slicer
+from kbisect.explain.sanitize import Sanitizer
+from kbisect.model.protocols import Subject
+
+
+@dataclass(frozen=True)
+class ObjectTools:
+    bundle_files: BundleFiles
+    examiner: Examiner
+    splitter: Splitter
+    slicer: Slicer
+    sanitizer: Sanitizer | None = None
+
+
+def object_tools(
+    subject: Subject, candidate: Candidate, cache: Cache, *, sanitizes: bool = False
+) -> ObjectTools:
+    parts, sanitizer = (subject, candidate, cache), Sanitizer(subject, candidate) if sanitizes else None
+    return ObjectTools(BundleFiles(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), sanitizer)

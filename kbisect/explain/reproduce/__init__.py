@@ -1,0 +1,1 @@
+"""Makes small C files that show a finding."""

@@ -1,0 +1,128 @@
+"""The script that checks a small C file against the candidate. Slicing, C-Vise and the user all run it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from kbisect.base import process
+from kbisect.compiler import messages
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.flags import without_preprocessing
+from kbisect.model.unit import Command
+
+SCRIPT = "check.sh"
+GONE, STILL_THERE, CANNOT_TELL = range(3)
+STRICT = ("-Werror=implicit-function-declaration", "-Werror=implicit-int")
+
+_TEMPLATE = """\
+#!/bin/sh
+# sh check.sh [FILE], where FILE is slice.c unless you give another. CANDIDATE may name another compiler.
+# {meaning}
+# Exits 0 if that is not so, 1 if it is, and 2 if it cannot tell.
+export LC_ALL=C
+default={program}
+work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT || exit 2
+cp -- "${{1:-$(dirname -- "$0")/slice.c}}" "$work"/{source} && cd "$work" || exit 2
+oracle() {{
+    {oracle}
+}}
+candidate() {{
+    {candidate}
+}}
+{test}
+"""
+
+
+@dataclass(frozen=True)
+class Check:
+    meaning: str
+    test: str  # shell
+    runs_tail: bool = False
+
+
+def on_its_own(command: Command, source: str) -> Command:
+    return replace(command, flags=without_preprocessing(command.flags), source=source)
+
+
+def source_name(command: Command) -> str:
+    """The unit's own, which a compiler may go by."""
+    return PurePosixPath(command.source).with_suffix(".c").name
+
+
+def render(check: Check, candidate: Candidate, command: Command) -> str:
+    command = on_its_own(command, f"./{source_name(command)}")
+    steps = []
+    for step in candidate.steps(replace(command, tail=""), Path("candidate.o")):
+        program = '"${CANDIDATE:-$default}"' if step.stage == "compile" else shlex.quote(step.argv[0])
+        steps.append(f"timeout --foreground {candidate.timeout} {program} {shlex.join(step.argv[1:])}")
+    if check.runs_tail:
+        tail = f"cd {shlex.quote(str(command.folder))} && sh -c {shlex.quote(command.tail)}"
+        steps.append(f'({tail} sh "$work/candidate.o")')
+    return _TEMPLATE.format(
+        meaning=check.meaning,
+        program=shlex.quote(candidate.words[0]),
+        source=shlex.quote(source_name(command)),
+        oracle=shlex.join(
+            [*candidate.oracle, *command.flags, *STRICT, "-c", "-o", "oracle.o", command.source]
+        ),
+        candidate=" &&\n    ".join(steps),
+        test=check.test,
+    )
+
+
+def run(script: Path, source: Path) -> process.Result:
+    return process.run(["/bin/sh", script, source], cwd=script.parent, keep_tail=True)
+
+
+def same_error(message: str, stage: str) -> Check | None:
+    """None for a failure that a script cannot tell from any other."""
+    if message == messages.CRASHED:
+        shows = f"[ $status -gt 128 ] || grep -Eq {shlex.quote(messages.CRASH_WORDS)} said"
+    elif message == messages.TIMED_OUT:
+        shows = "[ $status = 124 ]"
+    elif message not in messages.VAGUE and (words := re.findall("[A-Za-z_]+", message)):
+        shows = f"grep -aq '{'.*'.join(words)}' said"  # numbers and paths may differ, as within a finding
+    else:
+        return None
+    test = f"candidate >said 2>&1 && exit 0\nstatus=$?\ncat said\n{shows} || exit 2\n"
+    return Check(
+        "The oracle accepts the file, and the candidate fails as it did on the unit.",
+        test + "oracle 2>said || { cat said; exit 2; }\nexit 1",
+        runs_tail=stage == "objtool",
+    )
+
+
+def same_difference(candidate: Candidate, message: str, ours: Path, theirs: Path) -> Check | None:
+    """For a link error: by a symbol, relocation or section that it names, and that only one object has."""
+    nm, objdump = (candidate.arch.tool(name) for name in ("nm", "objdump"))
+    listers = ([nm, "-u"], [nm, "-g", "--defined-only"], [objdump, "-r"], [objdump, "-h"])
+    names = re.findall(r"[`']([\w.$]+)'|\b(R_\w+)|symbol: ([\w.$]+)", message)
+    for lister in listers:
+        listings = [
+            set(re.findall(r"[\w.$]+", process.run([*lister, path]).output)) for path in (ours, theirs)
+        ]
+        for name in ("".join(groups) for groups in names):
+            if (name in listings[0]) != (name in listings[1]):
+                has, lacks = ("candidate", "oracle")[:: 1 if name in listings[0] else -1]
+                shows = f'shows() {{ {shlex.join(lister)} "$1" | grep -qFw -- {shlex.quote(name)}; }}'
+                differs = f"shows {has}.o && ! shows {lacks}.o && exit 1"
+                return Check(
+                    f"`{shlex.join(lister)}` shows {name} in the {has}'s object, and not in the {lacks}'s.",
+                    f"{shows}\ncandidate && oracle || exit 2\n{differs}\nexit 0",
+                )
+    return None
+
+
+def same_code(candidate: Candidate, functions: Sequence[str], checksum: str) -> Check:
+    """The script prints the checksum of today's code."""
+    objdump = f"{candidate.arch.tool('objdump')} -d --no-show-raw-insn"
+    test = f"""\
+candidate || exit 2
+code=$(for name in {shlex.join(functions)}; do
+    {objdump} --disassemble="$name" candidate.o
+done | sed -n 's/ *<.*//; s/^ *[0-9a-f]*:\\t//p' | cksum)
+echo "$code"
+[ "$code" != {shlex.quote(checksum)} ]"""
+    return Check("The candidate still emits the same instructions. Only `kbisect recheck` shows a fix.", test)

@@ -1,0 +1,206 @@
+"""A unit -> a slice: one function and only the declarations that it needs. Its test is a compile."""
+
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kbisect.base import process
+from kbisect.base.cache import Cache
+from kbisect.binary.disassembly import routines, shapes, stem
+from kbisect.binary.objfile import FUNC, OBJECT, Object
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.compile import attempt
+from kbisect.explain.reproduce import check_script
+from kbisect.model.finding import Finding
+from kbisect.model.protocols import Subject
+from kbisect.model.unit import Command, Compiled, Switch
+
+if TYPE_CHECKING:
+    from kbisect.compiler.csource import CSource
+
+SLICE = "slice.c"
+REPAIRS = 12
+LONGEST = 8000  # lines; past this, a short slice that is not verified is of more use
+
+
+class CannotSlice(Exception):
+    """Says why."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    text: str  # Latin-1, as CSource has it
+    script: str
+    is_verified: bool  # the candidate emits the same code for it, or gives the same error
+    functions: Sequence[str]
+
+    def save(self, folder: Path) -> None:
+        (folder / SLICE).write_text(self.text, "latin-1")
+        (folder / check_script.SCRIPT).write_bytes(os.fsencode(self.script))
+
+
+@dataclass(frozen=True)
+class Slicer:
+    subject: Subject
+    candidate: Candidate
+    cache: Cache
+
+    def around(self, unit: str, content: str, functions: Sequence[str]) -> Slice:
+        arch, path = self.candidate.arch, self.cache.object_path(content)
+        code = {name: one for name, one in routines(arch, path).items() if stem(name) in functions}
+        wanted = {name: one.shape() for name, one in code.items()}
+        called, emitted = {name for one in code.values() for name in one.mentions()}, _emitted(path)
+        has_code = {*map(stem, wanted)} == {*functions}  # the source split can name one that was inlined
+        with self.cache.scratch() as scratch:
+            bench = SliceTester(self.candidate, self.subject.command(unit), scratch)
+            best = None
+            for source in bench.sources():
+                roots = [place for name in functions if (place := source.definition(name)) is not None]
+                for text in bench.slices(source, roots, emitted, called):
+                    is_same = has_code and bench.shapes(self.candidate, text, functions) == wanted
+                    made = Slice(text, "", is_same, functions)
+                    best = made if is_same else best or made
+                    if is_same:
+                        return bench.with_code_check(best)
+            if not best:
+                raise CannotSlice(bench.problem or "its source was not found")
+            return bench.with_code_check(best)
+
+    def of_error(self, unit: str, compiled: Compiled, finding: Finding) -> Slice:
+        """Around the declaration that completes the shortest start of the unit that gives the error."""
+        command = self.subject.command(unit)
+        if finding.kind == "compile":
+            test = check_script.same_error(finding.signature, compiled.stage)
+        else:
+            ours = self.cache.object_path(compiled.object)
+            test = check_script.same_difference(self.candidate, finding.title, ours, command.oracle_object)
+        if not test:
+            raise CannotSlice("its message names nothing that a check of one small file could look for")
+        script, emitted = check_script.render(test, self.candidate, command), _emitted(command.oracle_object)
+        with self.cache.scratch() as scratch:
+            bench = SliceTester(self.candidate, command, scratch)
+
+            def shows(text: str) -> bool:
+                return bench.check(script, text).status == check_script.STILL_THERE
+
+            for source in bench.sources():
+                if (root := _first_to_show(source, emitted, shows)) is not None:
+                    slices = filter(shows, bench.slices(source, [root], emitted, ()))
+                    text = next(slices, "")
+                    function = text and source.declarations[root].function
+                    text = text or source.prefix(root + 1, emitted)
+                    return Slice(text, script, True, [function] if function else [])
+        raise CannotSlice("the error does not come once the unit is preprocessed")
+
+    def code_of(self, unit: str, made: Slice, switch: Switch | None = None) -> object:
+        """Shows whether a switch touches its functions. That takes a moment, where the unit takes seconds."""
+        compiler = self.candidate.switched(switch) if switch else self.candidate
+        with self.cache.scratch() as scratch:
+            bench = SliceTester(self.candidate, self.subject.command(unit), scratch)
+            return bench.shapes(compiler, made.text, made.functions, named=True)
+
+
+def _emitted(path: Path) -> set[str]:
+    symbols = Object.read(path).symbols
+    return {stem(one.name) for one in symbols if one.kind in (FUNC, OBJECT) and not one.is_undefined}
+
+
+def _first_to_show(source: "CSource", emitted: Collection[str], shows: Callable[[str], bool]) -> int | None:
+    @cache
+    def shows_up_to(place: int) -> bool:
+        return shows(source.prefix(place + 1, emitted))
+
+    last = len(source.declarations) - 1
+    if last < 0 or not shows_up_to(last) or shows_up_to(-1):
+        return None
+    # Among the unit's own functions first: nearly all else is headers.
+    cuts = [-1, *(at for at, one in enumerate(source.declarations) if one.function in emitted), last]
+    index = bisect_left(cuts, True, 1, len(cuts) - 1, key=shows_up_to)
+    if not shows_up_to(cuts[index] - 1):
+        return cuts[index]
+    return bisect_left(range(last + 1), True, cuts[index - 1] + 1, cuts[index] - 1, key=shows_up_to)
+
+
+class SliceTester:
+    """Where files are tried on both compilers."""
+
+    def __init__(self, candidate: Candidate, command: Command, folder: Path) -> None:
+        self._candidate, self._unit, self._folder = candidate, command, folder
+        self._file = folder / check_script.source_name(command)
+        self._command = check_script.on_its_own(command, str(self._file))
+        self.problem = ""
+
+    def sources(self) -> Iterator["CSource"]:
+        """Headers choose by compiler, so the candidate's own text comes first."""
+        from kbisect.compiler.csource import CSource  # libclang is slow to load
+
+        if self._unit.source.endswith(".S"):
+            raise CannotSlice("it is written in assembly")
+        for text in self._candidate.preprocessings(self._unit):
+            yield CSource(text, self._candidate.arch.triple, self._folder)
+
+    def slices(
+        self, source: "CSource", roots: Sequence[int], emitted: Collection[str], called: Collection[str]
+    ) -> Iterator[str]:
+        """Smallest first. Each has more of the callees that the candidate may have inlined."""
+        repairs: set[int] = set()
+        seen = set()
+        for declared_only in (emitted, called, ()) if roots else ():
+
+            def needs_body(place: int, declared_only: Collection[str] = declared_only) -> bool:
+                name = source.declarations[place].function
+                return place in roots or name not in declared_only or source.is_inline(place)
+
+            for _ in range(REPAIRS):
+                text = source.slice([*roots, *repairs], needs_body, emitted)
+                if text in seen or (declared_only is not emitted and text.count("\n") > LONGEST):
+                    break
+                seen.add(text)
+                if (missing := self._missing(text)) is None:
+                    yield text
+                    break
+                repairs |= source.named(missing)
+
+    def _missing(self, text: str) -> set[str] | None:
+        """What the oracle's errors name; None if it has none. libclang passes over what only GCC can read."""
+        self._file.write_text(text, "latin-1")
+        flags = [*self._command.flags, *check_script.STRICT, "-c", "-o", "oracle.o", str(self._file)]
+        result = process.run(
+            [*self._candidate.oracle, *flags],
+            cwd=self._folder, timeout=self._candidate.timeout, keep_tail=True,
+        )  # fmt: skip
+        errors = re.findall(r"\b[Ee]rror: (.*)", result.output)
+        self.problem = f"the oracle refuses it: {errors[0]}" if errors else self.problem
+        return (
+            None if result.ok else set(re.findall(r"'(?:const )?((?:\w+ )?\w+)[ *\[\]]*'", "\n".join(errors)))
+        )
+
+    def shapes(
+        self, candidate: Candidate, text: str, functions: Sequence[str], *, named: bool = False
+    ) -> dict[str, list[str]] | None:
+        self._file.write_text(text, "latin-1")
+        output = self._folder / "candidate.o"
+        compiled, _ = attempt(candidate, self._command, output)
+        return None if compiled.errors else shapes(candidate.arch, output, functions, named=named)
+
+    def check(self, script: str, text: str) -> process.Result:
+        Slice(text, script, False, ()).save(self._folder)
+        return check_script.run(self._folder / check_script.SCRIPT, self._folder / SLICE)
+
+    def with_code_check(self, made: Slice) -> Slice:
+        candidate, output = self._candidate, self._folder / "candidate.o"
+        if self.shapes(candidate, made.text, made.functions) is None:
+            raise CannotSlice("the candidate does not compile it")
+        symbols = [name for name in routines(candidate.arch, output) if stem(name) in made.functions]
+
+        def script(checksum: str) -> str:
+            return check_script.render(
+                check_script.same_code(candidate, symbols, checksum), candidate, self._unit
+            )
+
+        return replace(made, script=script(self.check(script(""), made.text).last_line))

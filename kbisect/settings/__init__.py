@@ -1,0 +1,1 @@
+"""Defines the settings, and reads them from flags, variables and kbisect.toml."""

@@ -1,0 +1,112 @@
+"""A folder in which the project is configured and built through the wrapper."""
+
+import marshal
+import mmap
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.base import process, slots
+from kbisect.base.files import remove_tree
+from kbisect.compiler.userland import inherited_environment, runner
+from kbisect.compiler.watch import Watch
+from kbisect.model.arch import Architecture
+from kbisect.subject.project.wrapper.stamps import STAMP
+
+BUILD_SECONDS = 3600
+_STAMP = re.compile(re.escape(STAMP.encode()) + rb"(\w{16}):(\w+);")
+# It is imported by itself, as importing kbisect would take longer than all that it does.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); from wrapper.main import main; sys.exit(main(*sys.argv[2:]))"
+)
+
+
+@dataclass(frozen=True)
+class BuildRecipe:
+    """All that a build depends on. The commands still have their placeholders."""
+
+    source: Path
+    configure: str
+    build: str
+    arch: Architecture
+    oracle: tuple[str, ...]
+    watch: Watch
+    guard: tuple[str, ...] = ()  # the words before each command that keep it from writing to the user's tree
+
+
+@dataclass(frozen=True)
+class BuildTree:
+    """A tree, the wrapper that builds in it, and the wrapper's files."""
+
+    home: Path
+    recipe: BuildRecipe
+    seconds: float = BUILD_SECONDS  # for one command
+
+    @property
+    def compiler(self) -> Path:
+        return self.home / "cc"
+
+    @property
+    def tree(self) -> Path:
+        return self.home / "tree"
+
+    @property
+    def reports(self) -> Path:
+        """Where the watch library reports on the latest build."""
+        return self.home / "reports"
+
+    def start_afresh(self) -> None:
+        remove_tree(self.home)
+        shutil.copytree(self.recipe.source, self.tree, symlinks=True)
+
+    def instruct(self, **plan: object) -> None:
+        """Tell the wrapper what to do from now on."""
+        (self.home / "plan").write_bytes(marshal.dumps({"oracle": self.recipe.oracle, **plan}))
+        start = shlex.join(
+            [sys.executable, "-S", "-I", "-c", _START, os.path.dirname(__file__), str(self.home)]
+        )
+        stub, text = self.compiler, os.fsencode(f'#!/bin/sh\nexec {start} "$@"\n')
+        if not stub.exists() or stub.read_bytes() != text:  # some builds start over for a newer compiler
+            stub.write_bytes(text)
+            stub.chmod(0o755)
+        for name in ("served", "said"):
+            (self.home / name).write_bytes(b"")
+
+    def clear_reports(self) -> None:
+        remove_tree(self.reports)
+        (self.reports / "tmp").mkdir(parents=True)
+
+    def environment(self) -> dict[str, str]:
+        arch = self.recipe.arch
+        env = inherited_environment(arch) | self.recipe.watch.environment(self.reports)
+        env |= {
+            "CC": str(self.compiler),
+            "GIT_CEILING_DIRECTORIES": str(self.home),
+            "TMPDIR": f"{self.reports}/tmp",
+        }
+        return env | {name.upper(): arch.tool(name) for name in ("ar", "ranlib", "strip") if runner(arch)}
+
+    def run(self, command: str, *, in_parallel: bool = False, more: Mapping[str, str] = {}) -> process.Result:
+        arch, env = self.recipe.arch, self.environment() | {**more}
+        jobserver = slots.jobserver() if in_parallel else None
+        if jobserver:
+            env["MAKEFLAGS"] = jobserver.makeflags
+        command = arch.expand(command).replace("{cc}", env["CC"]).replace("{run}", runner(arch))
+        with process.kill_descendants_after() as tagged:
+            return process.run(
+                [*tagged, *self.recipe.guard, "/bin/sh", "-c", command], cwd=self.tree, env=env,
+                timeout=self.seconds, keep_tail=True, pass_fds=jobserver.descriptors if jobserver else (),
+            )  # fmt: skip
+
+
+def stamps(path: Path) -> set[tuple[str, str]]:
+    """Give each object that went into a program, a library or an archive: its unit's key, and its digest."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return set()
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return {(key.decode(), made.decode()) for key, made in _STAMP.findall(content)}

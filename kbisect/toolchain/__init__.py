@@ -1,1 +1,0 @@
-"""Compilers: who they are, how to call them, and what they gave back."""

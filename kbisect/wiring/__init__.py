@@ -1,0 +1,1 @@
+"""Turns settings into working parts: targets, the board, and the compiler with its standing."""

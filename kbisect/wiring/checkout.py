@@ -1,0 +1,61 @@
+"""The agent's compiler as it stands now, and what its word is worth to the team."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from kbisect.board.lifecycle import CompilerStanding, Failure, advance
+from kbisect.model.finding import Finding
+from kbisect.settings.definition import Settings
+from kbisect.wiring.repository import CompilerRepo, run_setting, working_folder
+from kbisect.wiring.standing import MOVED, standing_of, why_checkout_is_unshared
+from kbisect.wiring.targets import Targets
+
+
+class CandidateCheckout:
+    """Make a new one after the agent has worked on the compiler."""
+
+    def __init__(self, settings: Settings, targets: Targets, log: Callable[[str], None]) -> None:
+        self._settings, self._targets, self._log = settings, targets, log
+        self._is_url = bool(settings.repo and not settings.checkout)
+        self._repo = CompilerRepo(settings) if settings.checkout else None
+        self._is_built = self._was_outdated = self._had_changes = False
+        # Read before any build: a commit made later is not in the binary.
+        self.commit = self._repo.head() if self._repo else ""
+        self.is_behind = False  # it has met a finding that it is too old to judge
+
+    def build(self) -> None:
+        if self._settings.build and not self._is_url and not self._is_built:
+            tested = [plan.candidate for plan in self._targets.plans()]
+            self._had_changes = bool(self._repo and self._repo.has_changes())  # they may be stashed later
+            run_setting(self._settings, "build", working_folder(self._settings), self._log)
+            self._was_outdated = any(candidate.why_unknown or candidate.has_changed() for candidate in tested)
+            if self._was_outdated:
+                self._targets.forget()
+        self._is_built = True
+
+    def lacks(self, stored: Finding | None) -> frozenset[str]:
+        return self._repo.lacking(self.commit, stored) if self._repo else frozenset()
+
+    def lacks_fix(self, stored: Finding | None) -> bool:
+        return bool(stored and stored.fixed and stored.fixed_commit in self.lacks(stored))
+
+    def has_moved(self) -> bool:
+        return bool(self._repo and self._repo.head() != self.commit)
+
+    def standing_for_a_pass(self, stored: Finding) -> CompilerStanding:
+        why = self._why_unshared or (MOVED if self.has_moved() else "")
+        return standing_of(self._targets, stored.arch, self.commit, why, self.lacks(stored))
+
+    def standing_for_a_failure(self, finding: Finding, before: Finding | None) -> CompilerStanding:
+        fixed = before if before and before.fixed else None
+        standing = standing_of(
+            self._targets, finding.arch, self.commit, self._why_unshared, self.lacks(fixed)
+        )
+        if self._repo and fixed and advance(fixed, Failure(finding, fixed, standing)).finding:
+            self.build()  # only a binary that is really this commit's may reopen it
+        return replace(standing, is_outdated=self._was_outdated)
+
+    @cached_property
+    def _why_unshared(self) -> str:
+        return why_checkout_is_unshared(self._settings, self._repo, had_changes=self._had_changes)

@@ -1,0 +1,160 @@
+"""Settings -> Linux as the subject, and a boot or --test as its judge."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.files import digest
+from kbisect.base.text import split_words
+from kbisect.compiler import packages
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.identity import anchor
+from kbisect.explain.object_tools import object_tools
+from kbisect.judge.boot.debugger import wait_for_debugger
+from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require_known_check
+from kbisect.judge.boot.judge import BootJudge, machine_key
+from kbisect.judge.boot.machine import Machine
+from kbisect.judge.command import CommandJudge, script_digest
+from kbisect.model.finding import Setup
+from kbisect.settings.definition import Settings, parse_size
+from kbisect.subject.linux.baseline import Baseline, get_baseline
+from kbisect.subject.linux.config import Request, config_names, configure, read_request
+from kbisect.subject.linux.kbuild import Kbuild
+from kbisect.subject.linux.source import DEBIAN_SOURCES, Source, check_against_source, get_source
+from kbisect.subject.linux.subject import Linux
+from kbisect.wiring.compilers import (
+    get_candidate,
+    get_oracle,
+    oracle_identity,
+    require_same_compilers,
+    versions,
+)
+from kbisect.wiring.target import SubjectKit, TargetConfig
+
+_WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
+SETUP_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
+
+
+def plan_linux(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
+    """Checks the settings and fetches the source. `only` is checked before a baseline is built."""
+    arch = settings.architecture(settings.arches[0])
+    request = read_request(settings.config, arch)
+    if settings.initramfs and not Path(arch.expand(settings.initramfs)).is_file():
+        raise UsageError(f"no initramfs at {settings.initramfs}; check the path")
+    if not settings.initramfs:
+        require_known_check(settings.append)
+    oracle = get_oracle(settings, arch)
+    cache = Cache.open(Path(settings.cache))
+    candidate = get_candidate(settings, arch, oracle, cache)
+    if settings.scheduler:
+        from kbisect.base.cluster import ClusterPool
+
+        ClusterPool.check_reachable(settings.scheduler)
+    source = get_source(settings.kernel, settings.kernel_mirror, cache)
+    kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
+    oracle_key = oracle_identity(oracle, arch, cache, with_libc=False)
+    tools_key = digest(arch.name, oracle_key, oracle, kbuild.make_args)
+    configured = partial(configure, request, candidate.profile.config_off, kbuild, tools_key, cache)
+
+    def before_building() -> None:
+        if only:
+            check_against_source(only, source.path)
+        cache.prune(parse_size(settings.cache_limit), spare_recent=True)
+
+    def prepare() -> SubjectKit:
+        config = configured()
+        baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
+        return _parts(
+            settings, baseline, request.cpus, candidate, oracle_key, source.notices + config.notices
+        )
+
+    # Only what this config would have had on: profiles that give the same kernel give the same context.
+    unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]
+    off = [name for name in sorted(unwanted) if name in configured().turned_off]
+    setup = _setup(settings, source, request, candidate, off)
+    return TargetConfig(settings, cache, setup, candidate, candidate.profile, prepare)
+
+
+def settings_for(setup: Setup) -> Iterator[dict[str, object]]:
+    """Changes to the settings that may give this context: from the shipped configs and Debian's tarballs."""
+    guess: dict[str, object] = {"config": [setup.config]} if setup.config in config_names() else {}
+    if setup.workload == "built-in":
+        guess |= {name: getattr(Settings(), name) for name in _WORKLOAD}
+    yield guess
+    if release := re.match(r"\d+\.\d+", setup.kernel):
+        for path in DEBIAN_SOURCES.glob(f"linux-source-{release[0]}.tar.*"):
+            yield guess | {"kernel": str(path)}
+
+
+def _setup(
+    settings: Settings, source: Source, request: Request, candidate: Candidate, off: list[str]
+) -> Setup:
+    config = request.label
+    if settings.make_arg or settings.oracle != Settings().oracle:
+        config += f"+options@{digest(settings.make_arg, [Path(word).name for word in candidate.oracle])[:8]}"
+    initramfs = settings.initramfs and candidate.cache.file_digest(
+        Path(candidate.arch.expand(settings.initramfs))
+    )
+    custom = (initramfs, settings.success, settings.qemu_args, settings.append, settings.test)
+    workload = f"custom@{digest(custom)[:8]}" if any(custom) else "built-in"
+    script = script_digest(settings.test or "", Path(settings.folder))
+    return Setup(source.label, config, workload, " ".join(off), script)
+
+
+def _parts(
+    settings: Settings,
+    baseline: Baseline,
+    cpus: int,
+    candidate: Candidate,
+    oracle_key: str,
+    notices: list[str],
+) -> SubjectKit:
+    cache = candidate.cache
+    subject, boots = Linux(baseline, cache, candidate), None
+    if not settings.test:
+        machine = replace(_machine(settings, baseline, oracle_key, cache), cpus=cpus)
+        boots = BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
+    judge = boots or CommandJudge(str(settings.test), Path(settings.folder), candidate.arch.name)
+    return SubjectKit(
+        subject=subject,
+        judge=judge,
+        object_tools=object_tools(subject, candidate, cache),
+        versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
+        vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_key, boots),
+        debugger=partial(wait_for_debugger, boots) if boots else None,
+        notices=notices,
+        is_for_another_target=partial(_is_another_arch, baseline.kbuild),
+    )
+
+
+def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
+    found = re.fullmatch(r"arch/(\w+)(/[^\s,]*)?", pattern)
+    return bool(
+        found and found[1] != kbuild.arch.kbuild_arch and (kbuild.source / "arch" / found[1]).is_dir()
+    )
+
+
+def _machine(settings: Settings, baseline: Baseline, oracle_key: str, cache: Cache) -> Machine:
+    arch = baseline.kbuild.arch
+    if settings.initramfs:
+        initramfs = Path(arch.expand(settings.initramfs))
+    else:
+        # A clang oracle learns its target from Kbuild, so take that flag from a real command.
+        target = [flag for flag in baseline.command("init/main.o").flags if flag.startswith("--target=")]
+        compiler = [*baseline.kbuild.oracle, *target]
+        key = digest(oracle_key, compiler, baseline.headers_digest)
+        initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", key, cache)
+    qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
+    return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
+
+
+def _vet_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
+    arch = candidate.arch
+    require_same_compilers(candidate, oracle_key, tree, with_libc=False)
+    packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])
+    if boots and boots.key != machine_key(boots.machine, candidate.cache):
+        raise Undecided("it has a different QEMU or kbisect; install the same one everywhere")

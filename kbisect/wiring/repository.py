@@ -1,0 +1,164 @@
+"""The compiler's own repository. The user's checkout is only read; all else happens in a private clone."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.errors import BuildFailed, Undecided, UsageError
+from kbisect.base.progress import Progress
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.board.git import PrivateClone, attempt, git
+from kbisect.model.finding import Finding
+from kbisect.settings.definition import Settings
+
+BUILD_SECONDS = 3 * 3600
+
+
+def run_setting(settings: Settings, name: str, folder: Path, log: Callable[[str], None]) -> None:
+    """Runs the `build` or `update` command, if there is one."""
+    if command := getattr(settings, name):
+        with Progress(f"running `{name}`"):
+            # Its messages are read for signs of a full disk, but it may need the user's character set.
+            result = process.run(
+                ["/bin/sh", "-c", command], cwd=folder, env=os.environ | {"LANGUAGE": "C"},
+                timeout=BUILD_SECONDS, keep_tail=True, keep_locale=True,
+            )  # fmt: skip
+        log(f"{name}: status {result.status}\n{result.output[-20000:]}")
+        if not result.ok:
+            if result.status not in (126, 127):  # a commit may well lack the script
+                raise_if_machine_fault(result, folder, f"running `{name}`")
+            raise BuildFailed(f"the `{name}` command failed: {result.last_line}; the log has its output")
+
+
+def working_folder(settings: Settings) -> Path:
+    folder = Path(settings.repo or settings.folder)
+    if not folder.is_dir():
+        raise UsageError(f"repo {settings.repo} is not a folder; only nightly and blame can take a URL")
+    return folder
+
+
+class CompilerRepo:
+    def __init__(self, settings: Settings) -> None:
+        if not settings.repo:
+            raise UsageError("the compiler's repository is not known; set `repo` and `build` in kbisect.toml")
+        self._settings, self._repo = settings, settings.repo
+        self._checkout = settings.checkout
+        if self._checkout and not self._checkout.is_dir():
+            raise UsageError(f"repo {self._repo} is not a folder; mend the setting")
+        if self._checkout and not (reply := attempt(self._checkout, "rev-parse", "HEAD")).ok:
+            raise UsageError(
+                f"repo {self._repo} has no commit that git can read: {reply.explained('mend the setting')}"
+            )
+        self._private = PrivateClone(settings.make_state() / "compiler", bare=False)
+        self._upstream = self._repo
+        self._is_fetched = False
+
+    def head(self) -> str:
+        return git(working_folder(self._settings), "rev-parse", "HEAD").text
+
+    def has_changes(self) -> bool:
+        return bool(git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text)
+
+    def _clone(self) -> PrivateClone:
+        """With the team's branches under upstream/: those of the checkout's remote, or else its own."""
+        if not self._is_fetched:
+            with self._private.locked("fetch"):
+                self._private.mending(self._fetch)
+            self._is_fetched = True
+        return self._private
+
+    def _fetch(self) -> None:
+        local = []
+        if self._checkout:
+            self._upstream = self.remote_url() or self._repo
+            local = [(self._repo, "+HEAD:refs/local/HEAD", *_refspecs("local"))]
+        # Upstream first: it has the history that a shallow checkout lacks.
+        for url, *refspecs in [(self._upstream, *_refspecs("upstream")), *local]:
+            options = ("--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules")
+            reply = self._private.attempt("fetch", *options, "--", url, *refspecs)
+            if not reply.ok:
+                raise Undecided(f"cannot fetch the compiler's repository: {reply.explained('check `repo`')}")
+
+    def require_history(self) -> None:
+        if self.query("rev-parse", "--is-shallow-repository") == "true":
+            raise UsageError(
+                "the compiler's repository is shallow, so no first bad commit can be proven; "
+                f"run `git fetch --unshallow` in it, and delete {self._private.folder}"
+            )
+
+    def remote_url(self) -> str:
+        folder = Path(self._repo)
+        remotes = git(folder, "remote").text.split()
+        tracked = attempt(folder, "config", f"branch.{self._settings.branch}.remote").text
+        name = next((name for name in (tracked, "origin", *remotes) if name in remotes), None)
+        url = git(folder, "remote", "get-url", "--", name).text if name else ""
+        return url if ":" in url or not url else str(folder / url)
+
+    def is_shared(self, commit: str) -> bool:
+        return self.contains(self.resolve(self._settings.branch), commit)
+
+    def resolve(self, ref: str, *, local_too: bool = False) -> str:
+        places = ["refs/upstream/heads/", "refs/upstream/tags/"]
+        places += ["refs/local/heads/", "refs/local/tags/", "refs/local/", ""] if local_too else []
+        for place in places:
+            reply = self._clone().attempt(
+                "rev-parse",
+                "--verify",
+                "--quiet",
+                "--end-of-options",
+                f"{place}{ref}^{{commit}}",
+            )
+            if reply.ok:
+                return reply.text
+        raise UsageError(f"the compiler's repository has no {ref!r}; check `branch` or the ref")
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return self._clone().attempt("merge-base", "--is-ancestor", ancestor, commit).ok
+
+    def lacking(self, commit: str, finding: Finding | None) -> frozenset[str]:
+        """Of the commits that a finding names, those that are not in this one's history."""
+        named = (finding.found_commit, finding.fixed_commit) if finding else ()
+        return frozenset(other for other in named if other and not self.contains(commit, other))
+
+    def query(self, *arguments: str) -> str:
+        return self._clone().git(*arguments).text
+
+    def title_of(self, commit: str) -> str:
+        return self.query("log", "-1", "--format=%s (%an)", commit)
+
+    @contextmanager
+    def built_at(self, commit: str, log: Callable[[str], None]) -> Iterator[Settings]:
+        """Settings whose candidate is that commit's. Ignored files stay, so that builds are incremental."""
+        clone = self._clone()
+        with clone.locked("checkout"):
+            clone.mending(lambda: self._check_out(commit))
+            self._update_submodules()
+            run_setting(self._settings, "build", clone.folder, log)
+            yield self._settings.but(repo_folder=str(clone.folder))
+
+    def _check_out(self, commit: str) -> None:
+        clone = self._private
+        if not clone.attempt("cat-file", "-e", commit).ok:  # it has just been made again
+            self._fetch()
+        (clone.folder / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
+        clone.git("checkout", "--quiet", "--force", "--detach", commit)
+        clone.git("clean", "--quiet", "--force", "--force", "-d")
+
+    def _update_submodules(self) -> None:
+        if not (self._private.folder / ".gitmodules").exists():
+            return
+        # Relative URLs start from the upstream. Only one on this machine may name others on it.
+        config = ["-c", f"remote.origin.url={self._upstream}"]
+        config += ["-c", "protocol.file.allow=always"] if os.path.isabs(self._upstream) else []
+        for action in (("sync",), ("update", "--init", "--force")):
+            reply = self._private.attempt(*config, "submodule", "--quiet", *action, "--recursive")
+            if not reply.ok:
+                raise BuildFailed(
+                    f"cannot get the compiler's submodules: {reply.explained('check .gitmodules')}"
+                )
+
+
+def _refspecs(place: str) -> tuple[str, str]:
+    return f"+refs/heads/*:refs/{place}/heads/*", f"+refs/tags/*:refs/{place}/tags/*"

@@ -1,0 +1,169 @@
+"""A subject and a judge -> the engine's parts for one target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kbisect.base import slots
+from kbisect.base.cache import Cache
+from kbisect.base.files import digest
+from kbisect.base.pool import Pool
+from kbisect.base.progress import Progress
+from kbisect.compiler.profile import Profile, shipped_profiles
+from kbisect.engine.assess import Assessor
+from kbisect.engine.describe import Describer
+from kbisect.engine.hunt import Hunter
+from kbisect.engine.objects import Objects
+from kbisect.engine.passed import PassedObjects
+from kbisect.engine.probe import Runner, verified_runner
+from kbisect.engine.prober import Prober
+from kbisect.engine.sample import Scope, tidy_patterns
+from kbisect.engine.waves import WavePlanner
+from kbisect.explain.bundle.bundler import Bundler
+from kbisect.explain.diagnosis import Diagnoser
+from kbisect.explain.evidence.cache import EvidenceCache
+from kbisect.explain.object_tools import ObjectTools
+from kbisect.model.artifact import Artifact
+from kbisect.model.finding import Setup
+from kbisect.model.protocols import Compiler, Judge, Subject
+from kbisect.model.unit import Untested
+from kbisect.model.verdict import Reference
+from kbisect.settings.definition import Settings
+from kbisect.wiring.compilers import command_aliases
+
+Debugger = Callable[[Artifact, Reference, int, Callable[[str], None]], None]
+
+
+@dataclass(frozen=True)
+class SubjectKit:
+    """What is particular to one kind of subject."""
+
+    subject: Subject
+    judge: Judge[Any]
+    object_tools: ObjectTools
+    versions: Callable[[], dict[str, str]]  # of its tools
+    vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
+    debugger: Debugger | None = None
+    notices: Sequence[str] = ()
+    untested: Sequence[Untested] = ()  # all that is built and is no unit
+    is_for_another_target: Callable[[str], bool] = lambda pattern: False  # one `pinned` list serves them all
+
+
+@dataclass(frozen=True)
+class TargetConfig:
+    """A target whose settings have been checked. The long work waits for `prepare`."""
+
+    settings: Settings
+    cache: Cache
+    setup: Setup
+    candidate: Compiler
+    profile: Profile
+    prepare: Callable[[], SubjectKit]
+    source_copy: str = ""  # of a project: the name of this version's copy in the cache
+
+
+@dataclass(frozen=True)
+class Target:
+    """Workflows take from it the parts that they use, and hand only those down."""
+
+    arch: str
+    setup: Setup
+    scope: Scope
+    objects: Objects
+    runner: Runner
+    prober: Prober
+    describer: Describer
+    hunter: Hunter
+    assessor: Assessor
+    object_tools: ObjectTools
+    evidence_cache: EvidenceCache
+    bundler: Bundler
+    explains: bool  # unless a command is asked to
+    pool: Pool
+    versions: Callable[[], dict[str, str]]
+    debugger: Debugger | None
+    notices: list[str] = field(default_factory=list)
+    untested: Sequence[Untested] = ()
+
+    def costs(self) -> dict[str, int]:
+        probes = {name: self.prober.counts[name] for name in ("probes", "extra_probes", "cached_probes")}
+        return probes | {"compiles": self.objects.compiles}
+
+
+def open_target(plan: TargetConfig, log: Callable[[str], None]) -> Target:
+    """Builds and proves the baseline, unless the cache has it."""
+    settings, cache, use_cache = plan.settings, plan.cache, not plan.settings.no_cache
+    slots.limit(settings.jobs)
+    with Progress(f"preparing {settings.project or 'Linux'} on {settings.arches[0]}"):
+        parts = plan.prepare()
+        subject, notices = parts.subject, list(parts.notices)
+        runner = verified_runner(subject, parts.judge, cache, settings.jobs)
+    *faster, own = (builder.name for builder in subject.builders(()))
+    for name in faster:
+        if name not in runner.references:
+            notices.append(f"{name} does not boot for this kernel, so every probe goes through {own}")
+    pool = Pool(settings.jobs)
+    if settings.scheduler:
+        from kbisect.base.cluster import ClusterPool
+
+        pool = ClusterPool(settings.scheduler, digest(runner.key, plan.candidate.key), parts.vet_worker)
+
+    arch = settings.arches[0]
+    scope = Scope(subject.units, (*plan.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
+    is_shipped = plan.profile in shipped_profiles().values()  # these pin what only some configs build
+    for pattern in scope.matching_nothing(
+        (*(() if is_shipped else plan.profile.pinned), *tidy_patterns(settings.pinned))
+    ):
+        if not parts.is_for_another_target(pattern):
+            notices.append(
+                f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list"
+            )
+    if plan.candidate.why_unknown:
+        notices.append(plan.candidate.why_unknown)
+    objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
+    prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
+    found_with = command_aliases(settings, settings.architecture(arch))
+    describer = Describer(arch, plan.setup, subject.units, subject.source, found_with)
+    remembers = use_cache and prober.is_deterministic
+    passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
+    evidence_cache = EvidenceCache(objects, prober, parts.object_tools.examiner, cache, log)
+    diagnoser = Diagnoser(objects, parts.object_tools, pool, settings.max_probes)
+    return Target(
+        arch=arch,
+        setup=plan.setup,
+        scope=scope,
+        objects=objects,
+        runner=runner,
+        prober=prober,
+        describer=describer,
+        hunter=Hunter(
+            scope,
+            objects,
+            prober,
+            describer,
+            WavePlanner(runner.functions),
+            pool,
+            PassedObjects(passed_file),
+            settings.max_probes,
+            settings.mix_check,
+        ),
+        assessor=Assessor(scope, objects, prober, describer),
+        object_tools=parts.object_tools,
+        evidence_cache=evidence_cache,
+        bundler=Bundler(
+            settings.bundles,
+            objects,
+            prober,
+            evidence_cache,
+            diagnoser,
+            parts.object_tools,
+            cache,
+            notices.append,
+        ),
+        explains=not settings.no_explain,
+        pool=pool,
+        versions=parts.versions,
+        debugger=parts.debugger,
+        notices=notices,
+        untested=parts.untested,
+    )

@@ -1,1 +1,0 @@
-"""One file for each thing that users do, and the wiring that gives them their parts."""
