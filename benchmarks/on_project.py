@@ -16,7 +16,14 @@ from kbisect.engine.objects import mix_of
 from kbisect.engine.probe import Probe
 from timing import medians, seconds
 
-CANDIDATE = [sys.executable, "-S", str(TESTS / "faulty_cc.py"), "luaV_shiftl", "x86_64", "x86_64-linux-gnu"]
+CANDIDATE = [
+    sys.executable,
+    "-S",
+    str(TESTS / "support/faulty_cc.py"),
+    "luaV_shiftl",
+    "x86_64",
+    "x86_64-linux-gnu",
+]
 CULPRIT = "src/lvm.o"
 # Today's practice chooses the compiler by the file's name.
 CHOOSER = """#!/bin/sh

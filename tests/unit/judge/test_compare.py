@@ -77,7 +77,7 @@ def test_a_crash_is_named_from_this_probes_own_symbols():
 
 def test_only_the_end_of_the_workload_is_a_pass():
     passed = verdict(b"done\n", trace=[0xC0001000])
-    assert (passed.kind, passed.coverage) == (
+    assert (passed.kind, passed.boot.coverage) == (
         "pass",
         {"fs/open.o": (1, 2), "fs/write.o": (0, 1), "kernel/panic.o": (0, 1)},
     )

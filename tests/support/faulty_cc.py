@@ -11,9 +11,7 @@ from pathlib import Path
 
 
 def with_fault(assembly, function, arch):
-    faults = tomllib.loads((Path(__file__).parent.parent / f"toolchains/arch/{arch}.toml").read_text())[
-        "faults"
-    ]
+    faults = tomllib.loads((Path(__file__).parents[2] / f"toolchains/arch/{arch}.toml").read_text())["faults"]
     start = re.search(rf"^{function}(\.\w+\.\d+)?:$", assembly, re.M)
     if not start:
         return assembly

@@ -47,7 +47,7 @@ def test_what_reopens_nothing(failure, news):
 
 
 @pytest.mark.parametrize(
-    ("stored", "witness", "saying"),
+    ("stored", "standing", "saying"),
     [
         (OPEN, CompilerStanding(outsider="not pushed"), "not pushed"),
         (OPEN, CompilerStanding(NOW, lacks=frozenset([FOUND])), "which you lack"),

@@ -110,7 +110,7 @@ def test_an_error_in_one_loop_ends_the_container_that_another_starts_later(lead,
         ended.append(argv)
         return 143
 
-    monkeypatch.setattr(supervisor.Quarters, "prepare", prepare)
+    monkeypatch.setattr(supervisor.AgentWorkspace, "prepare", prepare)
     engine.container, ended = until_it_is_removed, []
     lead.refuses("team", "--agents", 2, "--", "true", saying="the disk is full", status=3)
     assert len(ended) == 1

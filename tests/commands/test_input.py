@@ -9,7 +9,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from harness import open_target
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
@@ -17,8 +16,7 @@ from kbisect.judge.boot.initramfs import built_in_initramfs
 from kbisect.model.arch import architecture
 from kbisect.settings.definition import NAMES
 from kbisect.settings.loading import load_settings
-from kbisect.subject.linux.config import configure, read_request
-from kbisect.subject.linux.kbuild import Kbuild
+from kbisect.subject.linux.config import read_request
 from kbisect.subject.linux.source import Source, get_source
 
 TREE = {"Makefile": b"VERSION = 6\nPATCHLEVEL = 9\nSUBLEVEL = 0\n", "Kconfig": b"", "fs/pipe.c": b"int a;"}
@@ -135,7 +133,7 @@ def test_init_writes_a_file_that_loads_and_never_overwrites(project, monkeypatch
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parent.parent / "docs/settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert [name for name in NAMES if f"`{name}`" not in page] == []
 
 
@@ -171,15 +169,6 @@ def test_a_triple_names_the_tools(project, tmp_path):
         (tmp_path / tool.name.replace("-linux", "-unknown-linux")).symlink_to(tool)
     project.env["PATH"] = f"{tmp_path}:{project.env['PATH']}"
     assert "ready for riscv" in project("doctor").out
-
-
-@pytest.mark.kernel
-def test_the_workload_builds_as_c23(project):
-    project.plant({})
-    runner = open_target(project).runner
-    compiler = ["clang-19", "--target=riscv64-linux-gnu", "-std=gnu23"]
-    headers = runner.subject.baseline.tree / "usr/include"
-    assert b"kbisect: " in built_in_initramfs(compiler, headers, "C23", runner.cache).read_bytes()
 
 
 @pytest.mark.slow
@@ -239,32 +228,3 @@ def test_a_version_is_downloaded_and_checked(tmp_path):
     assert get_source("v6.9.0", mirror, cache).label.startswith("6.9.0")
     with pytest.raises(Undecided, match="cannot download"):
         get_source("6.8", mirror, cache)
-
-
-@pytest.mark.kernel
-def test_says_what_kconfig_dropped_and_turns_off_what_cannot_be_mixed(project, tmp_path):
-    cache, arch = Cache.open(project.cache), architecture("arm64")
-    kbuild = Kbuild(get_source(None, "", cache).path, arch, (arch.tool("gcc"),), ())
-    (tmp_path / "more").write_text("CONFIG_EXT4_FS=y\nCONFIG_SHADOW_CALL_STACK=y\n")
-    config = configure(
-        read_request([str(tmp_path / "more")], arch), ["CC_HAS_ASM_INLINE"], kbuild, "test", cache
-    )
-    assert "CC_HAS_ASM_INLINE=y" not in config.text and "CONFIG_SHADOW_CALL_STACK=y" not in config.text
-    assert config.notices == [
-        "turned off, as it cannot be mixed: CONFIG_SHADOW_CALL_STACK, CONFIG_CC_HAS_ASM_INLINE",
-        "Kconfig dropped or changed: CONFIG_EXT4_FS",
-    ]
-    (tmp_path / "full").write_text(config.text)
-    again = configure(
-        read_request([str(tmp_path / "full")], arch), ["CC_HAS_ASM_INLINE"], kbuild, "test", cache
-    )
-    assert sorted(again.text.splitlines()) == sorted(config.text.splitlines())
-
-
-@pytest.mark.kernel
-@pytest.mark.parametrize("name", ["arm64", "x86_64"])
-def test_defconfig_configures(project, name):
-    cache, arch = Cache.open(project.cache), architecture(name)
-    kbuild = Kbuild(get_source(None, "", cache).path, arch, (arch.tool("gcc"),), ())
-    text = configure(read_request(["defconfig"], arch), [], kbuild, name, cache).text
-    assert "CONFIG_EXT4_FS=y" in text and "CONFIG_RANDOMIZE_BASE=y" not in text

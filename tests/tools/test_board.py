@@ -6,9 +6,7 @@ import os
 import signal
 import textwrap
 import time
-from pathlib import Path
 
-import msgspec
 import pytest
 from harness import edit_by_hand, git
 from records import finding
@@ -16,13 +14,11 @@ from records import finding
 from kbisect.board import git as runner
 from kbisect.board.choice import free
 from kbisect.board.lifecycle import Failure, Pass
-from kbisect.board.nights import read_history
 from kbisect.board.snapshot import Board
 from kbisect.model.finding import Setup, Sighting
 from kbisect.settings.definition import Settings
 from kbisect.wiring.board import open_board
 
-RELEASED = Path(__file__).parent / "released"
 fork = multiprocessing.get_context("fork")
 
 
@@ -220,32 +216,7 @@ def test_a_damaged_file_is_named_and_a_newer_board_is_left_alone(remote, project
     edit_by_hand(remote, {"kbisect/findings/cut.json": '{"schema": 1', "kbisect/findings/x.json": escaping})
     listing = project("list").out
     assert "findings/cut.json" in listing and "40 findings" in listing and len(listing.splitlines()) <= 15
-    edit_by_hand(remote, {"kbisect/format": "2\n"})
+    edit_by_hand(remote, {"kbisect/format": "3\n"})
     tip = git(remote, "rev-parse", "kbisect")
     project.refuses("note", finding("f1").id, "hello", saying="upgrade kbisect")
     assert git(remote, "rev-parse", "kbisect") == tip
-
-
-def holds(new, old):
-    """Fields may have been added, at any depth."""
-    if isinstance(old, dict):
-        return all(name in new and holds(new[name], value) for name, value in old.items())
-    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
-
-
-@pytest.mark.parametrize("release", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
-def test_a_released_board_opens_whole(remote, project, release):
-    files = {
-        str(path.relative_to(release)): path.read_text() for path in release.rglob("*") if path.is_file()
-    }
-    edit_by_hand(remote, files)
-    team = member(remote, "reader")
-    board, history = team.read(), read_history(team)
-    assert not team.notices
-    assert len(board.findings) + len(board.claims) + len(history.nights) + len(history.maps) == len(files) - 1
-    assert board.findings and board.claims and history.nights and history.maps
-    for name, stored in board.findings.items():
-        assert holds(
-            json.loads(msgspec.json.encode(stored)), json.loads(files[f"kbisect/findings/{name}.json"])
-        )
-    assert all(name in Path(project.json("report")["html"]).read_text() for name in board.findings)

@@ -113,6 +113,6 @@ def soak(seed, world, folder, monkeypatch):
 )
 def test_trouble_at_any_step(world, tmp_path, monkeypatch, seeds):
     for seed in seeds:
-        with monkeypatch.setup() as patches:
+        with monkeypatch.context() as patches:
             print("seed", seed)
             soak(seed, world, tmp_path, patches)

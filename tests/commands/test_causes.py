@@ -37,8 +37,12 @@ def owners(agent):
 
 
 def with_evidence(name, *keys, **fields):
-    early, late = (Evidence(key, f"it shows {key}") if key else None for key in (*keys, "")[:2])
-    return finding(name, links=CauseLinks(examined="", early=early, late=late), **fields)
+    first, *later = (Evidence(key, f"it shows {key}") if key else None for key in (*keys, ""))
+    return finding(
+        name,
+        links=CauseLinks(examined="", from_objects=first, from_narrowing=list(filter(None, later))),
+        **fields,
+    )
 
 
 def test_a_shared_mark_joins_findings_and_a_shared_symptom_or_cure_does_not(agent, world):
@@ -241,9 +245,7 @@ def test_bad_rulings_get_one_line(agent, board):
     agent.refuses("merge", "riscv-a", "riscv-a", saying="two or more different")
     agent.refuses("reduce", "riscv-a", saying="only compile and link findings")
     path = f"kbisect/findings/{second['id']}.json"
-    edit_by_hand(
-        board, {path: git(board, "show", f"kbisect:{path}").replace('"scripted"', '"lua (project)"')}
-    )
+    edit_by_hand(board, {path: git(board, "show", f"kbisect:{path}").replace('"linux"', '"lua"')})
     agent.refuses("merge", "riscv-a", "riscv-b", saying="a cause has one subject")
     edit_by_hand(board, {path.replace("findings", "causes"): "{"})
     agent.refuses("split", "riscv-b", saying="is damaged", status=3)

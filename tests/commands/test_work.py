@@ -210,7 +210,7 @@ def test_work_goes_on_after_what_it_saw_last_was_fixed(team):
             alice("recheck")
         return found_nothing
 
-    with pytest.MonkeyPatch.setup() as patches:
+    with pytest.MonkeyPatch.context() as patches:
         patches.setattr(next_.Assigner, "_hunt", fix_after_the_last_hunt)
         assert bob.json("work", "--", "true")["reason"] == "clean"
 

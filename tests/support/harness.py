@@ -15,7 +15,7 @@ from platformdirs import user_cache_dir
 from kbisect.settings.loading import load_settings
 from kbisect.wiring.targets import Targets
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parent.parent
 KBISECT = [sys.executable, "-m", "kbisect"]
 SHARED_CACHE = Path(os.environ.get("KBISECT_CACHE") or user_cache_dir("kbisect"))
 MEMO = SHARED_CACHE / "planted-objects"
@@ -58,7 +58,7 @@ def plan_text(files, **more):
 
 
 def planted_command(plan):
-    return shlex.join([sys.executable, "-S", str(TESTS / "planted_cc.py"), str(plan)]) + " {triple}"
+    return shlex.join([sys.executable, "-S", str(TESTS / "support/planted_cc.py"), str(plan)]) + " {triple}"
 
 
 def newer_libc(folder):

@@ -50,7 +50,7 @@ def verdict(text, blocks=(), hung_at=()):
 
 def test_code_belongs_to_the_module_that_was_there_at_the_time():
     blocks = [0xF010, 0x100, 0xF100, 0x200, 0xF000, 0x300, 0xF010, 0xF104]
-    assert verdict(STARTED + "done\n", blocks).coverage == {
+    assert verdict(STARTED + "done\n", blocks).boot.coverage == {
         "one.o": (1, 3),
         "base.o": (2, 3),
         "top.o": (1, 3),
@@ -67,4 +67,4 @@ def test_a_hang_and_a_crash_are_named_from_the_modules_own_symbols():
 def test_a_module_that_never_started_is_suspect_and_its_code_is_not_put_down_to_another():
     failed = verdict(LOADS, [0x100, 0x200, 0x300, 0xF104], hung_at=[0xF104])
     assert failed.suspects.keys() == {"top.o"} and "outside the kernel's code" in failed.backtrace[0]
-    assert verdict(LOADS + "done\n", [0xC0001000, 0x100, 0x200, 0x300]).coverage["top.o"] == (0, 3)
+    assert verdict(LOADS + "done\n", [0xC0001000, 0x100, 0x200, 0x300]).boot.coverage["top.o"] == (0, 3)

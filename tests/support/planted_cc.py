@@ -32,7 +32,7 @@ def misbehave(how, output):
 
 
 def shuffle_symbols(path):
-    sys.path.append(str(Path(__file__).parent.parent))
+    sys.path.append(str(Path(__file__).parents[2]))
     from kbisect.binary.objfile import Object
 
     random.shuffle((shuffled := Object.read(path)).symbols)

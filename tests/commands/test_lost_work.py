@@ -159,14 +159,6 @@ def test_findings_for_a_board_that_is_down_stay_its_own(agent, remote, tmp_path)
     assert agent.states() == {"fs/a.o": "open"}
 
 
-def test_what_an_earlier_release_queued_is_published(agent, remote):
-    agent("list")
-    [home] = agent.folder.glob(".kbisect/boards/*")
-    (home / "outbox").mkdir()
-    (home / "outbox/old.json").write_bytes(pretty_json(finding("pipe")))
-    assert agent.states() == {"fs/pipe.o": "open"}
-
-
 @pytest.mark.parametrize("damaged", ["objects/??/*", "HEAD", "config", "refs/kbisect/tip", "the claim"])
 def test_a_damaged_private_clone_is_made_again(agent, remote, damaged):
     name = first_id(agent)

@@ -32,7 +32,7 @@ def small_waves(monkeypatch):
 
 def test_units_that_run_come_first_and_each_wave_holds_the_last():
     functions = [Function(f"f{n}", "fs/q.o", ran=n < 3) for n in range(5)] + [Function("g", "fs/t.o", True)]
-    first, second, last = waves.Likelihood(functions).waves(UNITS)
+    first, second, last = waves.WavePlanner(functions).waves(UNITS)
     assert {"fs/q.o", "fs/t.o"} < set(first) < set(second) < set(last) and last == UNITS
 
 

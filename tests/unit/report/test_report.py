@@ -12,7 +12,7 @@ from kbisect.report.markdown import render_markdown
 HOSTILE = '"><script>alert(1)</script>]]> | [x](y) \x00\x08\x1b[31m\uffff'
 FINDING = Finding(
     id="riscv-a", arch=HOSTILE, kind="compile", title=HOSTILE, units=[HOSTILE], sources=[HOSTILE],
-    console=HOSTILE, disassembly=HOSTILE, cures=[HOSTILE], blamed_commit="a" * 40, blamed_subject=HOSTILE,
+    console=HOSTILE, disassembly=HOSTILE, cures=[HOSTILE], blamed_commit="a" * 40, blamed_title=HOSTILE,
     notes=[Note("", HOSTILE, HOSTILE)],
 )  # fmt: skip
 BOARD = Board({FINDING.id: FINDING, "riscv-b": FINDING.but(id="riscv-b")})
@@ -24,7 +24,7 @@ NIGHT = Night(
     number=1,
     time=HOSTILE,
     commit="b" * 40,
-    subject=HOSTILE,
+    commit_title=HOSTILE,
     targets=TARGETS,
     new=["riscv-a"],
     open=["riscv-b"],

@@ -5,9 +5,13 @@ import itertools
 from harness import open_target
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scripted import FAST, OWN, UNITS, bug
+from scripted import FAST, OWN, bug
 
 from kbisect.base.errors import Undecided
+from kbisect.board.snapshot import Board
+from kbisect.commands.hunt import HuntOptions
+from kbisect.commands.hunt import hunt as main_path
+from kbisect.engine.sample import Sampling
 
 examples = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 letters = st.lists(st.sampled_from("abcdefghxy"), min_size=1, max_size=2, unique=True)
@@ -33,7 +37,8 @@ def hunt(agent, world, bugs, thorough=False, **more):
     agent.plant(more, **{f"bug{number}": one for number, one in enumerate(bugs)})
     reported = []
     try:
-        return reported, open_target(agent).hunter.hunt(UNITS, thorough=thorough, on_found=reported.append)
+        options = HuntOptions(Sampling(), known=(), thorough=thorough, explains=lambda finding: False)
+        return reported, main_path(open_target(agent), options, Board(), reported.append)
     except Undecided:
         return reported, None
 

@@ -45,7 +45,9 @@ def write(folder, **files):
 
 
 def faulty(function):
-    return f"{shlex.join([sys.executable, '-S', str(TESTS / 'faulty_cc.py'), function])} {{arch}} {{triple}}"
+    return (
+        shlex.join([sys.executable, "-S", str(TESTS / "support/faulty_cc.py"), function]) + " {arch} {triple}"
+    )
 
 
 def run(user, source, *more, cc=NO_NAN, test="./check", status=1):

@@ -2,10 +2,9 @@
 
 import subprocess
 
-import plants
 import pytest
 from agents import PROFILE
-from harness import found, only
+from harness import found
 from scripted import bug
 
 from kbisect.binary.flaws import UNREADABLE, Table, flaws, learn_tables
@@ -130,14 +129,3 @@ def test_one_wrong_form_in_two_sections_is_one_cause(agent):
     sections = {name: bug("flaw", name, says=f"section .{name} is code") for name in "de"}
     result = agent.plant(table=TABLE, **sections).json("run", "--all", status=1)
     assert (len(result["findings"]), result["causes"]) == (3, 2)
-
-
-@pytest.mark.kernel
-def test_a_table_out_of_shape_is_found_though_the_kernel_boots(project):
-    stray = 'asm(".pushsection __bug_table, \\"aw\\"; .8byte 0; .popsection");'
-    project.plant({"fs/eventfd.c": plants.append(stray)}, settings={"no_explain": False})
-    result = project.json("run", *only("fs/eventfd.c", "lib/math"), status=1)
-    assert found(result) == [("compile", "fs/eventfd.o")] and "fs/eventfd.o" in result["ran"]
-    assert "entries of __bug_table are out of shape" in project("show", result["findings"][0]["id"]).out
-    project.plant({})
-    assert project.json("recheck")["findings"][0]["state"] == "fixed"

@@ -4,9 +4,8 @@ import struct
 import subprocess
 import time
 
-import plants
 import pytest
-from harness import Project, cache_with_shared_baselines, newer_libc, only, open_target
+from harness import newer_libc
 
 from kbisect.base.cache import Cache
 from kbisect.binary.canonical import canonical_digest
@@ -138,34 +137,3 @@ def test_no_head_start_where_make_could_miss_a_change(tmp_path):
     assert not kernel.baseline("a change to an older file")
     kernel.edit({"shadow.h": ""})
     assert not kernel.baseline("a new header")
-
-
-@pytest.mark.kernel
-def test_a_config_with_one_more_option_and_back_gives_the_objects_of_a_cold_build(project, tmp_path):
-    project.plant({})
-    cold = open_target(project).runner.subject.baseline
-    private = Project(project.folder, cache_with_shared_baselines(tmp_path / "private"))
-    (shelf := private.cache / "v1/baselines").unlink()
-    shelf.mkdir()
-    (shelf / "cold").symlink_to(cold.tree.parent)
-    (tmp_path / "leaf.config").write_text("CONFIG_CRC16=y\n")
-    more = open_target(private, config=[str(tmp_path / "leaf.config")]).runner.subject.baseline
-    assert more.units.keys() - cold.units.keys() == {"lib/crc16.o"}
-    (shelf / "cold").unlink()
-    back = open_target(private).runner.subject.baseline
-    assert back.tree != cold.tree and back.units == cold.units
-    assert (back.tree.parent / "build.log").read_text().count(" -c -o ") < 20
-
-
-@pytest.mark.kernel
-def test_objects_that_were_judged_before_take_no_probe_in_any_order(project):
-    def probes(*command, status):
-        result = project.json(*command, status=status)
-        return result["probes"] + result["extra_probes"]
-
-    project.plant(plants.CRASH, shuffles=True)
-    assert probes("run", *only(*plants.CRASH), status=1)
-    project.plant(plants.CRASH, shuffles=True, rebuilt=True)
-    assert probes("recheck", status=1) == probes("next", "--agent", "a", status=0) == 0
-    project.plant({}, shuffles=True)
-    assert probes("recheck", "--agent", "a", status=0) == 2

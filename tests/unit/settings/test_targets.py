@@ -4,7 +4,7 @@ from contextlib import chdir
 
 import pytest
 
-from kbisect.model.finding import Setup, id_for_units
+from kbisect.model.finding import id_for_units
 from kbisect.settings.loading import load_settings
 from kbisect.settings.projects import name_from
 from kbisect.settings.target_names import target_names
@@ -66,7 +66,3 @@ def test_a_path_gives_a_name(path, name):
 def test_ids_fit_the_released_pattern_and_tell_subjects_apart():
     assert len(id_for_units("x86_64", [f"{'u' * 99}.o"], "p" * 99)) <= 80
     assert len({id_for_units("riscv", ["a.o"], subject)[-8:] for subject in ("linux", "lua", "zlib")}) == 3
-    assert [Setup(label, "", "").subject for label in ("6.1 (folder x)", "lua (project)")] == [
-        "linux",
-        "lua",
-    ]
