@@ -1,7 +1,7 @@
-"""Knowing an object by what a linker takes from it.
+"""Computes a digest of an object that covers only what a linker takes from it.
 
-Some compilers write their symbols in another order each time. That order, and where things lie in the file,
-are all that is left out here: a bug in any other field must make another object, and so must its fix.
+Some compilers write their symbols in another order each time. Only that order, and where things lie in the
+file, are left out: a bug in any other field must change the digest, and so must its fix.
 """
 
 import hashlib
@@ -14,16 +14,18 @@ from kbisect.binary.objfile import FORMS, GROUP, NOBITS, REL, RELA, SYMTAB, Form
 
 
 def canonical_digest(path: Path) -> str:
-    data, found = path.read_bytes(), hashlib.sha256()
+    """Give a digest of the object that ignores the order of its symbols and the file offsets of its parts."""
+    data, hasher = path.read_bytes(), hashlib.sha256()
     try:
         for part in _parts(data, FORMS[data[:6]]):
-            found.update(repr(part).encode())
-    except (struct.error, LookupError, ValueError):  # what cannot be read is known by its bytes
+            hasher.update(repr(part).encode())
+    except (struct.error, LookupError, ValueError):  # unreadable, so digest its plain bytes
         return file_digest(path)
-    return found.hexdigest()
+    return hasher.hexdigest()
 
 
 def _parts(data: bytes, forms: Forms) -> Iterator[object]:
+    """Yield all that the digest covers, with each symbol's number replaced by its place in sorted order."""
     header, rows = headers(data)
     table, section_names = header[6], header[13]
     contents = [b"" if row[1] == NOBITS else data[row[4] : row[4] + row[5]] for row in rows]
@@ -41,7 +43,7 @@ def _parts(data: bytes, forms: Forms) -> Iterator[object]:
     place = {symbol: index for index, symbol in enumerate(ordered)}
     places = [place[symbol] for symbol in symbols]
     yield header[:6], header[7:], table % 8, ordered
-    for index, (name, kind, flags, address, offset, size, link, info, align, each) in enumerate(rows):
+    for index, (name, kind, flags, address, offset, size, link, info, align, entry_size) in enumerate(rows):
         is_whole = kind == NOBITS or offset + size <= len(data)
         yield (
             text(section_names, name),
@@ -50,7 +52,7 @@ def _parts(data: bytes, forms: Forms) -> Iterator[object]:
             address,
             link,
             align,
-            each,
+            entry_size,
             is_whole,
             offset % max(min(align, 8), 1),
         )
@@ -64,5 +66,5 @@ def _parts(data: bytes, forms: Forms) -> Iterator[object]:
             yield [(at, places[how >> bits], how % (1 << bits), addend) for at, how, *addend in entries]
         elif index != symtab:
             yield size, hashlib.sha256(content).digest()
-            if link == symtab and kind != GROUP:  # it names symbols by number, in a form of its own
+            if link == symtab and kind != GROUP:  # it refers to symbols by number, in an unknown format
                 yield places

@@ -1,4 +1,4 @@
-"""An object's functions, as instructions."""
+"""Disassembles an object with objdump, and describes each function so that code can be compared."""
 
 import re
 from bisect import bisect_left
@@ -20,15 +20,17 @@ _FUNCTION_LABEL = re.compile(r"[0-9a-f]+ <([^.$].*)>:")
 _SOURCE_LINE = re.compile(r"(\S.*):(\d+)(?: \(discriminator \d+\))?$")
 _TARGET = re.compile(r"\b([0-9a-f]+) <([^>]*)>")
 _PADDING = re.compile(r"(data16 |cs )*nop|xchg %ax,%ax")
-_REMARK = re.compile(r" (#|//|@|;) .*")
+_COMMENT = re.compile(r" (#|//|@|;) .*")
 
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction of objdump's listing, with its relocation and its source line if it has them."""
+
     address: int
     text: str
-    relocation: str = ""  # its kind
-    symbol: str = ""
+    relocation: str = ""  # the kind of its relocation, if it has one
+    symbol: str = ""  # what the relocation names
     line: tuple[str, int] | None = None
     function: str = ""  # the nearest symbol before it that is no local label
 
@@ -38,20 +40,20 @@ class Instruction:
 
     @property
     def target(self) -> int | None:
-        """The address that it names, where the assembler has settled that."""
+        """The address that the instruction refers to; None if it names none or has a relocation."""
         found = None if self.relocation else _TARGET.search(self.text)
         return int(found[1], 16) if found else None
 
     def __str__(self) -> str:
         if not self.relocation:
             return self.text
-        bare = _TARGET.sub("", _REMARK.sub("", self.text)).rstrip()
+        bare = _TARGET.sub("", _COMMENT.sub("", self.text)).rstrip()
         return f"{bare}  [{self.symbol}]"
 
 
 @dataclass(frozen=True)
 class Routine:
-    """One function's code. Aliases share it."""
+    """The code of one function, which its aliases share."""
 
     names: tuple[str, ...]
     section: str
@@ -62,10 +64,11 @@ class Routine:
 
     @property
     def boundaries(self) -> list[int]:
+        """The offsets at which the instructions start, and then that of the function's end."""
         return sorted({self.start, *(one.address for one in self.instructions), self.start + self.size})
 
     def mentions(self) -> set[str]:
-        """The symbols that it calls or points at, as in the source."""
+        """Give the symbols that the function calls or points at, under their names in the source."""
         named = (
             one.symbol or "".join(_TARGET.findall(one.text)[0][1:])
             for one in self.instructions
@@ -74,24 +77,27 @@ class Routine:
         return {re.split(r"[.+-]", name)[0] for name in named}
 
     def shape(self, *, named: bool = False) -> list[str]:
-        """Equal for the same code, wherever it and its data lie. `named` adds what its relocations name."""
+        """Give the instructions as text that does not depend on where the code and its data lie.
+
+        `named` adds the symbols that the relocations name.
+        """
         code = [one for one in self.instructions if not _PADDING.match(one.text)]
         addresses = [one.address for one in code]
 
-        def plain(one: Instruction) -> str:
-            text = re.sub(r"-?0x\w+(?=\(%rip\))", "", _REMARK.sub("", one.text))
-            aim = _TARGET.search(text)
-            is_local = aim and (not one.symbol or one.symbol.startswith(".L"))
-            target = int(aim[1], 16) if aim and is_local else -1
+        def without_addresses(one: Instruction) -> str:
+            text = re.sub(r"-?0x\w+(?=\(%rip\))", "", _COMMENT.sub("", one.text))
+            reference = _TARGET.search(text)
+            is_local = reference and (not one.symbol or one.symbol.startswith(".L"))
+            target = int(reference[1], 16) if reference and is_local else -1
             place = bisect_left(addresses, target) if 0 < target - self.start < self.size else ""
             symbol = re.sub(r"\.\d+", "", one.symbol) if named and not one.symbol.startswith(".") else ""
             return f"{_TARGET.sub(f'<{place}>', text)} {symbol}".rstrip()
 
-        return list(map(plain, code))
+        return list(map(without_addresses, code))
 
     def frame(self, arch: Architecture) -> int:
-        """The bytes of stack that its prologue takes."""
-        prologue = "\n".join(_REMARK.sub("", one.text) for one in self.instructions[:PROLOGUE])
+        """Give the number of bytes of stack that the function's prologue takes."""
+        prologue = "\n".join(_COMMENT.sub("", one.text) for one in self.instructions[:PROLOGUE])
         return abs(
             sum(
                 int(number, 0) << (0 if place % 2 else 12)
@@ -103,12 +109,12 @@ class Routine:
 
 
 def stem(name: str) -> str:
-    """As in the source: without .isra.0 or .cold."""
+    """Give a function's name as in the source, without a suffix such as .isra.0 or .cold."""
     return name.partition(".")[0]
 
 
 def disassemble(arch: Architecture, path: Path, *options: str) -> Iterator[tuple[str, Instruction]]:
-    """Each with its section's name."""
+    """Yield each instruction of a file with its section's name. `options` go to objdump."""
     argv = [arch.tool("objdump"), "-drwz", "--no-show-raw-insn", *options, str(path)]
     section, line, function = "", None, ""
     for row in printable(process.run(argv, timeout=300, limit=MAX_LISTING).output).splitlines():
@@ -142,7 +148,7 @@ def has_all(shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, 
 
 
 def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dict[str, Routine]:
-    """Under each of their names."""
+    """Give the functions of an object by name. One with aliases is listed under each of its names."""
     listing: dict[str, list[Instruction]] = {}
     for section, instruction in disassemble(arch, path, *(["-l"] if with_lines else [])):
         listing.setdefault(section, []).append(instruction)

@@ -31,7 +31,7 @@ def object_problem(path: Path, oracle_object: Path) -> str | None:
     if not data.startswith(b"\x7fELF") or len(data) < 20:
         return "it is not ELF"
     with oracle_object.open("rb") as file:
-        if (found := _target(data)) != (wanted := _target(file.read(20))):
+        if (found := _describe_header(data)) != (wanted := _describe_header(file.read(20))):
             return f"it is {found}, not {wanted}"
     try:
         return None if data[:6] not in FORMS or headers(data)[0][6] else "it is cut short"
@@ -39,7 +39,8 @@ def object_problem(path: Path, oracle_object: Path) -> str | None:
         return "it is cut short"
 
 
-def _target(header: bytes) -> str:
+def _describe_header(header: bytes) -> str:
+    """Describe the word size, byte order, machine and file type that an ELF header gives."""
     order = "little" if header[5] == 1 else "big"
     kind, machine = struct.unpack_from("<HH" if order == "little" else ">HH", header, 16)
     return (
@@ -49,7 +50,7 @@ def _target(header: bytes) -> str:
 
 @dataclass(frozen=True)
 class Outline:
-    """What two compilers should agree on, each as name -> description."""
+    """What two compilers' objects should agree on. Each field maps a name to a description."""
 
     sections: dict[str, str]
     symbols: dict[str, str]
@@ -57,6 +58,7 @@ class Outline:
 
 
 def outline(path: Path) -> Outline:
+    """Describe an object's loaded sections, its symbols, and the kinds of relocation in each section."""
     source, sections, symbols = Object.read(path), {}, {}
     for section in (section for section in source.sections if section.flags & ALLOC):
         flags = "".join(letter for bit, letter in enumerate("WAX") if section.flags >> bit & 1)

@@ -1,4 +1,4 @@
-"""The instructions that ran, as memory held them."""
+"""Lists the instructions of functions as memory held them, and marks those that ran."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +14,8 @@ MISALIGNED = "the middle of another instruction"
 
 @dataclass(frozen=True)
 class TracedInstruction:
+    """An instruction as memory held it, with when it ran and whether it was patched."""
+
     instruction: Instruction
     linked: str = ""  # what the linker had put there, if the program has changed that
     block: int = 0  # the place of its block among those that ran, from 1; 0 if it never ran
@@ -38,7 +40,11 @@ def follow(
     blocks: Sequence[int],
     live_code: Mapping[int, bytes],
 ) -> ExecutedPath:
-    """It changes `elf`."""
+    """Give the instructions of these functions, each marked with the block in which it ran.
+
+    `blocks` are the addresses of the blocks that ran, in order. `live_code` is what memory held; it is
+    written into `elf`, so that file is changed.
+    """
 
     def listing(span: range) -> list[Instruction]:
         limits = (f"--start-address={span.start}", f"--stop-address={span.stop}")
@@ -47,23 +53,24 @@ def follow(
     linked = {one.address: one.text for span in functions.values() for one in listing(span)}
     overwrite(elf, live_code)
     order = {address: number for number, address in enumerate(blocks, 1)}
-    trail: dict[str, list[TracedInstruction]] = {}
+    executed: dict[str, list[TracedInstruction]] = {}
     for name, span in functions.items():
-        block, steps = 0, trail.setdefault(name, [])
+        block, steps = 0, executed.setdefault(name, [])
         for one in listing(span):
             block, was = order.get(one.address, block), linked.get(one.address, MISALIGNED)
             steps.append(TracedInstruction(one, "" if was == one.text else was, block, one.address in order))
             block = 0 if re.match(arch.branch, one.text) else block
-    return trail
+    return executed
 
 
-def render(trail: ExecutedPath, frames: Collection[int]) -> str:
+def render(executed: ExecutedPath, frames: Collection[int]) -> str:
+    """Give the executed path as a listing, with an arrow at each address in `frames`."""
     lines = [
         "Numbers give the order in which blocks first ran. => marks the backtrace, or where the CPU hung."
     ]
-    for name, steps in trail.items():
+    for name, steps in executed.items():
         lines += ["", f"<{name}>:"]
         for step in steps:
-            mark, number = "=>" if step.address in frames else "", step.block if step.starts_block else ""
-            lines.append(f"{mark:2} {number:>5}  {step.address:x}:\t{step}")
+            arrow, number = "=>" if step.address in frames else "", step.block if step.starts_block else ""
+            lines.append(f"{arrow:2} {number:>5}  {step.address:x}:\t{step}")
     return "\n".join(lines) + "\n"

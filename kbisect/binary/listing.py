@@ -1,4 +1,4 @@
-"""The oracle's object beside the candidate's."""
+"""Compares two objects for a reader: their code side by side, and the differences in their ELF tables."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def _functions(arch: Architecture, path: Path) -> dict[str, list[str]]:
 
 
 def side_by_side(arch: Architecture, oracle: Path, candidate: Path, first: Sequence[str]) -> str:
-    """Function by function, starting with those named in `first`."""
+    """List both compilers' code in two columns, function by function, starting with those in `first`."""
     left, right = _functions(arch, oracle), _functions(arch, candidate)
     lines = []
     for name in dict.fromkeys([*(stem(name) for name in first), *right, *left]):
@@ -41,7 +41,10 @@ def side_by_side(arch: Architecture, oracle: Path, candidate: Path, first: Seque
 
 
 def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequence[str]) -> list[str]:
-    """What a curing switch changed. With the oracle's assembler that is often just the wrong instruction."""
+    """Give a diff of the instructions that a curing switch changed, starting with the functions in `first`.
+
+    If the switch is to the oracle's assembler, the diff is often just the wrong instruction.
+    """
     before, after = _functions(arch, failing), _functions(arch, cured)
 
     def is_a_call(relocation: str) -> bool:
@@ -49,8 +52,8 @@ def instruction_diff(arch: Architecture, failing: Path, cured: Path, first: Sequ
 
     def instructions(lines: Sequence[str]) -> list[str]:
         # Assemblers name data in relocations as they like, but must agree on calls.
-        telling = (line for line in lines if " R_" not in line or is_a_call(line))
-        return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in telling]
+        comparable = (line for line in lines if " R_" not in line or is_a_call(line))
+        return [re.sub(r"^\w+: |\b[0-9a-f]+ <.*>| //.*", "", line) for line in comparable]
 
     lines = []
     for name in dict.fromkeys([*(stem(name) for name in first), *before]):
@@ -69,7 +72,10 @@ def _differences(what: str, oracle: dict[str, str], candidate: dict[str, str]) -
 
 
 def elf_differences(oracle: Path, candidate: Path) -> list[str]:
-    """Most telling first: what other units can see, then sections, relocations and local symbols."""
+    """List the differences between the outlines of two objects, the most useful first.
+
+    Symbols that other units can see come first, then sections, relocations and local symbols.
+    """
     try:
         left, right = outline(oracle), outline(candidate)
     except Unreadable as error:
@@ -86,7 +92,7 @@ def elf_differences(oracle: Path, candidate: Path) -> list[str]:
 
 
 def telling_differences(oracle: Path, candidate: Path) -> list[str]:
-    """Only those that no two sound compilers have."""
+    """List only the differences in symbols, sections and variables that no two sound compilers have."""
     try:
         left, right = outline(oracle), outline(candidate)
         variables = _variables(Object.read(oracle)), _variables(Object.read(candidate))
@@ -115,7 +121,10 @@ def telling_differences(oracle: Path, candidate: Path) -> list[str]:
 
 
 def _variables(source: Object) -> dict[str, bytes]:
-    """With zeros for pointers. Names with a dot are the compiler's own."""
+    """Give the initial bytes of each variable, with zeros for pointers.
+
+    Names with a dot are left out, because the compiler made them up.
+    """
     found = {}
     for symbol in source.symbols:
         if symbol.kind == OBJECT and symbol.section and "." not in symbol.name:

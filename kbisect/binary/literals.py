@@ -20,17 +20,17 @@ def data_used(source: Object, section_name: str, boundaries: Sequence[int]) -> l
     is_x86_64 = source.header[18] == _X86_64
     pending: list[Span] = []
     for entry in _within(code, boundaries[0], boundaries[-1]):
-        # This kind counts from the end of its instruction.
+        # A PC32 relocation is relative to the end of its instruction.
         is_relative = is_x86_64 and entry.kind == _PC32
         bias = next(end for end in boundaries if end > entry.offset) - entry.offset if is_relative else 0
-        pending += _target(source, entry, bias, has_anchors=not is_x86_64)
+        pending += _pointed_at(source, entry, bias, has_anchors=not is_x86_64)
     described: dict[Span, str] = {}
     while pending:
         if (span := pending.pop(0)) not in described:
             section, start, end = span
             words = [section.data[start:end].hex()]
             for entry in _within(section, start, end):
-                pending += _target(source, entry, 0, has_anchors=not is_x86_64)
+                pending += _pointed_at(source, entry, 0, has_anchors=not is_x86_64)
                 place = entry.symbol.value + (entry.addend or 0) - boundaries[0]
                 is_label = entry.symbol.section is code and entry.symbol.kind != FUNC
                 words.append(str(place) if is_label else entry.symbol.name.partition(".")[0])
@@ -42,7 +42,7 @@ def _within(section: Section, start: int, end: int) -> Iterator[Relocation]:
     return (entry for entry in section.relocations if start <= entry.offset < end)
 
 
-def _target(source: Object, entry: Relocation, bias: int, *, has_anchors: bool) -> list[Span]:
+def _pointed_at(source: Object, entry: Relocation, bias: int, *, has_anchors: bool) -> list[Span]:
     """Give the item that a relocation points at, if it is data that this object holds.
 
     With `has_anchors`, code may reach several variables from the address of one.

@@ -19,6 +19,8 @@ class Unreadable(Exception):
 
 @dataclass(eq=False)
 class Section:
+    """One section of an object, with its content and the relocations that apply to it."""
+
     name: str
     kind: int
     flags: int
@@ -36,6 +38,8 @@ class Section:
 
 @dataclass(eq=False)
 class Symbol:
+    """One entry of an object's symbol table."""
+
     name: str
     value: int
     size: int
@@ -52,6 +56,8 @@ class Symbol:
 
 @dataclass(eq=False)
 class Relocation:
+    """A place in a section that the linker fills in from a symbol's address."""
+
     offset: int
     kind: int
     symbol: Symbol
@@ -60,6 +66,8 @@ class Relocation:
 
 @dataclass(eq=False)
 class Group:
+    """A section group (COMDAT): sections that the linker keeps or drops together."""
+
     flags: int
     signature: Symbol
     members: list[Section]
@@ -67,12 +75,14 @@ class Group:
 
 @dataclass(frozen=True)
 class Forms:
+    """The `struct` formats of ELF's records, for one word size."""
+
     header: str
     section: str
     symbol: str
     rel: str
     rela: str
-    kind_bits: int
+    kind_bits: int  # how many low bits of a relocation's info field hold its kind
 
 
 FORMS = {
@@ -83,6 +93,8 @@ FORMS = {
 
 @dataclass(eq=False)
 class Object:
+    """A little-endian ELF object, held as parts that can be changed."""
+
     header: bytes
     sections: list[Section]  # without the tables of symbols, names, relocations and groups
     symbols: list[Symbol]
@@ -90,7 +102,7 @@ class Object:
 
     @property
     def has_addends(self) -> bool:
-        """In its relocations, and not in the bytes that they apply to."""
+        """Whether addends are held in the relocations, and not in the bytes that those apply to."""
         is_wide = FORMS[self.header[:6]].kind_bits == 32
         return is_wide or any(entry.addend is not None for _, entry in self.relocations())
 
@@ -132,7 +144,8 @@ def _parse(data: bytes, forms: Forms, with_relocations: bool) -> Object:
         return data[start : data.index(0, start)].decode(errors="surrogateescape")
 
     symtab = next((index for index, row in enumerate(rows) if row[1] == SYMTAB), None)
-    # What else refers to symbols by number is a hint for the linker, and would go stale.
+    # Any other section that refers to symbols by number is a hint for the linker. It is dropped, because
+    # writing the object renumbers the symbols.
     sections = {
         index: Section(text(names, name), kind, flags, bytearray(content(index)), size, align, each)
         for index, (name, kind, flags, _, _, size, link, _, align, each) in enumerate(rows)
@@ -152,9 +165,9 @@ def _parse(data: bytes, forms: Forms, with_relocations: bool) -> Object:
             for offset, info, *addend in struct.iter_unpack(
                 forms.rel if kind == REL else forms.rela, content(index)
             ):
-                number, reason = divmod(info, 1 << forms.kind_bits)
+                number, entry_kind = divmod(info, 1 << forms.kind_bits)
                 sections[target].relocations.append(
-                    Relocation(offset, reason, symbols[number], addend[0] if addend else None)
+                    Relocation(offset, entry_kind, symbols[number], addend[0] if addend else None)
                 )
         elif kind == GROUP:
             flags, *members = (word for (word,) in struct.iter_unpack("<I", content(index)))
@@ -163,11 +176,14 @@ def _parse(data: bytes, forms: Forms, with_relocations: bool) -> Object:
 
 
 def _from_wide(fields: tuple[int, ...]) -> tuple[int, ...]:
+    """Put the fields of a 64-bit symbol in the order of a 32-bit one."""
     name, info, other, home, value, size = fields
     return name, value, size, info, other, home
 
 
 class _Writer:
+    """Turns an `Object` into the bytes of a file, with new tables of symbols, names and relocations."""
+
     def __init__(self, source: Object) -> None:
         self._source, self._forms = source, FORMS[source.header[:6]]
         self._body, self._strings = bytearray(source.header), bytearray(1)
@@ -202,7 +218,8 @@ class _Writer:
         struct.pack_into(self._forms.header, self._body, 0, *header)
         return b"".join([self._body, *self._rows])
 
-    def _name(self, name: str) -> int:
+    def _add_name(self, name: str) -> int:
+        """Add a name to the string table, and give its offset there."""
         encoded = name.encode(errors="surrogateescape") + b"\0"
         if not self._strings.endswith(encoded):
             self._strings += encoded
@@ -210,7 +227,7 @@ class _Writer:
 
     def _add(self, section: Section, link: int, info: int) -> None:
         self._body += bytes(-len(self._body) % 16)
-        about = (self._name(section.name), section.kind, section.flags, 0, len(self._body), section.size)
+        about = (self._add_name(section.name), section.kind, section.flags, 0, len(self._body), section.size)
         self._rows.append(
             struct.pack(self._forms.section, *about, link, info, section.align, section.entry_size)
         )
@@ -248,6 +265,6 @@ class _Writer:
                 self._places[symbol.section] if symbol.section else symbol.index,
             )
             fields = (*place, *about) if self._forms.kind_bits == 8 else (*about, *place)
-            data += struct.pack(form, self._name(symbol.name), *fields)
+            data += struct.pack(form, self._add_name(symbol.name), *fields)
         locals_ = 1 + sum(symbol.bind == LOCAL for symbol in self._symbols)
         self._add_table(".symtab", SYMTAB, 0, data, struct.calcsize(form), self._symtab + 1, locals_)

@@ -1,4 +1,4 @@
-"""The lines of source that ran, each with both compilers' code for it."""
+"""Shows the lines of source that ran, each with both compilers' code for it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -17,11 +17,15 @@ WINDOW = 200  # instructions; difflib takes minutes over a function with tens of
 Line = tuple[str, int]
 
 
-def with_lines(steps: Sequence[TracedInstruction], lined: Sequence[Instruction]) -> list[TracedInstruction]:
-    """`lined` is the same function compiled with -g. Linking and patching change a few instructions."""
-    pairs = _aligned([step.instruction.mnemonic for step in steps], [one.mnemonic for one in lined])
-    lines = {ours: lined[theirs].line for ours, theirs in pairs}
-    if 2 * len(lines) < ALIKE * (len(steps) + len(lined)):
+def with_lines(steps: Sequence[TracedInstruction], debug: Sequence[Instruction]) -> list[TracedInstruction]:
+    """Give `steps` with source lines copied from `debug`, the same function compiled with -g.
+
+    Linking and patching change a few instructions, so the two are aligned first. If they differ too much,
+    no lines are added.
+    """
+    pairs = _aligned([step.instruction.mnemonic for step in steps], [one.mnemonic for one in debug])
+    lines = {index: debug[debug_index].line for index, debug_index in pairs}
+    if 2 * len(lines) < ALIKE * (len(steps) + len(debug)):
         return list(steps)
     found, line = [], None
     for index, step in enumerate(steps):
@@ -30,15 +34,18 @@ def with_lines(steps: Sequence[TracedInstruction], lined: Sequence[Instruction])
     return found
 
 
-def _aligned(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The places at which they agree. Where they part, the next window shows where they meet again."""
+def _aligned(left: Sequence[str], right: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Yield the pairs of indexes at which two lists of mnemonics agree.
+
+    After a mismatch, only the next `WINDOW` of each is searched for the place where they agree again.
+    """
     here = there = 0
-    while here < len(ours) and there < len(theirs):
-        if ours[here] == theirs[there]:
+    while here < len(left) and there < len(right):
+        if left[here] == right[there]:
             yield here, there
             here, there = here + 1, there + 1
         else:
-            windows = ours[here : here + WINDOW], theirs[there : there + WINDOW]
+            windows = left[here : here + WINDOW], right[there : there + WINDOW]
             meeting = SequenceMatcher(None, *windows, autojunk=False).get_matching_blocks()[0]
             here, there = here + meeting.a, there + meeting.b
 
@@ -49,19 +56,22 @@ def beside(
     stop: int | None,
     text_of: Callable[[Line], str],
 ) -> list[str]:
-    """In the order in which they last ran new code, up to `stop`."""
+    """Give rows with each source line that ran, above the oracle's code and the candidate's in two columns.
+
+    Lines come in the order in which they last ran new code, up to the address `stop`.
+    """
     ran = sorted((step for step in steps if step.block), key=lambda step: (step.block, step.address))
     if ends := [index for index, step in enumerate(ran) if step.address == stop]:
         ran = [step for index, step in enumerate(ran) if index <= ends[0] or step.block != ran[-1].block]
-    ours: dict[Line | None, list[str]] = {}
+    candidate_rows: dict[Line | None, list[str]] = {}
     for step in ran:
         line = _short(step.instruction.line)
-        ours[line] = [*ours.pop(line, []), _row(step, stop)]
-    if not any(one.line and _short(one.line) in ours for one in oracle):
+        candidate_rows[line] = [*candidate_rows.pop(line, []), _row(step, stop)]
+    if not any(one.line and _short(one.line) in candidate_rows for one in oracle):
         return _columns(_annotated(oracle, text_of), [_row(step, stop) for step in ran])
     paths = {_short(step.instruction.line): step.instruction.line for step in ran}
     rows = []
-    for line, code in ours.items():
+    for line, code in candidate_rows.items():
         if line and (path := paths[line]):
             rows.append(f"{line[0]}:{line[1]}: {text_of(path).strip()}")
         rows += _columns([str(one) for one in oracle if _short(one.line) == line], code)
@@ -69,7 +79,10 @@ def beside(
 
 
 def _annotated(oracle: Sequence[Instruction], text_of: Callable[[Line], str]) -> list[str]:
-    """For a candidate that gives no lines. Then it is not known which of the oracle's would have run."""
+    """Give all of the oracle's code, with its source lines as comments.
+
+    This is for a candidate that gives no lines, where it is not known which of that code would have run.
+    """
     rows = []
     for line, code in groupby(oracle, key=lambda one: one.line):
         rows += [f"// {one_line(text_of(line), COLUMN - 3)}"] if line else []
@@ -86,5 +99,5 @@ def _columns(left: Sequence[str], right: Sequence[str]) -> list[str]:
 
 
 def _short(line: Line | None) -> Line | None:
-    """Compilers spell one path in several ways."""
+    """Reduce a line's path to the file's name, because compilers spell one path in several ways."""
     return line and (PurePosixPath(line[0]).name, line[1])

@@ -1,4 +1,4 @@
-"""One object with some functions from the candidate, and the others from the oracle's twin.
+"""Makes one object with some functions from the candidate, and the others from the oracle's twin.
 
 The candidate's object stays whole, and owns all data. To switch a function, its symbol and every pointer to
 it move to the twin's copy. No jump is written into code, so short functions and patch sites need no care.
@@ -26,6 +26,8 @@ class CannotSplit(Exception):
 
 @dataclass(frozen=True)
 class Twin:
+    """The oracle's object for a unit, built so that each function can stand in for the candidate's."""
+
     path: Path  # every function and variable is weak in it, so that each use of one has a relocation
     aliases: frozenset[str]
     added_later: frozenset[str]  # the sections that the build's own tool put in
@@ -33,21 +35,25 @@ class Twin:
 
 
 class Splice:
+    """Writes copies of the candidate's object in which chosen functions are switched to the twin's.
+
+    Without `statics_too`, a static function that is called directly is switched only with its callers.
+    """
+
     def __init__(self, arch: Architecture, candidate: Path, twin: Twin, *, statics_too: bool = True) -> None:
-        """Without `statics_too`, a static function that is called directly goes with its callers."""
         self._arch, self._path, self._twin = arch, candidate, twin
         self._routines = routines(arch, candidate)
-        ours, theirs = Object.read(candidate), Object.read(twin.path)
-        self._pairs = _paired_data(ours, theirs)
-        offered = {symbol.name for symbol in theirs.symbols if symbol.kind == FUNC and symbol.section}
-        # Each symbol's function. A cold part belongs to the hot one, and an alias to what it stands for.
+        candidate_elf, twin_elf = Object.read(candidate), Object.read(twin.path)
+        self._pairs = _paired_data(candidate_elf, twin_elf)
+        offered = {symbol.name for symbol in twin_elf.symbols if symbol.kind == FUNC and symbol.section}
+        # The function of each symbol. A .cold part belongs to its main function, and an alias to its target.
         self.function_of: dict[str, str] = {}
         for name, routine in sorted(self._routines.items()):
             whole = self._routines.get(name.partition(".cold")[0], routine)
             self.function_of[name] = min(whole.names, key=lambda one: (one in twin.aliases, one))
-        self.calls = self._calls(ours)
+        self.calls = self._calls(candidate_elf)
         called = set().union(*self.calls.values())
-        for user, owner in self._sharing_a_label(ours):
+        for user, owner in self._sharing_a_label(candidate_elf):
             self.calls[user].add(owner)
             self.calls[owner].add(user)
         for name, routine in self._routines.items():
@@ -56,26 +62,29 @@ class Splice:
             if is_plain and is_the_same and ".cold" not in name and offered.issuperset(routine.names):
                 self._pairs[name] = name
         self.without_twin = frozenset(self.function_of.values()).difference(self._pairs.values())
-        # The names that code can run under, and be the oracle's, once every function is switched.
-        self.from_twin = _code_names(theirs) - {
-            name for name in _code_names(ours) if self.function_of.get(name) not in self._pairs
+        # The symbols whose code is the oracle's once every function is switched.
+        self.from_twin = _code_names(twin_elf) - {
+            name for name in _code_names(candidate_elf) if self.function_of.get(name) not in self._pairs
         }
 
-    def _calls(self, ours: Object) -> dict[str, set[str]]:
-        """What each function calls directly. It may count on how the candidate compiled those."""
+    def _calls(self, candidate: Object) -> dict[str, set[str]]:
+        """Give the functions that each function calls directly.
+
+        A caller may rely on how the candidate compiled those.
+        """
         starts = {(one.section, one.start): self.function_of[name] for name, one in self._routines.items()}
         relocated: dict[str, dict[int, Relocation]] = {}
-        for section in filter(lambda section: section.is_code, ours.sections):
+        for section in filter(lambda section: section.is_code, candidate.sections):
             for entry in section.relocations:
                 if entry.kind in self._arch.call.relocations:
                     relocated.setdefault(section.name, {})[entry.offset] = entry
-        sections = {section.name: section for section in ours.sections}
+        sections = {section.name: section for section in candidate.sections}
         calls: dict[str, set[str]] = {function: set() for function in self.function_of.values()}
         for name, routine in self._routines.items():
             places = [(routine.section, one.target) for one in routine.instructions]
             for offset, entry in relocated.get(routine.section, {}).items():
                 if 0 <= offset - routine.start < routine.size and entry.symbol.section:
-                    places.append((entry.symbol.section.name, self._aim(sections[routine.section], entry)))
+                    places.append((entry.symbol.section.name, self._offset(sections[routine.section], entry)))
             function = self.function_of[name]
             calls[function] |= {
                 starts.get((section, -1 if at is None else at), function) for section, at in places
@@ -83,8 +92,11 @@ class Splice:
             calls[function].discard(function)
         return calls
 
-    def _sharing_a_label(self, ours: Object) -> Iterator[tuple[str, str]]:
-        """Inline assembly can name a place in one function for another. Each copy has its own."""
+    def _sharing_a_label(self, candidate: Object) -> Iterator[tuple[str, str]]:
+        """Yield each function that uses a label inside another, with that other function.
+
+        Inline assembly can do this. The candidate's copy and the twin's each have their own label.
+        """
 
         def function_at(section: Section, offset: int) -> str:
             holders = (
@@ -96,68 +108,72 @@ class Splice:
 
         labels = {
             (symbol.section, symbol.value)
-            for symbol in ours.symbols
+            for symbol in candidate.symbols
             if symbol.kind == objfile.NOTYPE and symbol.name.isidentifier() and symbol.section
         }
-        for section, entry in ours.relocations():
+        for section, entry in candidate.relocations():
             home = entry.symbol.section
-            if section.is_code and home and (home, aim := self._aim(section, entry)) in labels:
-                user, owner = function_at(section, entry.offset), function_at(home, aim)
+            if section.is_code and home and (home, target := self._offset(section, entry)) in labels:
+                user, owner = function_at(section, entry.offset), function_at(home, target)
                 if user and owner and user != owner:
                     yield user, owner
 
-    def _aim(self, section: Section, entry: Relocation) -> int:
-        """Where in its symbol's section it points."""
+    def _offset(self, section: Section, entry: Relocation) -> int:
+        """Give the offset that a relocation points at, within its symbol's section."""
         if entry.symbol.kind == FUNC and section.is_code:
             return entry.symbol.value & ~self._arch.mode_bits
         is_call = section.is_code and entry.kind in self._arch.call.relocations
-        aim = entry.symbol.value + _addend(section, entry) - (self._arch.call.addend if is_call else 0)
-        return aim & ~self._arch.mode_bits
+        offset = entry.symbol.value + _addend(section, entry) - (self._arch.call.addend if is_call else 0)
+        return offset & ~self._arch.mode_bits
 
     def over(self, other: Path) -> "Splice":
+        """Give a splice of the same twin into another object."""
         return Splice(self._arch, other, self._twin)
 
     def write(self, kept: Collection[str], path: Path) -> None:
-        """`kept` functions stay the candidate's."""
-        ours, theirs = Object.read(self._path), Object.read(self._twin.path)
-        by_name = {symbol.name: symbol for symbol in ours.symbols if not symbol.is_undefined}
-        copies = {symbol.name: symbol for symbol in theirs.symbols if symbol.name in self._pairs}
+        """Write an object in which each function that has a twin is switched, except the `kept` ones."""
+        candidate, twin = Object.read(self._path), Object.read(self._twin.path)
+        by_name = {symbol.name: symbol for symbol in candidate.symbols if not symbol.is_undefined}
+        copies = {symbol.name: symbol for symbol in twin.symbols if symbol.name in self._pairs}
         switched = {
             by_name[name]: copies[name]
             for name, function in self.function_of.items()
             if name in self._pairs and function not in kept
         }
-        self._point_by_symbol(ours, theirs, switched)
-        self._loosen(ours, kept, {symbol.name: copy for symbol, copy in switched.items()})
-        self._graft(ours, theirs, {copies[name]: by_name[own] for name, own in self._pairs.items()})
+        self._point_by_symbol(candidate, twin, switched)
+        self._redirect_calls(candidate, kept, {symbol.name: copy for symbol, copy in switched.items()})
+        self._copy_twin(candidate, twin, {copies[name]: by_name[own] for name, own in self._pairs.items()})
         for symbol, copy in switched.items():
             symbol.section, symbol.value, symbol.size = copy.section, copy.value, copy.size
-            copy.kind, copy.size = objfile.NOTYPE, 0  # the symbol that has moved here names it
-        ours.write(path)
+            copy.kind, copy.size = objfile.NOTYPE, 0  # the moved symbol names this code instead
+        candidate.write(path)
 
-    def _point_by_symbol(self, ours: Object, theirs: Object, switched: Collection[Symbol]) -> None:
-        """A pointer to a function must follow its symbol. An entry about its first instruction must not."""
+    def _point_by_symbol(self, candidate: Object, twin: Object, switched: Collection[Symbol]) -> None:
+        """Make each pointer to a switched function refer to its symbol, so that it moves to the twin's copy.
+
+        Entries that describe the function's code, as in unwind and patch tables, stay with the candidate's.
+        """
         mode = ~self._arch.mode_bits
         starts = {(symbol.section, symbol.value & mode): symbol for symbol in switched}
         left = {
             symbol: replace(symbol, name=symbol.name + LEFT_BEHIND, bind=LOCAL, other=0)
             for symbol in switched
         }
-        ours.symbols += left.values()
-        with_pointers = {section.name for section, entry in theirs.relocations() if entry.symbol.kind == FUNC}
-        about_code = {".eh_frame", *(section.name for section in _about_code(theirs))} - with_pointers
-        for section in ours.sections:
+        candidate.symbols += left.values()
+        with_pointers = {section.name for section, entry in twin.relocations() if entry.symbol.kind == FUNC}
+        code_tables = {".eh_frame", *(section.name for section in _code_tables(twin))} - with_pointers
+        for section in candidate.sections:
             variables = [
                 range(symbol.value, symbol.value + symbol.size)
-                for symbol in ours.symbols
+                for symbol in candidate.symbols
                 if symbol.section is section and symbol.kind in _DATA
             ]
             is_loaded = section.flags & objfile.ALLOC
-            has_pointers = section.name in with_pointers or (is_loaded and section.name not in about_code)
+            has_pointers = section.name in with_pointers or (is_loaded and section.name not in code_tables)
             for entry in section.relocations:
                 if entry.symbol.kind not in (FUNC, objfile.SECTION):
                     continue
-                symbol = starts.get((entry.symbol.section, self._aim(section, entry)))
+                symbol = starts.get((entry.symbol.section, self._offset(section, entry)))
                 is_pointer = symbol and (
                     section.is_code or has_pointers or any(entry.offset in span for span in variables)
                 )
@@ -167,34 +183,41 @@ class Splice:
                     _set_addend(section, entry, _addend(section, entry) - symbol.value)
                     entry.symbol = symbol
 
-    def _loosen(self, ours: Object, kept: Collection[str], copies: dict[str, Symbol]) -> None:
-        """The calls that the assembler settled do not follow a symbol."""
-        has_addends = ours.has_addends
-        sections = {section.name: section for section in ours.sections}
+    def _redirect_calls(self, candidate: Object, kept: Collection[str], copies: dict[str, Symbol]) -> None:
+        """Redirect the calls from kept functions to switched ones that the assembler resolved itself.
+
+        Such a call has no relocation, so it would not follow the symbol.
+        """
+        has_addends = candidate.has_addends
+        sections = {section.name: section for section in candidate.sections}
         for routine, end, callee in settled_calls(self._arch, self._routines):
             copy = next((copies[name] for name in callee.names if name in copies), None)
             if copy and self.function_of[routine.names[0]] in kept:
-                # A symbol of its own, so that a weak function's default stays the one that is called.
+                # Use a new local symbol, so that a call to a weak function still reaches the default.
                 target = replace(copy, name=f".L{copy.name}", bind=LOCAL, other=0, size=0)
-                ours.symbols.append(target)
+                candidate.symbols.append(target)
                 relocate_call(self._arch, sections[routine.section], end, target, has_addends)
 
-    def _graft(self, ours: Object, theirs: Object, bound: dict[Symbol, Symbol]) -> None:
-        """Takes the twin's code and what that needs. Its initcalls, exports and the like would run twice."""
-        public = {symbol.name: symbol for symbol in ours.symbols if symbol.bind != LOCAL}
-        for symbol in theirs.symbols:
+    def _copy_twin(self, candidate: Object, twin: Object, bound: dict[Symbol, Symbol]) -> None:
+        """Copy the twin's code, and the sections that it needs, into the candidate's object.
+
+        `bound` gives the candidate's symbol for each of the twin's. The twin's initcalls, exports and the
+        like are left out, because they would take effect twice.
+        """
+        public = {symbol.name: symbol for symbol in candidate.symbols if symbol.bind != LOCAL}
+        for symbol in twin.symbols:
             if symbol.is_undefined and symbol.name not in public:
-                symbol.bind = objfile.WEAK  # code that is dead in every real build may name what none has
-                ours.symbols.append(public.setdefault(symbol.name, symbol))
+                symbol.bind = objfile.WEAK  # dead code may name a symbol that nothing defines
+                candidate.symbols.append(public.setdefault(symbol.name, symbol))
             if symbol.is_undefined:
                 bound[symbol] = public[symbol.name]
         pending = [
             *(
                 section
-                for section in theirs.sections
+                for section in twin.sections
                 if section.is_code or section.name in self._twin.added_later
             ),
-            *(section for section in _about_code(theirs) if not section.name.startswith(".debug")),
+            *(section for section in _code_tables(twin) if not section.name.startswith(".debug")),
         ]
         taken = set()
         while pending:
@@ -206,19 +229,19 @@ class Splice:
                     if entry.symbol not in bound and entry.symbol.section:
                         pending.append(entry.symbol.section)
                     entry.symbol = bound.get(entry.symbol, entry.symbol)
-        ours.sections += filter(taken.__contains__, theirs.sections)
-        for symbol in theirs.symbols:
+        candidate.sections += filter(taken.__contains__, twin.sections)
+        for symbol in twin.symbols:
             is_absolute = symbol.index and symbol.kind != objfile.FILE
             if (symbol.section in taken or is_absolute) and (symbol not in bound or symbol.kind == FUNC):
                 symbol.name = f".L{symbol.name}" if symbol in bound else symbol.name
                 symbol.bind, symbol.other = LOCAL, 0
-                ours.symbols.append(symbol)
+                candidate.symbols.append(symbol)
 
 
 def settled_calls(
     arch: Architecture, functions: dict[str, Routine]
 ) -> Iterator[tuple[Routine, int, Routine]]:
-    """Calls that have no relocation and could take one: the caller, where the call ends, and the callee."""
+    """Yield the caller, the call's end and the callee of each call with no relocation that could take one."""
     starts = {(one.section, one.start): one for one in functions.values()}
     for routine in starts.values():
         ends = [one.address for one in routine.instructions[1:]] + [routine.start + routine.size]
@@ -229,6 +252,7 @@ def settled_calls(
 
 
 def relocate_call(arch: Architecture, section: Section, end: int, target: Symbol, has_addends: bool) -> None:
+    """Add a relocation that sends the call which ends at offset `end` to `target`."""
     call, offset = arch.call, end - 4
     if not has_addends:
         (word,) = struct.unpack_from("<I", section.data, offset)
@@ -242,8 +266,11 @@ def _code_names(source: Object) -> set[str]:
     return {symbol.name for symbol in source.symbols if symbol.section and symbol.section.is_code}
 
 
-def _about_code(twin: Object) -> list[Section]:
-    """Tables of places in the code. All that is named in a twin is weak, so only these point at labels."""
+def _code_tables(twin: Object) -> list[Section]:
+    """Give the twin's tables of places in the code, such as unwind and patch tables.
+
+    Every function of a twin is weak, so only these tables point at local symbols in code.
+    """
     return [
         section
         for section in twin.sections
@@ -254,8 +281,11 @@ def _about_code(twin: Object) -> list[Section]:
     ]
 
 
-def _paired_data(ours: Object, theirs: Object) -> dict[str, str]:
-    """The candidate's name for each of the twin's variables."""
+def _paired_data(candidate: Object, twin: Object) -> dict[str, str]:
+    """Give the candidate's name for each of the twin's variables.
+
+    Raise CannotSplit if the candidate has a writable one in a form that the twin's code cannot use.
+    """
 
     def variables(source: Object) -> dict[str, Symbol]:
         found = [symbol for symbol in source.symbols if symbol.kind in _DATA and not symbol.is_undefined]
@@ -270,12 +300,12 @@ def _paired_data(ours: Object, theirs: Object) -> dict[str, str]:
             if "." not in one.name or times[name] == 1
         }
 
-    mine, pairs = variables(ours), {}
-    for key, copy in variables(theirs).items():
-        own = mine.get(key)
+    candidate_variables, pairs = variables(candidate), {}
+    for key, copy in variables(twin).items():
+        own = candidate_variables.get(key)
         if own and own.size >= copy.size and _is_writable(own) >= _is_writable(copy):
             pairs[copy.name] = own.name
-        elif "." not in key and _is_writable(copy) and (own or f".{key}" in mine):
+        elif "." not in key and _is_writable(copy) and (own or f".{key}" in candidate_variables):
             raise CannotSplit(f"the candidate keeps the variable {stem(key)} in a form of its own")
     return pairs
 

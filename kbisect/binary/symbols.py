@@ -19,6 +19,7 @@ class ListedSymbol(NamedTuple):
 
 
 def list_symbols(arch: Architecture, path: Path | str) -> process.Result:
+    """Run `nm` on a file, giving output that `parse_symbols` reads."""
     return process.run([arch.tool("nm"), "-S", "--no-sort", path], timeout=900, limit=256 << 20)
 
 

@@ -1,1 +1,1 @@
-"""Runs a compiler: its profile, its identity, its messages, and the C that it reads."""
+"""Runs compilers, and handles their profiles, their identities, their messages and the C that they read."""

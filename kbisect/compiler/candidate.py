@@ -1,4 +1,4 @@
-"""The compiler under test, and the commands that make it compile one unit."""
+"""Describes the compiler under test, and makes the commands with which it compiles one unit."""
 
 import json
 import os
@@ -24,11 +24,13 @@ from kbisect.model.unit import Command, Compiled, Switch
 
 LOUD_OUTPUT_LIMIT = 256 << 20
 
-_AS_IT_IS = Switch("")
+_NO_SWITCH = Switch("")
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """The compiler under test: its command, its profile, and any switch that is applied to it."""
+
     words: tuple[str, ...]
     profile: Profile
     arch: Architecture
@@ -37,14 +39,16 @@ class Candidate:
     timeout: int
     cache: Cache
     identity: str = ""
-    switch: Switch = _AS_IT_IS
+    switch: Switch = _NO_SWITCH
 
     @property
     def key(self) -> str:
+        """A digest of everything about the candidate that can change the result of a compile."""
         return digest(self.identity, self.profile.for_compiling, self.switch, self.timeout)
 
     @property
     def why_unknown(self) -> str:
+        """The reason why the candidate cannot be known by its content; "" if it can."""
         script = "" if self.files else hidden_program(self.words)
         return (
             script
@@ -53,7 +57,7 @@ class Candidate:
 
     @property
     def is_foreign(self) -> bool:
-        """Of another family than the oracle, which is the one that Kbuild chose the flags for."""
+        """Whether the candidate is of another family than the oracle, for which the build chose its flags."""
         return self.profile.position_in(self.oracle) is None
 
     def _current_identity(self) -> str:
@@ -70,6 +74,7 @@ class Candidate:
             raise Undecided(f"cannot read {error.filename} of the candidate; is it being rebuilt?") from None
 
     def identified(self) -> "Candidate":
+        """Give a copy with its identity filled in. Raise if its program or one of its files is missing."""
         if not shutil.which(self.words[0]):
             cure = "make it executable" if os.path.isfile(self.words[0]) else "build it, or mend --cc"
             raise UsageError(f"cannot run the candidate {self.words[0]}; {cure}")
@@ -78,6 +83,7 @@ class Candidate:
         return replace(self, identity=self._current_identity())
 
     def as_the_oracle(self) -> "Candidate":
+        """Give a candidate that runs the oracle's command, with the oracle's profile."""
         profile = choose_profile(None, self.oracle)
         return replace(self, words=self.oracle, files=(), profile=profile).identified()
 
@@ -86,6 +92,7 @@ class Candidate:
 
     @property
     def switches(self) -> Sequence[Switch]:
+        """The changes that might cure a finding: dropping each of the user's flags, then the profile's."""
         own = grouped(self._program_and_flags()[1])
         return [
             *(Switch(f"without {shlex.join(flag)}", drop=[*flag]) for flag in own),
@@ -104,12 +111,12 @@ class Candidate:
         return LOUD_OUTPUT_LIMIT if self.switch.is_loud else process.OUTPUT_LIMIT
 
     def stopping_after(self, passes: int) -> Switch:
-        """For a profile with a `pass_limit`."""
+        """Give a switch that stops optimizing after so many passes. The profile must have a `pass_limit`."""
         words = self.profile.pass_limit.add if self.profile.pass_limit else []
         return Switch("", add=[word.replace("{n}", str(passes)) for word in words], is_loud=True)
 
     def passes_on(self, command: Command) -> list[str]:
-        """In the order in which they run. None, without a `pass_limit`."""
+        """List the passes that run on a unit, in order. The list is empty without a `pass_limit`."""
         if not self.profile.pass_limit:
             return []
         listing = self.switched(self.stopping_after(-1))
@@ -152,19 +159,23 @@ class Candidate:
             return Compiled(self.keep(output, command), passing_error=compiled.passing_error)
 
     def keep(self, output: Path, command: Command) -> str:
-        if file_digest(output) == file_digest(command.oracle_object):  # no other may stand in for that
+        """Store a compiled object and give its digest, or that of an equivalent one already stored."""
+        if file_digest(output) == file_digest(command.oracle_object):  # the oracle's object keeps its digest
             return self.cache.keep_object(output)
         return self.cache.keep_object_like(output, canonical_digest(output))
 
     def argv(self, flags: Sequence[str]) -> list[str]:
-        """With the build's flags, as the profile has them."""
+        """Give the candidate's command with the build's flags, translated as the profile says."""
         program, own = self._program_and_flags()
         own = [word for flag in grouped(own) if [*flag] != self.switch.drop for word in flag]
-        ours = self._translated(flags)
-        return [*program, *((*ours, *own) if self.profile.flags_last else (*own, *ours)), *self.switch.add]
+        build = self._translated(flags)
+        return [*program, *((*build, *own) if self.profile.flags_last else (*own, *build)), *self.switch.add]
 
     def _program_and_flags(self) -> tuple[Sequence[str], Sequence[str]]:
-        """In `wrapper gcc word -O3`, only -O3 is a flag. If no word names the compiler, none is."""
+        """Split the candidate's command into the program and the user's own flags.
+
+        In `wrapper gcc word -O3`, only -O3 is a flag. If no word names the compiler, there are no flags.
+        """
         position = self.profile.position_in(self.words)
         after = () if position is None else range(position + 1, len(self.words))
         split = next((index for index in after if self.words[index].startswith("-")), len(self.words))
@@ -183,13 +194,16 @@ class Candidate:
         return takes_an_empty_file(tuple(argv), suffix, self.identity, self.cache)
 
     def check_flags(self, command: Command) -> None:
-        """A unit that fails because of how we call the compiler is no finding."""
-        program, own = self._program_and_flags()
+        """Raise if the candidate refuses a unit's flags, or a step of its profile, even on an empty file.
+
+        A unit that fails because of how kbisect calls the compiler is no finding.
+        """
+        program, own_words = self._program_and_flags()
         flags = grouped(self.argv(without_includes(command.flags))[len(program) :])
         suffix = Path(command.source).suffix
         bad = refused(flags, lambda some: self._accepts([*program, *chain(*some), "-c"], suffix))
-        if mine := [flag for flag in bad if flag in grouped(own)]:
-            raise UsageError(f"the candidate refuses {shlex.join(mine[0])} even on an empty file; mend --cc")
+        if own := [flag for flag in bad if flag in grouped(own_words)]:
+            raise UsageError(f"the candidate refuses {shlex.join(own[0])} even on an empty file; mend --cc")
         if bad:
             table = "translate" if self.is_foreign else "if_refused"
             entries = ", ".join(f"{json.dumps(flag[0])} = []" for flag in bad[:4])
@@ -206,6 +220,7 @@ class Candidate:
                 )
 
     def steps(self, command: Command, output: Path) -> list[CompileStep]:
+        """Give the commands that compile a unit. The profile or a switch may give some to the oracle."""
         flags, source = command.flags, command.source
         steps = []
         is_c = source.endswith(".c")

@@ -1,4 +1,4 @@
-"""Running the steps that compile one unit, and telling whose fault a failure is."""
+"""Runs the steps that compile one unit, and tells whether a failure is the candidate's fault."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,14 @@ KEPT_OUTPUT = 16 << 10
 
 @dataclass(frozen=True)
 class CompileStep:
+    """One of the commands that compile a unit."""
+
     argv: list[str]
     stage: str  # "preprocess", "compile", "assemble" or "objtool"
 
 
 class UnitCompiler(Protocol):
-    """How one compiler compiles a unit."""
+    """What `compile_unit` needs to know of a compiler."""
 
     @property
     def key(self) -> str: ...
@@ -49,21 +51,26 @@ class UnitCompiler(Protocol):
     def check_flags(self, command: Command) -> None: ...
 
 
-# Each candidate's errors that came twice while the oracle had none. On other units they are believed at once.
+# The candidate's key and the message of each error that came twice while the oracle compiled the unit.
+# On other units such an error is believed without a second try.
 _repeatable: set[tuple[str, str]] = set()
 
 
-def compile_unit(recipe: UnitCompiler, command: Command, output: Path) -> Compiled:
-    """If it has no errors, the object is at `output`."""
-    compiled, is_certain = attempt(recipe, command, output)
+def compile_unit(compiler: UnitCompiler, command: Command, output: Path) -> Compiled:
+    """Compile a unit, and give its errors. If there are none, the object is at `output`.
+
+    A doubtful failure is tried again, after checking that the oracle still compiles the unit. One that
+    may be due to -Werror is tried again without it.
+    """
+    compiled, is_certain = attempt(compiler, command, output)
     if compiled.errors and not is_certain:
         message = compiled.errors[0].message
-        _require_oracle_compiles(recipe, command, output)
-        compiled, _ = attempt(recipe, command, output)
+        _require_oracle_compiles(compiler, command, output)
+        compiled, _ = attempt(compiler, command, output)
         if not compiled.errors:
             return Compiled(passing_error=message)
         if compiled.errors[0].message == message and message not in messages.VAGUE:
-            _repeatable.add((recipe.key, message))
+            _repeatable.add((compiler.key, message))
     if not compiled.errors or compiled.errors[0].message in (
         messages.CRASHED,
         messages.TIMED_OUT,
@@ -72,32 +79,32 @@ def compile_unit(recipe: UnitCompiler, command: Command, output: Path) -> Compil
         return compiled
     if "-Werror" in compiled.output or "-Werror" in command.flags:
         command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
-        compiled, _ = attempt(recipe, command, output)
+        compiled, _ = attempt(compiler, command, output)
     if compiled.stage == "compile":
-        recipe.check_flags(command)
+        compiler.check_flags(command)
     return compiled
 
 
-def attempt(recipe: UnitCompiler, command: Command, output: Path) -> tuple[Compiled, bool]:
-    """Also says whether a failure is certain to be the candidate's."""
+def attempt(compiler: UnitCompiler, command: Command, output: Path) -> tuple[Compiled, bool]:
+    """Run the steps once. Give the result, and whether a failure is certain to be the candidate's fault."""
     output.unlink(missing_ok=True)
-    for step in recipe.steps(command, output):
+    for step in compiler.steps(command, output):
         if step.stage == "objtool" and (failure := _check_object(output, command.oracle_object)):
             return failure, False
-        result = _run(step.argv, recipe, command, output)
+        result = _run(step.argv, compiler, command, output)
         if not result.ok:
             errors = _diagnose(result)
             is_certain = (
-                not result.slept if result.timed_out else (recipe.key, errors[0].message) in _repeatable
+                not result.slept if result.timed_out else (compiler.key, errors[0].message) in _repeatable
             )
             return Compiled("", errors, step.stage, result.output[:KEPT_OUTPUT]), is_certain
     failure = None if command.tail else _check_object(output, command.oracle_object)
     return failure or Compiled(), False
 
 
-def _require_oracle_compiles(recipe: UnitCompiler, command: Command, output: Path) -> None:
-    argv = [*recipe.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
-    result = _run(argv, recipe, command, output)
+def _require_oracle_compiles(compiler: UnitCompiler, command: Command, output: Path) -> None:
+    argv = [*compiler.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
+    result = _run(argv, compiler, command, output)
     if not result.ok:
         why = (
             "it timed out; raise compile_timeout"
@@ -107,11 +114,11 @@ def _require_oracle_compiles(recipe: UnitCompiler, command: Command, output: Pat
         raise Undecided(f"the oracle too now fails on {command.unit}: {why}")
 
 
-def _run(argv: list[str], recipe: UnitCompiler, command: Command, output: Path) -> process.Result:
-    env = command.environment | {"TMPDIR": str(output.parent), **recipe.variables}
-    result = process.run(argv, cwd=command.folder, env=env, timeout=recipe.timeout, limit=recipe.output_limit)
+def _run(argv: list[str], cc: UnitCompiler, command: Command, output: Path) -> process.Result:
+    env = command.environment | {"TMPDIR": str(output.parent), **cc.variables}
+    result = process.run(argv, cwd=command.folder, env=env, timeout=cc.timeout, limit=cc.output_limit)
     if not result.ok:
-        result = replace(result, output=redacted_output(result.output, [shlex.join(recipe.words)]))
+        result = replace(result, output=redacted_output(result.output, [shlex.join(cc.words)]))
         raise_if_machine_fault(result, output.parent, f"compiling {command.unit}")
     return result
 
@@ -127,6 +134,7 @@ def _diagnose(result: process.Result) -> list[Diagnostic]:
 
 
 def _check_object(path: Path, oracle_object: Path) -> Compiled | None:
+    """Give a failed result if the output is no object for this unit; None if it is one."""
     problem = object_problem(path, oracle_object)
     if not problem:
         return None

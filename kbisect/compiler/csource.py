@@ -1,4 +1,4 @@
-"""Preprocessed C, cut into its top-level declarations, and what each of those needs. libclang reads it."""
+"""Cuts preprocessed C into its top-level declarations with libclang, and finds what each one needs."""
 
 import re
 from bisect import bisect_right
@@ -16,7 +16,7 @@ _TAG_DEFINED = re.compile(rf"\b(struct|union|enum)\s+{_ATTRIBUTES}(\w+)\s*\{{")
 _TAG_BY_VALUE = re.compile(r"\b(enum)\s+(\w+)|\b(struct|union)\s+(\w+)\b(?!(?:\s|const|volatile)*\*)")
 _NAMED_BY_ATTRIBUTE = re.compile(r'\b(?:__)?(?:cleanup|alias|copy)(?:__)?\s*\(\s*"?(\w+)')
 _END = re.compile(r'"(?:[^"\\]|\\.)*"|(;)')
-# It need only follow the names, so GCC's extensions are taken out and errors are passed over.
+# libclang only has to resolve names, so GCC's extensions are defined away and errors are ignored.
 _LENIENT = ("-undef", "-D__seg_gs=", "-D__seg_fs=", "-ferror-limit=0", "-w", "-x", "c")
 
 
@@ -26,15 +26,21 @@ def parse(path: Path, triple: str, options: int = 0) -> TranslationUnit:
 
 @dataclass
 class Declaration:
+    """One top-level declaration, as a range of the text and libclang's cursors in it."""
+
     start: int
     end: int
     cursors: list[Cursor] = field(default_factory=list)
-    function: str = ""  # the one that it defines
-    body: int = 0  # where that begins
+    function: str = ""  # the name of the function that it defines, if any
+    body: int = 0  # the offset at which that function's body begins
 
 
 class CSource:
-    """A declaration is known by its place in `declarations`. Text is Latin-1, as libclang counts bytes."""
+    """A preprocessed unit, from which smaller C files can be cut.
+
+    A declaration is known by its place, which is its index in `declarations`. The text is decoded as
+    Latin-1, because libclang's offsets count bytes.
+    """
 
     def __init__(self, preprocessed: bytes, triple: str, scratch: Path) -> None:
         self._origins: list[tuple[str, int]] = []
@@ -54,7 +60,7 @@ class CSource:
         self._needs: dict[tuple[int, bool], set[int]] = {}
 
     def _cut(self) -> list[Declaration]:
-        """Each begins where the last one ended, so no attribute is left out."""
+        """Cut the text into declarations. Each begins where the last ended, so no attribute is left out."""
         found: list[Declaration] = []
         for cursor in self._unit.cursor.get_children():
             extent, end = cursor.extent, found[-1].end if found else 0
@@ -74,13 +80,13 @@ class CSource:
                     extent.end.offset,
                 )
             elif extent.end.offset >= last.end:
-                ends = (mark.end() for mark in _END.finditer(self._text, extent.end.offset) if mark[1])
+                ends = (token.end() for token in _END.finditer(self._text, extent.end.offset) if token[1])
                 last.end = next(ends, len(self._text))
         return found
 
     @cached_property
     def _declaring(self) -> dict[str, list[int]]:
-        """By name, or as in `struct page` for the one that has its members."""
+        """The places that declare each name. A tag such as `struct page` gives only its definition."""
         found: dict[str, list[int]] = {}
         for place, one in enumerate(self.declarations):
             text = self._text[one.start : one.body or one.end]
@@ -93,15 +99,17 @@ class CSource:
         return found
 
     def named(self, names: Iterable[str]) -> set[int]:
+        """Give the places of the declarations of these names."""
         return {place for name in names for place in self._declaring.get(name, ())}
 
     def definition(self, function: str) -> int | None:
+        """Give the place of a function's definition; None if the unit has none."""
         return max(
             (at for at in self.named([function]) if self.declarations[at].function == function), default=None
         )
 
     def origin(self, place: int) -> tuple[str, range]:
-        """The file and the lines that it came from."""
+        """Give the file and the lines that a declaration came from."""
         extent = self.declarations[place].cursors[-1].extent
         (file, first), (other, last) = (self._origins[at.line - 1] for at in (extent.start, extent.end))
         return file, range(first, (last if other == file else first) + 1)
@@ -111,13 +119,16 @@ class CSource:
         return bool(re.search(r"\b(__)?inline(__)?\b", self._text[one.start : one.body]))
 
     def prefix(self, length: int, kept: Collection[str]) -> str:
-        """So many declarations, which are C as they stand."""
-        return self._text[: self.declarations[length - 1].end if length else 0] + self._keeper(
+        """Give a C file of the first `length` declarations, in which the `kept` statics must be emitted."""
+        return self._text[: self.declarations[length - 1].end if length else 0] + self._keep_array(
             range(length), kept
         )
 
     def slice(self, roots: Collection[int], needs_body: Callable[[int], bool], kept: Collection[str]) -> str:
-        """`roots` and what they reach. Of those statics, the `kept` ones are not to be optimized away."""
+        """Give a C file of the declarations at `roots` and all that they need.
+
+        A function has its body only if `needs_body` says so. The `kept` statics cannot be optimized away.
+        """
         chosen: dict[int, bool] = {}
         pending = list(roots)
         while pending:
@@ -137,9 +148,10 @@ class CSource:
         # A tag that is first seen among parameters would be a type of its own.
         tags = dict.fromkeys(re.findall(r"\b(struct|union)\s+(?!__attribute)(\w+)\b(?!\s*\{)", text))
         forward = " ".join(f"{kind} {tag};" for kind, tag in tags)
-        return f"{forward}\n{text}{self._keeper([at for at in chosen if chosen[at]], kept)}".lstrip()
+        return f"{forward}\n{text}{self._keep_array([at for at in chosen if chosen[at]], kept)}".lstrip()
 
-    def _keeper(self, places: Iterable[int], kept: Collection[str]) -> str:
+    def _keep_array(self, places: Iterable[int], kept: Collection[str]) -> str:
+        """Give C for an array that points at the `kept` statics, so that a compiler must emit them."""
         names = {
             cursor.spelling
             for one in map(self.declarations.__getitem__, places)
@@ -152,6 +164,7 @@ class CSource:
         return f"\nvoid *kbisect_kept[] = {{{addresses}}};\n" if names else "\n"
 
     def _needed_by(self, one: Declaration, is_whole: bool) -> set[int]:
+        """Give the places that a declaration refers to. Its body counts only if `is_whole`."""
         end = one.end if is_whole else one.body
         text, offsets = self._text[one.start : end], set()
         names = {" ".join(filter(None, groups)) for groups in _TAG_BY_VALUE.findall(text)}
@@ -185,6 +198,7 @@ def kind_of(cursor: Cursor) -> CursorKind | None:
 
 
 def _record(cursor: Cursor) -> Cursor | None:
+    """Give the declaration of the struct or union that is this expression's type, if it is one."""
     canonical = cursor.type.get_canonical()
     return canonical.get_declaration() if canonical._kind_id == TypeKind.RECORD.value else None
 

@@ -1,4 +1,4 @@
-"""The demo compiler: the oracle at another optimization level, with a code generation bug.
+"""Acts as the demo's compiler: the oracle at another optimization level, with a code generation bug.
 
     demo.py ARCH.toml ORACLE... -- ARGUMENTS...
 
@@ -24,6 +24,7 @@ def is_faulty(source: Path) -> bool:
 
 
 def miscompile(assembly: Path, arch_file: Path) -> None:
+    """Invert the first conditional branch of each function in an assembly file, in place."""
     rules = tomllib.loads(arch_file.read_text())["faults"]
     possible_faults = runpy.run_path(str(Path(__file__).with_name("faults.py")))["possible_faults"]
     lines = assembly.read_text().split("\n")

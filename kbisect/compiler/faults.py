@@ -1,4 +1,4 @@
-"""Code faults, planted in a compiler's assembly. Only the demo compiler and selftest use this.
+"""Finds the faults that can be planted in a compiler's assembly, for the demo compiler and selftest.
 
 It imports nothing from kbisect, so that the demo compiler starts fast.
 """
@@ -11,6 +11,8 @@ Rules = Mapping[str, Sequence[Sequence[str]]]  # an arch's `faults` table
 
 
 class Fault(NamedTuple):
+    """A change to one line of assembly that makes a function wrong."""
+
     kind: str
     function: str
     line: int

@@ -1,4 +1,4 @@
-"""Which flags a compiler refuses, found on an empty file."""
+"""Groups and filters compiler flags, and finds those that a compiler refuses on an empty file."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,17 +15,21 @@ TIMEOUT_SECONDS = 60
 
 
 def without_includes(flags: Sequence[str]) -> list[str]:
-    """Preprocessed source has them already, and not every compiler knows to skip them."""
+    """Drop the -include flags, for source that is preprocessed already.
+
+    It holds those files, and not every compiler knows to skip them.
+    """
     return [word for flag in grouped(flags) if flag[0] != "-include" for word in flag]
 
 
 def without_preprocessing(flags: Sequence[str]) -> list[str]:
-    """For a file that includes nothing, away from the build folder."""
+    """Drop the preprocessor's flags and -Werror, to compile a self-contained file in another folder."""
     unused = ("-I", "-D", "-include", "-isystem", "-iquote", "-idirafter", "-fmacro-prefix-map", "-Werror")
     return [word for flag in grouped(flags) if not flag[0].startswith(unused) for word in flag]
 
 
 def grouped(words: Sequence[str]) -> list[Flag]:
+    """Group the words of a command into flags, each with its arguments."""
     flags: list[Flag] = []
     for word in words:
         if flags and (not word.startswith("-") or flags[-1] in (("-Xclang",), ("-mllvm",))):
@@ -37,7 +41,10 @@ def grouped(words: Sequence[str]) -> list[Flag]:
 
 @cache
 def takes_an_empty_file(argv: tuple[str, ...], suffix: str, identity: str, store: Cache) -> bool:
-    """A crash is no refusal: that is a bug. `identity` only tells one build of a compiler from the next."""
+    """Say whether a command accepts an empty file. A crash counts as accepting: it is a bug, not a refusal.
+
+    `identity` only keeps the cached answers for different builds of a compiler apart.
+    """
     with store.scratch() as scratch:
         (scratch / f"empty{suffix}").touch()
         env = os.environ | {"TMPDIR": str(scratch)}
@@ -49,7 +56,10 @@ def takes_an_empty_file(argv: tuple[str, ...], suffix: str, identity: str, store
 
 
 def refused(flags: Sequence[Flag], accepts: Callable[[list[Flag]], bool]) -> list[Flag]:
-    """Those that an empty file compiles only without. None, if it does not compile at all."""
+    """Give the flags that must be dropped for an empty file to compile.
+
+    The list is empty if the file does not compile even with no flags.
+    """
     if accepts(list(flags)) or not accepts([]):
         return []
     kept: set[Flag] = set()

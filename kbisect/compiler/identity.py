@@ -1,4 +1,4 @@
-"""Knowing a compiler by what it is made of, not by its path or its --version."""
+"""Identifies a compiler by the content of its files, not by its path or its --version."""
 
 import os
 import re
@@ -30,7 +30,10 @@ def split_command(text: str, what: str) -> list[str]:
 
 
 def anchor(words: Sequence[str], folder: Path, moved: Callable[[str], str] = str) -> list[str]:
-    """Make the command's relative paths absolute: it will run in the kernel's build folder."""
+    """Make a command's relative paths absolute, because it will run in the subject's build folder.
+
+    They are relative to `folder`. `moved` may redirect each absolute path.
+    """
 
     def absolute(word: str, is_program: bool) -> str:
         option = found[0] if (found := re.match(r"-[BIL]|-[^=]*=?", word)) else ""
@@ -54,7 +57,10 @@ def identify(
     extra_files: Iterable[Path] = (),
     with_libc: bool = True,
 ) -> str:
-    """A digest that changes whenever the compiler's output could. `helpers` are programs that it runs."""
+    """Give a digest that changes whenever the compiler's output could.
+
+    `helpers` are programs that it runs, and `variables` are environment variables that it reads.
+    """
     spelling, files = [], []
     for word in words:
         option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
@@ -75,7 +81,7 @@ def identify(
 
 
 def hidden_program(words: Sequence[str]) -> str:
-    """The name of a script or an interpreter in the command; "" if there is none."""
+    """Give the name of a script or an interpreter in the command; "" if there is none."""
     for word in words:
         if path := shutil.which(word):
             with open(path, "rb") as file:
@@ -85,7 +91,10 @@ def hidden_program(words: Sequence[str]) -> str:
 
 
 def require_unchanged(candidate: Compiler) -> None:
-    """Call after compiling, and before an object is put down to this candidate."""
+    """Raise if the candidate has changed since it was identified.
+
+    Call this after compiling, and before an object is recorded as this candidate's.
+    """
     if candidate.has_changed():
         raise Undecided("the candidate changed while it was compiling; let its build finish and run again")
 

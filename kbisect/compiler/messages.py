@@ -1,4 +1,4 @@
-"""The first error in a tool's output, reduced to what two files with one cause have in common."""
+"""Finds the errors in a tool's output, and reduces each to what two files with one cause have in common."""
 
 import re
 
@@ -31,11 +31,15 @@ _LINKER_NOISE = re.compile(
 
 
 def _readable(output: str) -> str:
-    """Several patterns here take quadratic time in the length of a word."""
+    """Give the output as printable text, with long lines cut short.
+
+    Several patterns here take quadratic time in the length of a word.
+    """
     return "\n".join(line[:MAX_LINE] for line in printable(output).splitlines())
 
 
 def normalize(text: str) -> str:
+    """Strip paths, addresses and numbers from a message, so that one error reads the same in any file."""
     text = re.sub(r"\(\.?[\w.]+\+0x[0-9a-f]+\):?|\b0x[0-9a-f]+", "", text)
     text = re.sub(r"[\w.+@-]*(?:/[\w.+@-]+)*/[\w+@-][\w.+@-]*\.\w+|(?<!\w)(?:/[\w.+@-]+){2,}", "", text)
     # Not .s and .i: `fmv.s` and `fence.i` are instructions.
@@ -49,7 +53,10 @@ def crashed(output: str) -> bool:
 
 
 def compile_errors(output: str) -> list[Diagnostic]:
-    """Never empty: a compiler that does not write "error:" is taken at its first line."""
+    """Give the errors in a compiler's output; there is always at least one.
+
+    If no line says "error:", the first line that is not a warning is taken as the error.
+    """
     output = _readable(output)
     errors = []
     for error in _ERROR.finditer(output):
@@ -63,6 +70,7 @@ def compile_errors(output: str) -> list[Diagnostic]:
 
 
 def link_errors(output: str) -> list[Diagnostic]:
+    """Give the errors in a linker's output; there is always at least one."""
     errors = []
     for line in _readable(output).splitlines():
         if not _LINKER_NOISE.search(line):
@@ -73,6 +81,6 @@ def link_errors(output: str) -> list[Diagnostic]:
 
 
 def first_complaint(result: Result) -> str:
-    """The line of a failed build that is most likely to say why."""
+    """Give the line of a failed build's output that is most likely to say why it failed."""
     complaint = re.search(r"^.{0,200}(: (fatal )?error\b|: not found|\*\*\* ).*", result.output, re.M | re.I)
     return complaint[0].strip()[:200] if complaint else result.last_line

@@ -1,4 +1,4 @@
-"""The programs that kbisect needs, and the Debian package that brings each."""
+"""Checks for the programs and headers that kbisect needs, and names the Debian package of each."""
 
 import os
 import shutil
@@ -16,6 +16,7 @@ _HEADERS = {"gelf.h": "libelf-dev", "openssl/bio.h": "libssl-dev", "stdio.h": "l
 
 
 def missing(wanted: Mapping[str, str], unused: Collection[str]) -> dict[str, str]:
+    """Give the `wanted` programs that are not installed, each with its package, except the `unused` ones."""
     return {
         name: package for name, package in wanted.items() if name not in unused and not shutil.which(name)
     }
@@ -26,7 +27,10 @@ def missing_programs(arch: Architecture, unused: Collection[str] = ()) -> dict[s
 
 
 def missing_headers() -> dict[str, str]:
-    """For Kbuild's host tools. Which of them a build needs depends on its config."""
+    """Give the missing headers that Kbuild's host tools use, each with its package.
+
+    Which of them a build needs depends on its config.
+    """
     if not shutil.which("gcc"):
         return dict(_HEADERS)
     check = ["gcc", "-fsyntax-only", "-xc", os.devnull, "-include"]
@@ -38,9 +42,11 @@ def install_command(packages: Iterable[str]) -> str:
 
 
 def require(arch: Architecture, unused: Collection[str]) -> None:
+    """Raise if a program that this arch needs is missing, unless it is among the `unused` ones."""
     require_all(missing_programs(arch, unused))
 
 
 def require_all(absent: Mapping[str, str]) -> None:
+    """Raise if any program is `absent`, with the command that installs the packages."""
     if absent:
         raise Undecided(f"missing {', '.join(absent)}; run: {install_command(absent.values())}")

@@ -1,4 +1,7 @@
-"""Profiles: how to hand Kbuild's arguments to one family of compilers. They live in toolchains/candidate/."""
+"""Loads profiles, which say how to hand a build's flags to one family of compilers.
+
+The shipped ones are in toolchains/candidate/.
+"""
 
 import re
 import shutil
@@ -15,13 +18,15 @@ from kbisect.model.unit import Switch, Who
 
 
 class PassLimit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """For a compiler that can stop optimizing after so many passes."""
+    """How to make a compiler stop optimizing after so many passes, and how to list them."""
 
     add: list[str]  # {n} is the limit; at -1 it runs them all
     pattern: str  # finds each pass in its output; its one group is the name
 
 
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How to call one family of compilers, and which switches may explain its findings."""
+
     name: str
     # Patterns for the file name of a word in the command, which choose this profile.
     match: list[str] = []
@@ -38,7 +43,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     flags_last: bool = False
     # Units that stay with the oracle, written as for --only.
     pinned: list[str] = []
-    # Kconfig options to turn off for both sides, probed ones too.
+    # Kconfig options to turn off for both compilers, even those that Kconfig sets by testing the compiler.
     config_off: list[str] = []
     preprocess: Who = "candidate"
     assemble: Who = "candidate"
@@ -47,20 +52,23 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     variables: list[str] = []
     switches: list[Switch] = []
     pass_limit: PassLimit | None = None
-    # It gives static functions conventions of its own, and keeps their names.
+    # Whether it may change a static function's calling convention without changing the function's name.
     changes_static_calls: bool = False
-    # As the oracle: flags under which no function counts on what another does, or on where data lies.
+    # Used when it is the oracle: flags under which no function relies on another's code or where data lies.
     stand_alone: list[str] = []
 
     @property
     def for_compiling(self) -> "Profile":
-        """Without what only explains a finding."""
+        """A copy without the fields that serve only to explain a finding."""
         return msgspec.structs.replace(
             self, switches=[], pass_limit=None, changes_static_calls=False, stand_alone=[]
         )
 
     def position_in(self, words: Sequence[str]) -> int | None:
-        """Which word names the compiler; others can come first, as in `ccache gcc`."""
+        """Give the index of the word that names a compiler of this family; None if no word does.
+
+        Other words can come first, as in `ccache gcc`.
+        """
         for index, word in enumerate(words):
             if word.startswith("-"):
                 break
@@ -75,6 +83,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
         return [word for flag in flags for word in _replaced(flag, rules)]
 
     def with_fallbacks(self, flags: Sequence[str], accepts: Callable[[str], bool]) -> list[str]:
+        """Replace each flag that has an `if_refused` rule, unless the compiler `accepts` it."""
         choices = ((flag, _replaced(flag, self.if_refused.items())) for flag in flags)
         return [
             word
@@ -84,6 +93,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
 
 
 def _replaced(flag: str, rules: Iterable[tuple[str, list[str]]]) -> list[str]:
+    """Give the words that the first matching rule puts in a flag's place, or else the flag itself."""
     for pattern, words in rules:
         if fnmatchcase(flag, pattern):
             stars = re.fullmatch("(.*?)".join(map(re.escape, pattern.split("*"))), flag)
@@ -109,6 +119,7 @@ def shipped_profiles() -> dict[str, Profile]:
 
 
 def choose_profile(name: str | None, words: Sequence[str]) -> Profile:
+    """Give the profile with this name or path or, with no name, the one that matches the command."""
     shipped = shipped_profiles()
     if name is None:
         return next((p for p in shipped.values() if p.position_in(words) is not None), shipped["generic"])

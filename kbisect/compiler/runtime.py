@@ -16,12 +16,12 @@ from kbisect.compiler.candidate import Candidate
 from kbisect.model.arch import Architecture
 
 # GCC, Clang and their like answer the first. tcc names its library in its answer to the second.
-_QUESTIONS = ("-print-libgcc-file-name", "-print-search-dirs")
+_ARCHIVE_OPTIONS = ("-print-libgcc-file-name", "-print-search-dirs")
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """The archives that the candidate links by itself, and the names that the oracle's lack."""
+    """The archives that the candidate links by itself, and the names in them that the oracle's lack."""
 
     candidate: Candidate
     archives: tuple[str, ...]
@@ -52,16 +52,18 @@ class Runtime:
 
 
 def find_runtime(candidate: Candidate) -> Runtime:
-    oracles = _archives(candidate.oracle)
-    archives = tuple(path for path in _archives(tuple(candidate.argv([]))) if path not in oracles)
+    """Ask both compilers for their runtime archives, and give what only the candidate has."""
+    oracle_paths = _archives(candidate.oracle)
+    archives = tuple(path for path in _archives(tuple(candidate.argv([]))) if path not in oracle_paths)
     names = {name for path in archives for name in _defined(candidate.arch, path)}
-    names -= {name for path in oracles if names for name in _defined(candidate.arch, path)}
+    names -= {name for path in oracle_paths if names for name in _defined(candidate.arch, path)}
     return Runtime(candidate, archives, frozenset(names))
 
 
 def _archives(compiler: tuple[str, ...]) -> list[str]:
-    for question in _QUESTIONS:
-        answer = process.run([*compiler, question], timeout=30)
+    """Ask a compiler for the paths of its runtime archives."""
+    for option in _ARCHIVE_OPTIONS:
+        answer = process.run([*compiler, option], timeout=30)
         paths = [os.path.realpath(path) for path in re.findall(r"^\s*(/.*\.a)$", answer.output, re.M)]
         if answer.ok and (found := list(filter(os.path.isfile, paths))):
             return found

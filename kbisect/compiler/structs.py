@@ -1,4 +1,4 @@
-"""The structs of a preprocessed unit: asking a compiler how it lays them out, and padding them."""
+"""Reads the structs of a preprocessed unit, asks a compiler how it lays them out, and pads them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,26 +15,31 @@ from kbisect.compiler.csource import kind_of, parse
 Numbers = Sequence[int]  # the offset of each of a struct's members, then its size, then its alignment
 
 _TABLE = "kbisect_layouts"
-_NO_WORK = "for (;;);"  # an empty body would earn a warning, and not every compiler heeds -w
+_STUB_BODY = "for (;;);"  # an empty body would earn a warning, and not every compiler heeds -w
 _NAME = re.compile(r"((struct|union) )?\w+")
 _BODY = re.compile(r"(\s|^#.*)*\{", re.M)
 _BRACE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|^#.*|([{}])""", re.M)
 _LAYOUT_ATTRIBUTE = re.compile(r"(?<=[(,])_*(?:packed|aligned)_*(?=[(),])|\b(?:_A|a)lignas(?=\()")
-_TELLING = re.compile(r"_*(packed|aligned|alignas|sizeof|alignof)_*", re.I)
+_KEYWORD = re.compile(r"_*(packed|aligned|alignas|sizeof|alignof)_*", re.I)
 
 
 @dataclass(frozen=True)
 class Member:
+    """One member of a struct, or the struct's end, as libclang lays it out."""
+
     name: str  # as offsetof takes it; "" stands for the struct's end
-    offset: int  # by libclang
+    offset: int  # according to libclang
     hole: int  # the bytes of padding before it
     place: int | None  # where in the text that padding could be written
-    form: str  # what is unusual about its declaration
+    form: str  # what is unusual about its declaration: attributes, or bit-fields just before it
 
 
 @dataclass(frozen=True)
 class Struct:
-    """Or a union. The members of its unnamed structs count as its own, and bit-fields do not count."""
+    """A struct or a union, as libclang lays it out.
+
+    The members of its unnamed structs count as its own, and bit-fields do not count.
+    """
 
     name: str
     members: Sequence[Member]
@@ -44,16 +49,21 @@ class Struct:
 
     @property
     def expected(self) -> Numbers:
+        """The offsets, the size and the alignment that libclang gives."""
         return [*(member.offset for member in self.members), self.alignment]
 
     @property
     def questions(self) -> list[str]:
+        """The C expressions for the offsets, the size and the alignment, in the order of `expected`."""
         offsets = (f"__builtin_offsetof({self.name}, {member.name})" for member in self.members[:-1])
         return [*offsets, f"sizeof({self.name})", f"__alignof__({self.name})"]
 
 
 class Structs:
-    """Text is Latin-1, as libclang counts bytes."""
+    """The structs of one preprocessed unit, which can be written out again with padding added.
+
+    The text is decoded as Latin-1, because libclang's offsets count bytes.
+    """
 
     def __init__(self, preprocessed: bytes, triple: str, scratch: Path) -> None:
         self._text, path = preprocessed.decode("latin-1"), scratch / "parsed.c"
@@ -62,28 +72,36 @@ class Structs:
         self._bodies: list[tuple[int, int]] = []
         for cursor in parse(path, triple, TranslationUnit.PARSE_SKIP_FUNCTION_BODIES).cursor.get_children():
             if kind_of(cursor) in (CursorKind.STRUCT_DECL, CursorKind.UNION_DECL):
-                self._learn(cursor.type)
+                self._add_struct(cursor.type)
             elif kind_of(cursor) == CursorKind.FUNCTION_DECL:
                 self._bodies += self._body_after(cursor.extent.end.offset)
 
     def text(self, padded_to: Mapping[str, Numbers]) -> str:
+        """Give the unit's source, with each struct in `padded_to` padded to the layout given there."""
         return self._edited(self._padding(padded_to))
 
     def offsets_table_source(self, padded_to: Mapping[str, Numbers]) -> str:
-        """Its functions do nothing, so it compiles in a moment. A slice would not do: it can shift a bug."""
-        edits = [*self._padding(padded_to), *((start, end, _NO_WORK) for start, end in self._bodies)]
+        """Give the padded source, with a table of each struct's offsets, size and alignment at its end.
+
+        Function bodies are emptied, so it compiles in a moment. A slice would not do: it can shift a bug.
+        """
+        edits = [*self._padding(padded_to), *((start, end, _STUB_BODY) for start, end in self._bodies)]
         questions = ",\n".join(question for one in self.by_name.values() for question in one.questions)
         return f"{self._edited(edits)}\nconst unsigned {_TABLE}[] = {{1,\n{questions}}};\n"
 
-    def answers(self, compiled_questionnaire: Path) -> dict[str, Numbers]:
-        [table] = (one for one in Object.read(compiled_questionnaire).symbols if one.name == _TABLE)
+    def answers(self, table_object: Path) -> dict[str, Numbers]:
+        """Read each struct's numbers from an object that was compiled from `offsets_table_source`."""
+        [table] = (one for one in Object.read(table_object).symbols if one.name == _TABLE)
         counts = {name: len(one.expected) for name, one in self.by_name.items()}
         data = table.section.data if table.section else b""
         numbers = iter(unpack_from(f"<4x{sum(counts.values())}I", data, table.value))
         return {name: list(islice(numbers, count)) for name, count in counts.items()}
 
     def _padding(self, padded_to: Mapping[str, Numbers]) -> Iterator[tuple[int, int, str]]:
-        """Every hole is spelled out. Bit-fields with no name leave initializers as they were."""
+        """Yield the edits that give structs these layouts, each as a start, an end and the new text.
+
+        Every hole is spelled out, with unnamed bit-fields because those do not affect initializers.
+        """
         for name, (*offsets, alignment) in padded_to.items():
             struct, moved = self.by_name[name], 0
             for member, offset in zip(struct.members, offsets, strict=True):
@@ -100,6 +118,7 @@ class Structs:
         return "".join([*parts, self._text[done:]])
 
     def _body_after(self, declarator_end: int) -> Iterator[tuple[int, int]]:
+        """Yield the range between the braces of the function body that follows, if one does."""
         if opening := _BODY.match(self._text, declarator_end):
             depth = 1
             for token in _BRACE.finditer(self._text, opening.end()):
@@ -108,7 +127,8 @@ class Structs:
                     yield opening.end(), token.start()
                     return
 
-    def _learn(self, record: Type) -> None:
+    def _add_struct(self, record: Type) -> None:
+        """Add a struct, and the named structs that it holds, to `by_name`."""
         name = record.spelling
         if name in self.by_name or not _NAME.fullmatch(name) or record.get_size() < 0:
             return
@@ -118,17 +138,17 @@ class Structs:
             holds = frozenset(part.spelling for part in parts)
             self.by_name[name] = Struct(name, members, record.get_align(), holds, end)
         for part in parts:
-            self._learn(part)
+            self._add_struct(part)
 
     def _members(self, record: Cursor, path: str, base: int, parts: list[Type]) -> Iterator[Member]:
-        """The last is its end. Adds the named structs that it holds to `parts`."""
+        """Yield a struct's members, then one for its end. Add the named structs that it holds to `parts`."""
         is_union, extent = kind_of(record) == CursorKind.UNION_DECL, record.extent
         heading = self._text[extent.start.offset : self._text.find("{", extent.start.offset)]
         own = _attributes(heading + self._until_semicolon(extent.end.offset))
         bits, last_start, after = 0, 0, ""
 
         def member(name: str, offset: int, start: int, attributes: str) -> Member:
-            place = max(self._text.rfind(mark, extent.start.offset, start) for mark in "{;") + 1
+            place = max(self._text.rfind(sign, extent.start.offset, start) for sign in "{;") + 1
             form = " and ".join(filter(None, (own, attributes))) or after
             can_pad = not is_union and start != last_start
             return Member(name, base + offset, offset - (bits + 7) // 8, place if can_pad else None, form)
@@ -154,7 +174,7 @@ class Structs:
                 yield whole
             is_flexible = field.type.get_size() < 0
             bits, after = offset + 8 * max(field.type.get_size(), 0), ""
-            last_start = extent.end.offset - 1 if is_flexible else start  # nothing may follow that
+            last_start = extent.end.offset - 1 if is_flexible else start  # no padding may follow it
         yield member("", record.type.get_size(), extent.end.offset - 1, "")
 
     def _until_semicolon(self, start: int) -> str:
@@ -162,7 +182,7 @@ class Structs:
 
 
 def _attributes(text: str) -> str:
-    """Those that bear on a layout, with `n` for each name and number."""
+    """Give the attributes in a declaration that affect layout, with `n` for each name and number."""
     text, forms = re.sub(r"\s*([(),])\s*", r"\1", text), []
     for found in _LAYOUT_ATTRIBUTE.finditer(text):
         rest = text[found.end() :]
@@ -170,7 +190,7 @@ def _attributes(text: str) -> str:
         length = next((at + 1 for at, depth in enumerate(depths) if not depth), 0) if rest[:1] == "(" else 0
         forms.append(found[0] + rest[:length].replace(" ", ""))
     return " and ".join(
-        re.sub(r"\w+", lambda word: (_TELLING.fullmatch(word[0]) or "nn")[1].lower(), form) for form in forms
+        re.sub(r"\w+", lambda word: (_KEYWORD.fullmatch(word[0]) or "nn")[1].lower(), form) for form in forms
     )
 
 
@@ -179,7 +199,7 @@ def _is_array(of: Type) -> bool:
 
 
 def _record(of: Type) -> Cursor | None:
-    """The struct that it is, or is an array of."""
+    """Give the declaration of the struct or union that a type is, or is an array of."""
     while _is_array(of):
         of = of.get_canonical().get_array_element_type()
     of = of.get_canonical()

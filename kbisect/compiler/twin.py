@@ -1,4 +1,4 @@
-"""A unit's twin: the oracle's code for it, made so that each function can stand in for the candidate's."""
+"""Builds a unit's twin: the oracle's code, made so that each function can stand in for the candidate's."""
 
 import os
 import re
@@ -18,14 +18,14 @@ RETRIES = 6
 OTHER_LEVELS = ("-O2", "-Os", "-O3", "-O1")
 _DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object)", re.M)
 
-# A static that starts as zero. In this form it cannot be made weak, and the twin would keep its own.
+# A static that starts as zero. In this form it cannot be made weak, so the twin would keep its own copy.
 _LOCAL_COMMON = re.compile(r"^\s*\.local\s+([\w.$]+).*\n\s*\.comm\s+\1, ?(\d+), ?(\d+).*", re.M)
 _AS_A_DEFINITION = (
     r".pushsection .bss\n.balign \3\n.type \1, %object\n.size \1, \2\n\1: .zero \2\n.popsection"
 )
 
-# GCC gives up at the first function that must be inlined and cannot be. This names them all in one go.
-_VET = """
+# GCC stops at the first always_inline function that it cannot inline. This macro reports them all at once.
+_INLINE_CHECK = """
 #if defined KBISECT_TWIN && __GNUC__ >= 9
 #define KBISECT_VET(name) _Static_assert(!__builtin_has_attribute(name, always_inline), "");
 #else
@@ -34,14 +34,17 @@ _VET = """
 
 
 def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Command:
-    """The unit with a trailer: these functions and variables are there by name, and in their plain form."""
+    """Give a command for a copy of the unit in which each of `names` is emitted whole, under its own name.
+
+    The copy is written in `folder`, and ends with a trailer that declares these functions and variables.
+    """
     source = command.folder / command.source
     trailer = [
         *(
             f"KBISECT_VET({name}) extern __typeof__({name}) {name} __attribute__((used, noipa));"
             for name in names
         ),
-        # Some of them lie in sections that the kernel's link discards, so this must too.
+        # Some of the names lie in sections that the kernel's link discards, so this array must be discarded.
         'static const volatile void *const kbisect_kept[] __attribute__((used, section(".discard.k"))) = {0,',
         *(f"(const volatile void *)&{name}," for name in names),
         "};",
@@ -49,7 +52,7 @@ def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Comm
     copy = folder / command.unit.removesuffix(Path(command.unit).name) / source.name
     copy.parent.mkdir(parents=True, exist_ok=True)
     first = b'#line 1 "%s"\n' % os.fsencode(command.source)
-    last = "\n".join([_VET, '#line 1 "kbisect-trailer"', *trailer, ""]).encode()
+    last = "\n".join([_INLINE_CHECK, '#line 1 "kbisect-trailer"', *trailer, ""]).encode()
     copy.write_bytes(first + source.read_bytes().removeprefix(b"\xef\xbb\xbf") + last)
     flags = [flag for flag in command.flags if not flag.startswith("-Werror")]
     return replace(command, flags=[*flags, "-w", "-iquote", str(source.parent)], source=str(copy))
@@ -57,13 +60,18 @@ def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Comm
 
 @dataclass(frozen=True)
 class TwinMaker:
+    """Builds twins of one unit with the oracle, in a scratch folder."""
+
     oracle: Sequence[str]
     command: Command
     folder: Path
     timeout: int
 
     def alone(self, names: Collection[str], *flags: str) -> tuple[Twin, list[str]]:
-        """With each of `names` that the source has and that compiles on its own; gives those too."""
+        """Build a twin in which each of `names` stands alone, and give it with the names that it kept.
+
+        A name is dropped if the source does not have it, or if it cannot be compiled on its own.
+        """
         wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
         for _ in range(RETRIES):
             result = self._to_assembly(
@@ -71,7 +79,8 @@ class TwinMaker:
             )
             if result.ok:
                 return self._assemble(), wanted
-            # Only assembly defines it, it must be inlined, or it needs a constant from its caller.
+            # Drop the names that the errors point at. Such a name is defined only in assembly, must be
+            # inlined, or needs a constant from its caller.
             lines = set(
                 map(int, re.findall(r"kbisect-trailer:(\d+):\d+: (?:error|note: in exp)", result.output))
             )
@@ -84,10 +93,13 @@ class TwinMaker:
             if fewer == wanted:
                 break
             wanted = fewer
-        raise CannotSplit(f"the oracle cannot compile its functions apart ({_first(result)})")
+        raise CannotSplit(f"the oracle cannot compile its functions apart ({_first_error(result)})")
 
     def alike(self, functions: Collection[str], likely_levels: Sequence[str]) -> Twin | None:
-        """One with just these functions. A GCC that made the same clones gave them the same arguments."""
+        """Build a twin with exactly these functions and clones; None if no optimization level gives them.
+
+        A GCC that makes the same clones gives them the same arguments.
+        """
         own = [flag for flag in self.command.flags if flag.startswith("-O")][-1:] or ["-O0"]
         for level in dict.fromkeys((*likely_levels, *own, *OTHER_LEVELS)):
             if self._to_assembly(self.command, level).ok:
@@ -107,6 +119,7 @@ class TwinMaker:
         )
 
     def _assemble(self) -> Twin:
+        """Assemble the twin with its functions and variables made weak, and run the build's tool on it."""
         text, path = self._assembly.read_text(errors="surrogateescape"), self.folder / "twin.o"
         text = _LOCAL_COMMON.sub(_AS_A_DEFINITION, text)
         names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
@@ -119,7 +132,7 @@ class TwinMaker:
             result = self._run(["/bin/sh", "-c", self.command.tail, "sh", path])
             added = {section.name for section in Object.read(path).sections} - before
         if not result.ok:
-            raise CannotSplit(f"the oracle cannot assemble its functions apart ({_first(result)})")
+            raise CannotSplit(f"the oracle cannot assemble its functions apart ({_first_error(result)})")
         return Twin(path, frozenset(re.findall(r"^\s*\.set\s+([\w.$]+),", text, re.M)), frozenset(added))
 
     def _run(self, argv: Sequence[str | Path]) -> process.Result:
@@ -130,5 +143,5 @@ class TwinMaker:
         return result
 
 
-def _first(result: process.Result) -> str:
+def _first_error(result: process.Result) -> str:
     return compile_errors(result.output)[0].text

@@ -24,7 +24,7 @@ _FLAGS = ("-O1", "-shared", "-fPIC", "-funwind-tables", "-static-libgcc", "-fvis
 
 @dataclass(frozen=True)
 class Watch:
-    """The built library: one for this machine's programs and, under QEMU, one for the arch's."""
+    """The paths of the built library: one for the host's programs and, under QEMU, one for the arch's."""
 
     host: Path
     guest: Path | None = None
@@ -45,11 +45,14 @@ class LoadedFile:
 
 @dataclass(frozen=True)
 class SeenCommand:
+    """A command that a watched program was started with, and the folder in which it ran."""
+
     folder: str
     words: list[str]
 
 
 def build_watch(arch: Architecture, oracle: Sequence[str], oracle_key: str, cache: Cache) -> Watch:
+    """Build the library for the host, and for the arch too if its programs run under QEMU."""
     if not runner(arch):
         return Watch(_built(oracle, oracle_key, "libc6-dev", cache))
     return Watch(
@@ -58,6 +61,7 @@ def build_watch(arch: Architecture, oracle: Sequence[str], oracle_key: str, cach
 
 
 def _built(compiler: Sequence[str], key: str, libc_package: str, cache: Cache) -> Path:
+    """Give the path of the library as this compiler builds it, building it unless it is cached."""
     files = sorted(Path(__file__).parent.glob("*.[ch]"))
     path = cache.path("notes", f"{digest('watch', key, [*map(file_digest, files)])}.so")
     if not path.exists():
@@ -77,6 +81,7 @@ def _built(compiler: Sequence[str], key: str, libc_package: str, cache: Cache) -
 
 
 def loaded_files(reports: Path, tree: Path) -> list[LoadedFile]:
+    """Give the programs and libraries that the reports say were loaded."""
     found = []
     for report in sorted(reports.glob("loaded.*")):
         path, _, stamps = os.fsdecode(report.read_bytes()).partition("\0")
@@ -93,6 +98,7 @@ def ask_for_commands(reports: Path) -> None:
 
 
 def seen_commands(reports: Path) -> Iterator[SeenCommand]:
+    """Yield the commands that programs reported after `ask_for_commands`."""
     fields = iter(os.fsdecode((reports / "commands").read_bytes()).split("\0"))
     while (count := next(fields, "")).isdigit():
         yield SeenCommand(next(fields, ""), [next(fields, "") for _ in range(int(count))])
