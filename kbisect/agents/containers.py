@@ -1,4 +1,4 @@
-"""podman or docker, which take the same arguments for all that is done here."""
+"""Runs containers with podman or docker, which take the same arguments for all that is done here."""
 
 import csv
 import io
@@ -21,6 +21,8 @@ CANNOT_START = (125, 126, 127)
 
 @dataclass(frozen=True)
 class Mount:
+    """A bind mount. As a string it is the value for `--mount`."""
+
     source: Path
     target: Path
     is_writable: bool = True
@@ -33,6 +35,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class Engine:
+    """A container engine's command, with the image and the options for every container that it runs."""
+
     command: Sequence[str]
     image: str
     run_arguments: Sequence[str]
@@ -54,9 +58,10 @@ class Engine:
         variables: Mapping[str, str],
         stream: Callable[[bytes], object],
     ) -> process.Result:
+        """Run `argv` in a new container until it ends, and pass its output to `stream`."""
         options = ["--rm", "--workdir", str(folder), *(f"--label={label}" for label in labels)]
         options += [] if self.has_network else ["--network", "none"]
-        # Without root, podman maps the container's root to us. Docker would leave root's files behind.
+        # Without root, podman maps the container's root to the user. Docker would leave root's files.
         options += ["--user", f"{os.getuid()}:{os.getgid()}"] if "docker" in self.command[0] else []
         options += [f"--mount={mount}" for mount in mounts]
         options += [f"--env={name}={value}" for name, value in variables.items()]
@@ -65,7 +70,7 @@ class Engine:
         )
 
     def remove(self, label: str) -> None:
-        """All that have it. A container outlives the command that started it."""
+        """Stop and remove every container with this label. One can outlive the command that started it."""
         listing = process.run([*self.command, "ps", "-aq", f"--filter=label={label}"], timeout=ANSWER_SECONDS)
         if found := re.findall(r"^[0-9a-f]{12,}$", listing.output, re.M):
             for action in (("stop", "-t", str(STOP_SECONDS)), ("rm", "--force")):
@@ -75,7 +80,7 @@ class Engine:
 
 
 def working_engine(wanted: Sequence[str]) -> Sequence[str]:
-    """That one, or else the first that answers."""
+    """Give the wanted engine's command, or with none the first that answers. Raise if none works."""
     problem = f"{wanted[0]} is not installed" if wanted else "there is no container engine"
     for command in [wanted] if wanted else [[name] for name in ENGINES]:
         if shutil.which(command[0]):

@@ -1,4 +1,4 @@
-"""`team`: several `work` loops, each in a container, kept going until they are done."""
+"""Does `team`: runs several `work` loops, each in a container, and restarts them until they are done."""
 
 import threading
 import time
@@ -23,13 +23,15 @@ from kbisect.wiring.board import open_board
 LOOK_SECONDS = 5
 FIRST_BACKOFF_SECONDS = 5
 MOST_DEATHS = 6  # in a row
-HEALTHY_SECONDS = 600  # one that lived so long starts a new row
-# `work` is done, gave up on something, or was given bad settings. A restart changes none of those.
-_FINAL = (0, 1, 2, *CANNOT_START)
+HEALTHY_SECONDS = 600  # an agent that lived this long starts its count of deaths again
+# Statuses that a restart would not change: `work` is done, gave up, has bad settings or cannot start.
+_FINAL_STATUSES = (0, 1, 2, *CANNOT_START)
 
 
 @dataclass
 class AgentRecord:
+    """One agent's name and log, how often it was restarted, and how it last ended."""
+
     name: str
     log: Path
     restarts: int = 0
@@ -39,6 +41,8 @@ class AgentRecord:
 
 @dataclass
 class Supervisor:
+    """Runs a container for each agent, restarts those that die, and reports what changes on the board."""
+
     workspace: AgentWorkspace
     engine: Engine
     work_arguments: Sequence[str]
@@ -48,32 +52,34 @@ class Supervisor:
     _stopping: threading.Event = field(default_factory=threading.Event)
 
     def run(self, names: Sequence[str]) -> list[AgentRecord]:
+        """Run the named agents until all have ended, and give their records."""
         settings = self.workspace.settings
         client = open_board(settings)
         before = client.read()
         Cache.open(Path(settings.cache))
         members = [AgentRecord(name, self.workspace.clone(f"{name}.log")) for name in names]
-        # One more than the agents, so that even one runs beside this thread.
-        with self._alone(), Pool(len(names) + 1).background() as loops:
+        # The pool has one job more than there are agents, so that even a single agent runs in the background.
+        with self._team_lock(), Pool(len(names) + 1).background() as loops:
             self.engine.remove(self._label())  # a team that was killed leaves its containers
             try:
                 for member in members:
-                    loops.start(partial(self._keep_going, member))
+                    loops.start(partial(self._run_with_restarts, member))
                 looked = 0.0
                 while len(loops.finished()) < len(members):
                     if time.monotonic() - looked > LOOK_SECONDS:
                         with suppress(BoardUnreachable):
-                            self._tell(client.read(), before)
+                            self._report_changes(client.read(), before)
                         looked = time.monotonic()
                     time.sleep(0.1)
             except BaseException:
                 self._stop(loops, names)
                 raise
-        self._tell(client.read(), before)
+        self._report_changes(client.read(), before)
         return members
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _team_lock(self) -> Iterator[None]:
+        """Hold the lock that allows one team in a folder. Raise if another team has it."""
         settings = self.workspace.settings
         try:
             with FileLock(settings.make_state() / "team.lock", blocking=False):
@@ -82,6 +88,7 @@ class Supervisor:
             raise UsageError(f"a team is at work in {settings.folder} already; stop it first") from None
 
     def _stop(self, loops: Background[None], names: Sequence[str]) -> None:
+        """Remove the team's containers, and release every agent's claims."""
         self._stopping.set()
         is_busy = True
         while is_busy:  # a loop may have been about to start its container
@@ -91,10 +98,11 @@ class Supervisor:
             self._release(name)
 
     def _label(self, name: str = "") -> str:
-        """Of the team's containers, or of one agent's."""
+        """Give the label of the named agent's containers, or with no name that of the whole team's."""
         return f"kbisect.{'agent' if name else 'team'}={digest(self.workspace.settings.folder, name)}"
 
-    def _keep_going(self, member: AgentRecord) -> None:
+    def _run_with_restarts(self, member: AgentRecord) -> None:
+        """Run one agent's container, and start it again after a growing pause whenever it dies."""
         workspace, name, deaths = self.workspace, member.name, 0
         argv = ["kbisect", "work", "--agent", name, *self.work_arguments]
         while not self._stopping.is_set():
@@ -105,10 +113,10 @@ class Supervisor:
                 result = self.engine.run(
                     labels, argv, folder, workspace.mounts(name), workspace.variables(), log.write
                 )
-            self.engine.remove(self._label(name))  # it may have outlived the engine's command
+            self.engine.remove(self._label(name))  # the container may outlive the engine's command
             member.status, member.last_line = result.status, result.last_line
             deaths = 1 if time.monotonic() - start > HEALTHY_SECONDS else deaths + 1
-            if result.status in _FINAL or deaths == MOST_DEATHS or self._stopping.is_set():
+            if result.status in _FINAL_STATUSES or deaths == MOST_DEATHS or self._stopping.is_set():
                 self._release(name)
                 return
             pause = FIRST_BACKOFF_SECONDS * 2 ** (deaths - 1)
@@ -117,7 +125,7 @@ class Supervisor:
             self._stopping.wait(pause)
 
     def _release(self, name: str) -> None:
-        """`work` does that too, unless it is killed."""
+        """Release the agent's claims. `work` does that itself, unless it is killed."""
         settings = self.workspace.settings.but(agent=name)
         client = open_board(settings, tokens_in=self.workspace.folder(name) / settings.state.name)
         try:
@@ -126,7 +134,8 @@ class Supervisor:
         except BoardUnreachable as error:
             self.say(f"{name}'s claims stay until their leases end: {error}")
 
-    def _tell(self, board: Board, before: Board) -> None:
+    def _report_changes(self, board: Board, before: Board) -> None:
+        """Report each finding that was newly fixed, and each cause that has a new owner."""
         for name, finding in board.findings.items():
             was_fixed = name in before.findings and before.findings[name].fixed
             if finding.fixed and not was_fixed and name not in self.fixed:

@@ -1,4 +1,4 @@
-"""`work`: the loop around a coding agent. It believes the oracle, never the agent."""
+"""Does `work`, the loop around a coding agent. Only a recheck says what is fixed, never the agent."""
 
 import os
 import random
@@ -29,6 +29,8 @@ MAX_LOG_BYTES = 64 << 20
 
 @dataclass
 class Worker:
+    """Gives an agent's command one finding after another, and rechecks each attempt."""
+
     settings: Settings
     client: BoardClient
     log: Callable[[str], None]
@@ -41,7 +43,10 @@ class Worker:
     given_up: list[str] = field(default_factory=list)
 
     def run(self, max_tasks: int | None) -> str:
-        """Says why it stopped: "clean", "max-tasks", "stale" or "stuck"."""
+        """Work on findings until there is a reason to stop: "clean", "max-tasks", "stale" or "stuck".
+
+        Give that reason. The agent's claims are released however the loop ends.
+        """
         settings, wait, checked_again = self.settings, FIRST_WAIT_SECONDS, ""
         try:
             while max_tasks is None or len(self.fixed) + len(self.given_up) < max_tasks:
@@ -54,7 +59,7 @@ class Worker:
                 self.client.notices.extend(targets.notices())
                 self._pass_on_notices()
                 if assignment.finding:
-                    # A hunt takes minutes, and the fix may have landed meanwhile. The claim stays ours.
+                    # A hunt takes minutes, and the fix may have landed meanwhile. The claim is kept.
                     if assignment.finding.id != checked_again and self._update_moves(checkout):
                         checked_again = assignment.finding.id
                         continue
@@ -79,10 +84,12 @@ class Worker:
                     self.client.release(finding.id)
 
     def _update_moves(self, checkout: CandidateCheckout) -> bool:
+        """Run the `update` command, and say whether it moved the checkout to another commit."""
         run_setting(self.settings, "update", working_folder(self.settings), self.log)
         return checkout.has_moved()
 
     def _rebuilt(self) -> tuple[Targets, CandidateCheckout, Rechecker]:
+        """Build the compiler, and give new targets, a checkout and a rechecker for it."""
         targets = Targets(self.settings, self.log)
         checkout = CandidateCheckout(self.settings, targets, self.log)
         checkout.build()
@@ -93,17 +100,18 @@ class Worker:
             self.say(self.client.notices.pop(0))
 
     def _work_on(self, finding: Finding, rechecker: Rechecker) -> None:
+        """Let the agent try until the finding is fixed, its claim is gone, or the attempts run out."""
         # What was broken before the agent started is not its doing.
-        broken_before = self._broken(rechecker).keys()
-        evidence = ""
+        broken_before = self._relapses(rechecker).keys()
+        problem = ""
         for attempt in range(1, self.attempts + 1):
             self.say(f"{finding.id}: attempt {attempt}: {one_line(finding.title, 80)}")
-            with self._attempt(finding, attempt, evidence) as write:
-                evidence = self._judge(finding, set(broken_before))
-                write(f"\nkbisect: {evidence or 'fixed'}\n".encode())
+            with self._attempt(finding, attempt, problem) as write:
+                problem = self._judge(finding, set(broken_before))
+                write(f"\nkbisect: {problem or 'fixed'}\n".encode())
             self._pass_on_notices()
-            self.say(f"{finding.id}: {evidence or 'fixed'}")
-            if not evidence:
+            self.say(f"{finding.id}: {problem or 'fixed'}")
+            if not problem:
                 self.fixed.append(finding.id)
                 return
             board = self.client.read()
@@ -114,12 +122,16 @@ class Worker:
             if not self.client.holds(board, finding.id) and not board.lookup(finding.id).fixed:
                 self.say(f"{finding.id}: the lease was lost, so it is left to its new owner")
                 return
-        self.client.note(finding.id, one_line(f"gave up after {self.attempts} attempts: {evidence}", 1000))
+        self.client.note(finding.id, one_line(f"gave up after {self.attempts} attempts: {problem}", 1000))
         self.client.release(finding.id)
         self.given_up.append(finding.id)
 
     @contextmanager
-    def _attempt(self, finding: Finding, attempt: int, evidence: str) -> Iterator[Callable[[bytes], object]]:
+    def _attempt(self, finding: Finding, attempt: int, problem: str) -> Iterator[Callable[[bytes], object]]:
+        """Run the agent's command once on the brief, then yield a function that writes to its log.
+
+        `problem` is what was still wrong after the last attempt, and is added to the brief.
+        """
         settings = self.settings
         log = (
             settings.state
@@ -129,7 +141,7 @@ class Worker:
         log.parent.mkdir(exist_ok=True)
         brief = log.with_suffix(".md")
         last_time = (
-            f"\n## Your last attempt was not enough\n    {one_line(evidence, 4000)}\n" if evidence else ""
+            f"\n## Your last attempt was not enough\n    {one_line(problem, 4000)}\n" if problem else ""
         )
         brief.write_text(
             briefing(settings.bundles, self.client.read(), finding) + last_time, encoding="utf-8"
@@ -152,12 +164,13 @@ class Worker:
             )
             yield file.write
 
-    def _broken(self, rechecker: Rechecker) -> dict[str, str]:
+    def _relapses(self, rechecker: Rechecker) -> dict[str, str]:
+        """Give the ids of the fixed findings that fail again, each with the reason."""
         results = rechecker.recheck_fixed(self.client.read().findings.values())
         return {r.finding.id: r.assessment.reason for r in results if r.assessment.is_relapse}
 
     def _judge(self, finding: Finding, broken_before: set[str]) -> str:
-        """What is still wrong; "" once the finding is closed."""
+        """Say what is still wrong after an attempt; "" once the finding is closed."""
         try:
             return self._recheck(finding, broken_before)
         except BuildFailed as error:
@@ -166,12 +179,13 @@ class Worker:
             return f"the compiler can no longer be used: {error}"
 
     def _recheck(self, finding: Finding, broken_before: set[str]) -> str:
+        """Rebuild and test the finding. Close it if it passes and nothing else broke; else say why not."""
         targets, _, rechecker = self._rebuilt()
         finding = self.client.read().findings.get(finding.id, finding)
         assessment = assess_everywhere(targets, finding, PassRules(), bundle=True)
         problems = [
             f"you broke {name}, which was fixed: {why}"
-            for name, why in self._broken(rechecker).items()
+            for name, why in self._relapses(rechecker).items()
             if name not in broken_before
         ]
         if assessment.result != "fixed":

@@ -1,6 +1,6 @@
-"""What an agent's container is given: a clone of its own, and what the team shares.
+"""Prepares what an agent's container is given: a clone of its own, and what the team shares.
 
-The clone lies where the checkout does, and all else at its own path, so kbisect.toml means the same there.
+The clone is mounted at the checkout's path and all else at its own, so kbisect.toml means the same inside.
 """
 
 import os
@@ -17,12 +17,15 @@ from kbisect.wiring.repository import CompilerRepo
 
 @dataclass(frozen=True)
 class AgentWorkspace:
+    """The clones, mounts and environment variables for a team's containers."""
+
     settings: Settings
     checkout: Path
     upstream: str
 
     @staticmethod
     def of(settings: Settings, *, has_network: bool) -> "AgentWorkspace":
+        """Make the workspace for these settings. Raise if agents in containers could not work with them."""
         checkout = settings.checkout
         if not (
             checkout
@@ -52,14 +55,19 @@ class AgentWorkspace:
         return AgentWorkspace(settings, checkout, upstream)
 
     def clone(self, agent: str) -> Path:
+        """Give the path of the agent's clone on the host."""
         return self.settings.state / "team" / agent
 
     def folder(self, agent: str) -> Path:
-        """Where its kbisect.toml is, as this machine sees it."""
+        """Give the folder of the agent's clone that holds kbisect.toml, as a path on the host."""
         return self.clone(agent) / Path(self.settings.folder).relative_to(self.checkout)
 
     def prepare(self, agent: str) -> None:
-        """A clone is kept, for its claims and unpushed work. Its agent sets its hooks: run no git there."""
+        """Clone the compiler for the agent, unless it has a clone, and remove a stale index lock.
+
+        A clone is kept for its claims and unpushed work. Its agent controls its hooks, so never run git in
+        it.
+        """
         clone, draft = self.clone(agent), self.clone(f".{agent}")
         if not clone.exists():
             shutil.rmtree(draft, ignore_errors=True)
@@ -75,8 +83,9 @@ class AgentWorkspace:
         (clone / ".git/index.lock").unlink(missing_ok=True)  # left by a container that was killed
 
     def mounts(self, agent: str) -> list[Mount]:
+        """Give the agent's mounts: its clone, what the team shares, and the read-only inputs."""
         settings, file = self.settings, Path(self.settings.folder, FILE_NAME)
-        shared = _on_this_machine(self.upstream, settings.board, settings.cache)
+        shared = _existing_paths(self.upstream, settings.board, settings.cache)
         sources = (entry.source for entry in settings.projects.values())
         named = (
             settings.kernel,
@@ -86,7 +95,7 @@ class AgentWorkspace:
             *settings.cc_files,
         )
         inputs = [
-            path for path in _on_this_machine(*named, *sources) if not path.is_relative_to(self.checkout)
+            path for path in _existing_paths(*named, *sources) if not path.is_relative_to(self.checkout)
         ]
         inputs += [] if git(file.parent, "ls-files", FILE_NAME).text else [file]
         return [
@@ -96,11 +105,12 @@ class AgentWorkspace:
         ]
 
     def variables(self) -> dict[str, str]:
-        ours = {name: value for name, value in os.environ.items() if name.startswith("KBISECT_")}
-        return ours | {"KBISECT_CACHE": self.settings.cache, "HOME": "/tmp"}
+        inherited = {name: value for name, value in os.environ.items() if name.startswith("KBISECT_")}
+        return inherited | {"KBISECT_CACHE": self.settings.cache, "HOME": "/tmp"}
 
 
-def _on_this_machine(*places: str | None) -> list[Path]:
+def _existing_paths(*places: str | None) -> list[Path]:
+    """Give the places that are absolute paths and exist on the host, each once."""
     return list(
         dict.fromkeys(Path(one) for one in places if one and os.path.isabs(one) and os.path.exists(one))
     )

@@ -1,1 +1,1 @@
-"""The git branch that a team shares: findings, claims and nights, and a finding's lifecycle."""
+"""Keeps a team's findings, claims and nights on a shared git branch, and decides how a finding changes."""

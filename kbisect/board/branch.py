@@ -1,4 +1,4 @@
-"""One branch of a remote repository, used as a store with compare-and-swap."""
+"""Uses one branch of a remote git repository as a file store with compare-and-swap."""
 
 import random
 import re
@@ -14,7 +14,7 @@ from kbisect.board.git import PrivateClone, Reply
 
 MAX_FILE_BYTES = 4 << 20
 MAX_PUSHES = 30
-MAX_REFUSALS = 4  # rejected pushes in a row with no rival's commit to explain them
+MAX_REFUSALS = 4  # rejected pushes in a row with no other agent's commit to explain them
 MAX_BACKOFF_SECONDS = 20
 
 _TIP, _DRAFT = "refs/kbisect/tip", "refs/kbisect/draft"
@@ -22,11 +22,15 @@ _TIP, _DRAFT = "refs/kbisect/tip", "refs/kbisect/draft"
 
 @dataclass(frozen=True)
 class Change:
+    """One commit to make: its message, and the new content of each file that it touches."""
+
     message: str
     files: Mapping[str, bytes | None]  # None deletes
 
 
 class Branch:
+    """A remote branch that is read and written through a private bare clone."""
+
     def __init__(self, url: str, name: str, clone: Path, author: str) -> None:
         self.url, self._ref, self._author = url, f"refs/heads/{name}", author
         self._clone = PrivateClone(clone, bare=True)
@@ -38,30 +42,33 @@ class Branch:
         return without_credentials(self.url)
 
     def read(self, folders: Sequence[str]) -> dict[str, bytes]:
+        """Fetch the branch and give the content of each file in these folders, by path."""
         with self._locked():
             return self._clone.mending(lambda: self._files(self._fetch(), folders))
 
     def update(self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]) -> None:
-        """Commit what `decide` makes of the newest files. If another push wins, it decides again."""
+        """Push the change that `decide` makes of the newest files. If another push wins, decide again."""
         refusals, refused_at = 0, ""
         for round_ in range(MAX_PUSHES):
             with self._locked():
                 start = time.monotonic()
-                tip, pushed = self._clone.mending(lambda: self._try(folders, decide))
+                tip, pushed = self._clone.mending(lambda: self._try_push(folders, decide))
             if not pushed or pushed.ok:
                 return
             refusals, refused_at = refusals + 1 if tip == refused_at else 1, tip
             if refusals == MAX_REFUSALS:
                 break
-            # Rivals are copies of us, so they collide for as long as one round takes. Sixteen need 16 rounds.
+            # Other agents run this same loop, and one push wins each round. So the wait grows with the time
+            # that a round takes.
             window = max(time.monotonic() - start, 0.05) * 4 * 2 ** min(round_, 2)
             time.sleep(random.SystemRandom().uniform(0, min(window, MAX_BACKOFF_SECONDS)))
         assert pushed
         raise self._refusal(pushed)
 
-    def _try(
+    def _try_push(
         self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]
     ) -> tuple[str, Reply | None]:
+        """Fetch, decide and push once. Give the tip, and git's reply or None if nothing was to change."""
         tip = self._fetch()
         change = decide(self._files(tip, folders))
         if not change:
@@ -86,7 +93,7 @@ class Branch:
             yield
 
     def _fetch(self) -> str:
-        """The tip, or "" if there is no such branch yet."""
+        """Fetch the branch and give its tip, or "" if there is no such branch yet."""
         refspec = f"+{self._ref}:{_TIP}"
         reply = self._clone.attempt(
             "fetch", "--quiet", "--no-tags", "--update-shallow", "--", self.url, refspec
@@ -98,7 +105,7 @@ class Branch:
         raise BoardUnreachable(f"cannot reach the board {self.shown_url}: {reply.explained('check --board')}")
 
     def _files(self, tip: str, folders: Sequence[str]) -> dict[str, bytes]:
-        """A file over the size limit reads as empty."""
+        """Give the files in these folders at the commit `tip`. A file over the size limit reads as empty."""
         if not tip:
             return {}
         tops = {folder.partition("/")[0] for folder in folders}
@@ -127,6 +134,8 @@ class Branch:
         return {path: self._blobs.get(blob, b"") for blob, _, path in entries}
 
     def _commit(self, tip: str, change: Change) -> None:
+        """Commit the change on top of `tip`, to the local draft ref."""
+
         def sized(content: bytes) -> bytes:
             return b"data %d\n%s\n" % (len(content), content)
 

@@ -1,4 +1,4 @@
-"""Findings -> causes, by the keys that they share. Pure."""
+"""Groups findings into causes, by the evidence and manual merges that they share."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,8 @@ ALONE = "no evidence ties it to another finding"
 
 @dataclass(frozen=True)
 class Cause:
+    """The findings that are put down to one bug. Its id is that of its first member."""
+
     members: Sequence[Finding]  # those not yet fixed first, and then in the order in which they came
 
     @property
@@ -27,26 +29,26 @@ class Cause:
         return any(finding.links.is_deferred for finding in self.unfixed)
 
     @cached_property
-    def _times(self) -> Counter[str]:
+    def _key_counts(self) -> Counter[str]:
         return Counter(key for finding in self.members for key in _keys(finding))
 
     def evidence(self, finding: Finding) -> str:
-        """For one of its members: what it shares with most of the others."""
+        """Describe the evidence that this member shares with the most other members."""
         keys = _keys(finding)
         if not keys:
             return finding.links.ruling or ALONE
-        return keys[max(keys, key=self._times.__getitem__)]
+        return keys[max(keys, key=self._key_counts.__getitem__)]
 
 
 def _keys(finding: Finding) -> dict[str, str]:
-    """Each with its evidence."""
+    """Give the keys that can join the finding to others, each with a description of its evidence."""
     links = finding.links
-    found = {} if links.is_split else {mark.key: mark.description for mark in finding.evidence}
+    found = {} if links.is_split else {one.key: one.description for one in finding.evidence}
     return found | ({f"merged {links.merged}": links.ruling} if links.merged else {})
 
 
 def group(findings: Iterable[Finding]) -> dict[str, Cause]:
-    """Each finding's cause, under the finding's id."""
+    """Group the findings into causes. Give each finding's cause, under the finding's id."""
     ordered = sorted(findings, key=lambda one: (one.fixed, one.links.order, one.found_at, one.id))
     sharing: dict[tuple[str, str], list[int]] = {}
     for place, finding in enumerate(ordered):

@@ -1,4 +1,4 @@
-"""Which finding to hand out next. Pure."""
+"""Ranks the open findings, to decide which one to hand out next."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,11 @@ _EASIEST_FIRST = ("compile", "link", "crash", "warning", "wrong-result", "hang")
 
 
 def free(board: Board, *, related: bool) -> list[Finding]:
-    """Open findings, cause by cause. With `related`, only a claim on the finding itself holds it back."""
+    """Give the open findings that may be handed out, cause by cause, best first.
+
+    Work on a cause holds back its findings and those related to them. With `related`, only a claim or lock on
+    the finding itself holds it back.
+    """
     taken = {finding.id: finding for finding in board.unfixed() if board.worker_on(finding)}
     busy = {tie for finding in taken.values() for one in board.cause(finding).unfixed for tie in ties(one)}
     ranked = []
@@ -23,12 +27,13 @@ def free(board: Board, *, related: bool) -> list[Finding]:
 
 
 def _rank(cause: Cause, easiest: Finding, taken: Sequence[Finding]) -> tuple[object, ...]:
+    """Give a cause's sort key; the lowest is handed out first."""
     return (
         cause.is_deferred,
-        sum(len(finding.notes) for finding in cause.unfixed),  # others have tried it
+        sum(len(finding.notes) for finding in cause.unfixed),  # a note means that somebody has tried it
         max((_likeness(easiest, other) for other in taken), default=0),
-        easiest.is_flaw,  # it stops no boot
-        not easiest.is_build_error,  # these hide the rest
+        easiest.is_flaw,  # a flaw in an object stops no boot, so it can wait
+        not easiest.is_build_error,  # build errors go first, as they hide other failures
         easiest.nature != "plain",
         -len(cause.unfixed),
         cause.members[0].found_at,
@@ -37,6 +42,7 @@ def _rank(cause: Cause, easiest: Finding, taken: Sequence[Finding]) -> tuple[obj
 
 
 def _difficulty(finding: Finding) -> tuple[object, ...]:
+    """Give a finding's sort key within its cause; the lowest is the easiest to fix."""
     return (
         len(finding.notes),
         finding.nature != "plain",
@@ -49,7 +55,7 @@ def _difficulty(finding: Finding) -> tuple[object, ...]:
 
 
 def _likeness(one: Finding, other: Finding) -> int:
-    """None of this proves a common cause, but each makes one likelier."""
+    """Score how alike two findings are. No sign proves a common cause, but each makes one likelier."""
     signs = (
         (4, not set(one.functions).isdisjoint(other.functions)),
         (3, not set(one.cures).isdisjoint(other.cures)),

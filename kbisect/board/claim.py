@@ -1,4 +1,4 @@
-"""A claim's file, and the secret that proves who holds it."""
+"""Reads and writes a claim's file, and keeps the secret tokens that prove who holds a claim."""
 
 import hashlib
 import math
@@ -23,6 +23,8 @@ _FIELDS = (
 
 @dataclass(frozen=True)
 class Claim:
+    """One agent's lease on a finding, and through it on the finding's cause."""
+
     agent: str
     proof: str  # the hash of the token, so that reading the board does not give the token away
     since: float
@@ -31,11 +33,15 @@ class Claim:
     unknown: tuple[tuple[str, str], ...] = ()  # fields of a later release
     is_related: bool = False  # its agent does not mind sharing the cause
     is_checking: bool = False  # `next` has not yet handed it out, and may still give it back
-    # Digests of what its agent saw of the bug. The finding lacks that if the agent's compiler is not shared.
+    # Digests of the evidence that its agent saw. The stored finding lacks that evidence if the agent's
+    # compiler is not the team's.
     evidence: tuple[str, ...] = ()
 
     def is_live(self, now: float) -> bool:
-        """Clocks differ, so others wait a tenth of the lease longer, two minutes at most."""
+        """Say whether the claim still holds at the time `now`.
+
+        Clocks differ, so it holds for a tenth of the lease past its expiry, two minutes at most.
+        """
         return now < self.expires + min((self.expires - self.renewed) / 10, MAX_SKEW_SECONDS)
 
     def render(self, finding: Finding) -> bytes:
@@ -57,6 +63,7 @@ class Claim:
 
     @staticmethod
     def parse(text: str) -> "Claim | None":
+        """Read a claim from its file's text. Give None if a required field is missing or malformed."""
         fields = dict(re.findall(r"^([\w-]+): *(.*?)\s*$", text, re.M))
         since, renewed, expires = (
             parse_timestamp(fields.get(name, "")) for name in ("since", "renewed", "expires")
@@ -72,20 +79,27 @@ class Claim:
 
 
 class Tokens:
-    """Kept in the agent's own .kbisect/. tokens/AGENT/PROOF holds a version, the token and the id."""
+    """The secret tokens of an agent's claims, kept in its own .kbisect/.
+
+    The file tokens/AGENT/PROOF holds a version, the token and the finding's id. With no `agent`, every token
+    in the folder counts.
+    """
 
     def __init__(self, folder: Path, agent: str | None) -> None:
-        """With no `agent`, every token in the folder counts."""
         self._folder, self._agent = folder, agent
 
     def mint(self) -> str:
-        """Saved before the push, so that a claim whose answer got lost is still ours. Gives the proof."""
+        """Make and save a new token, and give its proof.
+
+        It is saved before the push, so that the agent holds the claim even if the reply to the push is lost.
+        """
         assert self._agent
         token = secrets.token_hex(16)
         write_atomically(self._folder / self._agent / _proof(token), f"1 {token}")
         return _proof(token)
 
     def granted(self, proof: str, finding_id: str) -> None:
+        """Record that the token with this proof holds the claim on this finding."""
         for path in self._paths(proof):
             write_atomically(path, " ".join([*path.read_text().split()[:2], finding_id]))
 
@@ -94,7 +108,7 @@ class Tokens:
             path.unlink(missing_ok=True)
 
     def held(self) -> dict[str, str]:
-        """Each proof, with its finding's id, or "" while the claim is only asked for."""
+        """Give each saved token's proof, with its finding's id, or "" while the claim is only asked for."""
         found = {}
         for path in self._paths("[!.]*"):
             with suppress(FileNotFoundError, ValueError):

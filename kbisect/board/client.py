@@ -1,4 +1,4 @@
-"""One agent's dealings with the board. Each change is decided afresh from the newest tip."""
+"""Reads and changes the board for one agent. Each change is decided afresh from the newest tip."""
 
 import threading
 import time
@@ -34,7 +34,7 @@ MAX_NOTE_CHARACTERS = 4000
 
 
 class BoardClient:
-    """Any thread may call it."""
+    """One agent's connection to the board: it publishes, claims and closes. Any thread may call it."""
 
     def __init__(
         self, branch: Branch, tokens: Tokens, outbox: Outbox, agent: str | None, lease: float
@@ -48,14 +48,16 @@ class BoardClient:
         self._lock = threading.RLock()
 
     def tell(self, notice: str) -> None:
+        """Keep a notice for the user, unless the same one is there already."""
         if notice not in self.notices:
             self.notices.append(notice)
 
     def read(self) -> Board:
         with self._lock:
-            return self._look(upgraded(self.branch.read(FOLDERS)))
+            return self._take_snapshot(upgraded(self.branch.read(FOLDERS)))
 
-    def _look(self, files: dict[str, bytes]) -> Board:
+    def _take_snapshot(self, files: dict[str, bytes]) -> Board:
+        """Parse files that were just fetched or pushed, and keep them as the board last seen."""
         self.outbox.board_answered()
         self._is_out_of_reach = False
         self.board = Board.parse(files)
@@ -64,13 +66,17 @@ class BoardClient:
         return self.board
 
     def update(self, decide: Callable[[Board], Edit | None], also_read: Sequence[str] = ()) -> Board:
-        """Gives the board as it is after the edit. `also_read` are the other folders that it writes to."""
+        """Push the edit that `decide` makes of the newest board, and give the board as it is afterwards.
+
+        The same commit ends any claims that an older claim displaces. `also_read` names the other folders
+        that the edit writes to.
+        """
         after: dict[str, bytes] = {}
 
         def as_change(stored: dict[str, bytes]) -> Change | None:
             files = upgraded(stored)
-            edit = decide(self._look(files))
-            wanted = self._contents(edit.files, files) if edit else {}
+            edit = decide(self._take_snapshot(files))
+            wanted = self._changed_contents(edit.files, files) if edit else {}
             message = edit.message if edit and wanted else "end the younger claim on a cause"
             edited = Board.parse(_applied(files, wanted)) if wanted else self.board
             wanted |= dict.fromkeys(map(claim_path, edited.displaced_claims()))
@@ -85,17 +91,18 @@ class BoardClient:
             return Change(f"kbisect: {message}", changed)
 
         with self._lock:
-            # Listed first: a token that another process is granted from here on is not in what we fetch.
+            # List the tokens before the fetch. A claim that another process is granted later would be
+            # missing from the fetched board, and its token would be dropped.
             tokens = self._tokens.held()
             self.branch.update((*FOLDERS, *also_read), as_change)
-            board = self._look(after)
+            board = self._take_snapshot(after)
             self._drop_ended(board, tokens)
         return board
 
-    def _contents(
+    def _changed_contents(
         self, edited: Mapping[str, msgspec.Struct | bytes | None], stored: dict[str, bytes]
     ) -> dict[str, bytes | None]:
-        """Those that change. What cannot be read is never overwritten."""
+        """Give the new content of each edited file that changes. A damaged file is never overwritten."""
         changed: dict[str, bytes | None] = {}
         for path, value in edited.items():
             content = rewritten(stored.get(path), value) if isinstance(value, msgspec.Struct) else value
@@ -106,16 +113,19 @@ class BoardClient:
         return changed
 
     def publish(self, failures: Sequence[Failure] = ()) -> dict[str, Transition]:
-        """Adds or merges findings, and those that waited. What the board cannot take goes on waiting."""
+        """Publish these failures and those in the outbox, and give each finding's transition by id.
+
+        What the board cannot take stays in the outbox.
+        """
         with self._lock:
-            ours = {self.outbox.add(failure): failure for failure in failures}
-            waiting = self.outbox.waiting() | ours
+            added = {self.outbox.add(failure): failure for failure in failures}
+            waiting = self.outbox.waiting() | added
             # A board that is down can take minutes to say so. It is asked once more when the work is done.
             if not waiting or (failures and self._is_out_of_reach):
                 return {}
             steps: dict[str, Transition] = {}
             try:
-                board = self.update(partial(_published, list(waiting.values()), steps))
+                board = self.update(partial(_publishing_edit, list(waiting.values()), steps))
             except BoardUnreachable:
                 self._is_out_of_reach = True
                 self.tell("the board is out of reach; findings are kept and will be published later")
@@ -126,37 +136,45 @@ class BoardClient:
             return steps
 
     def catch_up(self) -> None:
-        """Publishes what waited, and says what cannot be."""
+        """Publish what waits in the outbox, and leave a notice about what cannot be published."""
         self.publish()
         if stuck := self.outbox.stuck():
             findings = count(len({path.name.partition(".")[0] for path in stuck}), "finding")
             self.tell(f"{findings} in {stuck[0].parent} cannot be published: damaged, or for another URL")
 
     def holds(self, board: Board, finding_id: str) -> bool:
+        """Say whether this agent has a claim that covers the finding."""
         return bool(self._claim_over(board, finding_id))
 
     def _claim_over(self, board: Board, finding_id: str) -> Finding | None:
-        """The finding of that cause on which we have a claim. An expired one is ours until it is taken."""
-        finding, ours = board.findings.get(finding_id), self.held(board)
-        if not finding or finding in ours:
+        """Give the finding whose claim covers this one for this agent: itself, or another of its cause.
+
+        An expired claim still counts until somebody else takes it.
+        """
+        finding, held = board.findings.get(finding_id), self.held(board)
+        if not finding or finding in held:
             return finding
         if finding.fixed or board.worker_on(finding):
             return None
-        return next((other for other in ours if board.cause(other) is board.cause(finding)), None)
+        return next((other for other in held if board.cause(other) is board.cause(finding)), None)
 
     def held(self, board: Board) -> list[Finding]:
+        """Give the unfixed findings that this agent has claimed, and that nobody has taken over."""
         proofs = self._tokens.held()
-        ours = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
+        claimed = (board.findings.get(name) for name, claim in board.claims.items() if claim.proof in proofs)
         return [
             finding
-            for finding in ours
+            for finding in claimed
             if finding and not finding.fixed and (board.taken_through(finding) or finding) is finding
         ]
 
     def claim(
         self, choose: Callable[[Board], Finding | None], *, related: bool = False, checking: bool = False
     ) -> Finding | None:
-        """Claim, or renew, what `choose` picks from the newest board. With `checking`, `hand_out` follows."""
+        """Claim, or renew, the finding that `choose` picks from the newest board. Give it if granted.
+
+        With `checking`, the claim is provisional until `hand_out` makes it final.
+        """
         if not self.agent:
             raise UsageError("a claim needs a name; give --agent NAME")
         proof = self._tokens.mint()
@@ -167,9 +185,9 @@ class BoardClient:
             chosen = choose(board)
             if not chosen:
                 return None
-            ours = self._claim_over(board, chosen.id)
-            if ours and not board.claims[ours.id].is_checking:
-                return self._renewal(board, [ours], self.lease)
+            held = self._claim_over(board, chosen.id)
+            if held and not board.claims[held.id].is_checking:
+                return self._renewal(board, [held], self.lease)
             now = board.now
             claim = Claim(
                 str(self.agent), proof, now, now, now + self.lease, is_related=related, is_checking=checking
@@ -187,7 +205,7 @@ class BoardClient:
     def hand_out(self, finding: Finding) -> bool:
         """Make a claim final, unless it was lost or another agent has been given what may be the same bug.
 
-        `finding` is as this agent's check saw it. Of two agents that race, the first to push keeps theirs.
+        `finding` is as this agent's check saw it. Of two agents that race, the first to push wins.
         """
 
         def decide(board: Board) -> Edit | None:
@@ -209,7 +227,7 @@ class BoardClient:
 
     @contextmanager
     def lease_kept(self) -> Iterator[None]:
-        """Renews this agent's claims for as long as the block takes."""
+        """Renew this agent's claims in the background for as long as the block takes."""
         done = threading.Event()
 
         def keep() -> None:
@@ -226,30 +244,35 @@ class BoardClient:
             thread.join()
 
     def _until_renewal(self) -> float:
-        """By what is left of the claims that we hold: they may be old, or shorter than this command's."""
+        """Give the seconds to wait before the next renewal.
+
+        It goes by what is left of the held claims, which may be old, or shorter than this command's lease.
+        """
         board = self.board
         claims = [board.claims[finding.id] for finding in self.held(board)]
         waits = (max(claim.expires - time.time(), (claim.expires - claim.renewed) / 5, 1) for claim in claims)
         return min([self.lease, *waits]) / 4
 
     def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Edit:
-        """With no `lease`, each claim keeps the length that it was given."""
+        """Give the edit that renews these findings' claims. With no `lease`, each keeps its own length."""
         files: Files = {}
         for finding in findings:
             claim = board.claims[finding.id]
             length = lease or claim.expires - claim.renewed
-            # Not for every command: each renewal is a commit.
+            # Each renewal is a commit, so skip one that would hardly move the expiry.
             if abs(board.now + length - claim.expires) > length / 10:
                 renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
                 files[claim_path(finding.id)] = renewed.render(finding)
         return Edit(f"renew {' '.join(finding.id for finding in findings)}", files)
 
     def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
+        """Drop the tokens of claims that have ended, and leave a notice for each claim that was lost."""
         for proof, name in tokens.items():
             claim, finding = board.claims.get(name), board.findings.get(name)
             if name and (not claim or claim.proof != proof):
                 is_lost = finding and not finding.fixed and proof not in self._released
-                if self.agent or not is_lost:  # somebody with no name may not be the one who has to know
+                # With no agent name, keep a lost claim's token, so that its own agent still hears of it.
+                if self.agent or not is_lost:
                     self._tokens.drop(proof)
                 if finding and is_lost:
                     self._tell_of_loss(board, finding)
@@ -263,7 +286,7 @@ class BoardClient:
             self.tell(f"{loss}; stop work on it and run `kbisect next`")
 
     def release(self, finding_id: str) -> bool:
-        """False if the claim was not ours."""
+        """Give up this agent's claim over the finding. Give False if it had none."""
         before = len(self._released)
 
         def decide(board: Board) -> Edit | None:
@@ -277,6 +300,7 @@ class BoardClient:
         return len(self._released) > before
 
     def note(self, prefix: str, text: str) -> Finding:
+        """Add a note to the finding whose id starts with `prefix`, and renew this agent's claims."""
         text = printable(text).strip()
         if not 0 < len(text) <= MAX_NOTE_CHARACTERS:
             raise UsageError(
@@ -295,6 +319,7 @@ class BoardClient:
         return finding
 
     def close(self, passed: Pass) -> Transition:
+        """Close a finding that passed, if the lifecycle allows it. Give the transition either way."""
         name, step = passed.before.id, Transition("passes")
 
         def decide(board: Board) -> Edit | None:
@@ -317,8 +342,8 @@ def _applied(files: dict[str, bytes], changes: dict[str, bytes | None]) -> dict[
     return {path: content for path, content in (files | changes).items() if content is not None}
 
 
-def _published(failures: Sequence[Failure], steps: dict[str, Transition], board: Board) -> Edit:
-    """Leaves the last step of each finding in `steps`."""
+def _publishing_edit(failures: Sequence[Failure], steps: dict[str, Transition], board: Board) -> Edit:
+    """Give the edit that merges the failures into the board. Put each one's last transition in `steps`."""
     merged = dict(board.findings)
     for failure in failures:
         name = failure.finding.id

@@ -1,7 +1,8 @@
-"""Reads what an earlier release stored, by upgrading it to today's format. docs/formats.md lists the changes.
+"""Upgrades what an earlier release stored to the current format. docs/formats.md lists the changes.
 
-A board is upgraded in memory whenever it is read. The first change to it then stores the upgraded files in the
-same commit. That commit is decided from the newest tip like any other, so agents that start at once are safe.
+A board is upgraded in memory whenever it is read. The first change to it then stores the upgraded files in
+the same commit. That commit is decided from the newest tip like any other, so agents that start at once are
+safe.
 """
 
 import re
@@ -31,6 +32,8 @@ Raw = dict[str, Any]  # a record as JSON has it
 
 
 class _Versioned(msgspec.Struct):
+    """Only the version of a stored record, so that it can be read before the rest."""
+
     schema: int
 
 
@@ -42,7 +45,7 @@ def refuse_newer(version: int, path: str) -> None:
 
 
 def upgraded(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Give a board's files in today's format, or refuse a newer one. Damaged files stay as they are."""
+    """Give a board's files in the current format, or refuse a newer one. Damaged files stay as they are."""
     return {
         path: new for path, content in files.items() if (new := _upgraded_file(path, content)) is not None
     }
@@ -50,6 +53,7 @@ def upgraded(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 @lru_cache(maxsize=1 << 16)
 def _upgraded_file(path: str, content: bytes) -> bytes | None:
+    """Give one file in the current format, or None if that format has no such file."""
     folder = path.rpartition("/")[0]
     if path == FORMAT_FILE and (version := re.search(rb"\d{1,9}", content)):
         refuse_newer(int(version[0]), path)
@@ -110,6 +114,7 @@ def _upgraded_night(raw: Raw) -> Raw:
 
 
 def _subject(kernel_label: str) -> str:
+    """Give the subject that version 1 named only in its kernel label: a project, or else Linux."""
     project = re.match(r"(\S+) \(project\b", kernel_label)
     return project[1] if project else LINUX
 

@@ -1,4 +1,4 @@
-"""Running git through GitPython, in a repository that we name and nowhere else."""
+"""Runs git through GitPython, only ever in the repository that the caller names."""
 
 import os
 import re
@@ -28,6 +28,8 @@ _OTHER_HASHES = re.compile(r"mismatched algorithms|hash algorithm")
 
 @dataclass(frozen=True)
 class Reply:
+    """The result of one git command: whether it succeeded, its stdout and its stderr."""
+
     ok: bool
     data: bytes
     errors: str
@@ -37,7 +39,7 @@ class Reply:
         return self.data.decode(errors="replace").strip()
 
     def explained(self, cure: str) -> str:
-        """What git said, and what to do about it: `cure`, unless we know better."""
+        """Give git's complaint and what to do about it: `cure`, unless the error has a known remedy."""
         lines = self.errors.splitlines() or ["no reason given"]
         complaint = one_line(next((line for line in lines if "fatal" in line or "reject" in line), lines[0]))
         if owned := re.search(r"dubious ownership in repository at '(.*)'", self.errors):
@@ -49,6 +51,7 @@ class Reply:
 
 
 def attempt(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Reply:
+    """Run git in the folder and give its reply, even if it fails."""
     for name in _INHERITED:
         os.environ.pop(name, None)
     try:
@@ -63,13 +66,14 @@ def attempt(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str,
             istream=source, env={**_ENVIRONMENT, **(env or {})}, with_extended_output=True,
             with_exceptions=False, stdout_as_string=False, strip_newline_in_stdout=False,
             kill_after_timeout=NETWORK_SECONDS if arguments[0] in ("fetch", "push") else None,
-            # A push killed along with us could leave a lock in a remote on this machine.
+            # A push that is killed along with kbisect could leave a lock in a remote on the same host.
             start_new_session=arguments[0] == "push",
         )  # fmt: skip
     return Reply(status == 0, data, errors)
 
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Reply:
+    """Run git in the folder and give its reply. Raise Undecided if it fails."""
     reply = attempt(folder, *arguments, stdin=stdin, env=env)
     if not reply.ok:
         raise Undecided(
@@ -79,6 +83,7 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str
 
 
 def ensure_repository(folder: Path, *options: str) -> None:
+    """Create a repository with these `git init` options, atomically, unless the folder exists."""
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
@@ -95,8 +100,8 @@ class PrivateClone:
 
     def __init__(self, folder: Path, *, bare: bool) -> None:
         self.folder, self._options = folder, ["--bare"] if bare else []
-        # If it is damaged, git must not go on to the user's repository above it. A bare one is named
-        # outright, as safe.bareRepository may ask.
+        # If the clone is damaged, git must not go on to the user's repository above it. A bare clone is
+        # named in GIT_DIR, which the setting safe.bareRepository may require.
         self._env = {"GIT_DIR": str(folder)} if bare else {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
 
     def attempt(self, *arguments: str) -> Reply:
@@ -107,6 +112,7 @@ class PrivateClone:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
+        """Create the clone if need be, and hold its lock of this name for the block."""
         from filelock import FileLock
 
         ensure_repository(self.folder, *self._options)
@@ -114,7 +120,10 @@ class PrivateClone:
             yield
 
     def mending(self, work: Callable[[], T]) -> T:
-        """If `work` fails through this clone's fault, it is done once more in a new one. Hold a lock."""
+        """Run `work`. If it fails through this clone's fault, make a new clone and run it once more.
+
+        The clone is at fault if it is damaged or has the wrong hash algorithm. The caller must hold a lock.
+        """
         try:
             return work()
         except Undecided as error:

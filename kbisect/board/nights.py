@@ -1,4 +1,4 @@
-"""The nights and the maps on the board: reading them, and recording what one night showed."""
+"""Reads the nights and source maps on the board, and records what one night showed."""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +16,8 @@ from kbisect.model.night import Night, SourceMap
 
 @dataclass
 class History:
+    """The recorded nights, oldest first, and the latest source map of each arch and config."""
+
     nights: list[Night] = field(default_factory=list)
     maps: dict[tuple[str, str], SourceMap] = field(default_factory=dict)
 
@@ -53,6 +55,8 @@ def _decode_all(
 
 @dataclass
 class NightResults:
+    """What one night's tests showed, before it is compared with the board."""
+
     failures: list[Failure] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
     hidden: set[str] = field(default_factory=set)  # still failing, though the hunt could not show it
@@ -61,12 +65,15 @@ class NightResults:
 
 @dataclass(frozen=True)
 class Recorded:
+    """A night with its findings sorted into groups, and the edit that stores it."""
+
     night: Night
     edit: Edit
     left_open: Mapping[str, str]  # findings that pass, and why that did not close them
 
 
 def record_night(board: Board, night: Night, results: NightResults) -> Recorded:
+    """Compare a night's results with the board, and give the edit that stores them. Nothing is pushed."""
     hidden = results.hidden - {failure.finding.id for failure in results.failures}
     groups: dict[str, list[str]] = {"new": [], "regressed": [], "fixed": [], "open": sorted(hidden)}
     files: Files = {}
@@ -94,7 +101,10 @@ def record_night(board: Board, night: Night, results: NightResults) -> Recorded:
 
 
 def _group(step: Transition) -> str:
-    """A night compares with the night before, so what an agent found or reopened since is still news."""
+    """Give the night's group for a failure: "new", "regressed" or "open".
+
+    A night compares with the night before, so what an agent found or reopened since is still news.
+    """
     if step.news != "known" or not step.finding:
         return "open" if step.news == "stale" else step.news
     if step.finding.last_night == "open":

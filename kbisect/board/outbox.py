@@ -1,4 +1,4 @@
-"""Failures on their way to the board. Each is saved here first, so that no kill or outage loses it."""
+"""Keeps failures on disk until the board has them, so that no kill or outage loses one."""
 
 from pathlib import Path
 
@@ -11,16 +11,20 @@ from kbisect.model.finding import BOARD_VERSION
 
 
 class _Waiting(msgspec.Struct):
+    """The stored form of one failure in the outbox."""
+
     failure: Failure
     schema: int = BOARD_VERSION
 
 
 class Outbox:
-    def __init__(self, home: Path, *, adopts: bool) -> None:
-        """`home` lies beside those of this folder's other boards.
+    """The failures that wait to be published to one board.
 
-        With `adopts`, it also has what waits for a board that never answered: its URL was mistyped.
-        """
+    `home` is that board's local folder, and lies beside those of other boards. With `adopts`, the outbox also
+    takes what waits for a board that never answered, whose URL was probably mistyped.
+    """
+
+    def __init__(self, home: Path, *, adopts: bool) -> None:
         self._home, self._adopts = home, adopts
 
     def add(self, failure: Failure) -> Path:
@@ -30,22 +34,23 @@ class Outbox:
         return path
 
     def board_answered(self) -> None:
+        """Record that this board exists, so that no other board adopts its failures."""
         if not _has_answered(self._home):
             write_atomically(self._home / "answered", "")
 
     def waiting(self) -> dict[Path, Failure]:
-        """Oldest first."""
-        paths = sorted(filter(self._is_ours, self._all()), key=_age)
+        """Give the failures that wait for this board, by path, oldest first."""
+        paths = sorted(filter(self._owns, self._all()), key=_modified_at)
         return {path: failure for path in paths if (failure := _read(path))}
 
     def stuck(self) -> list[Path]:
-        """Those that are damaged, or wait for another board."""
-        return [path for path in self._all() if not (self._is_ours(path) and _read(path)) and path.exists()]
+        """Give the files that cannot be published, because they are damaged or wait for another board."""
+        return [path for path in self._all() if not (self._owns(path) and _read(path)) and path.exists()]
 
     def _all(self) -> list[Path]:
         return list(self._home.parent.glob("*/outbox/[!.]*.json"))
 
-    def _is_ours(self, path: Path) -> bool:
+    def _owns(self, path: Path) -> bool:
         home = path.parent.parent
         return home == self._home or (self._adopts and not _has_answered(home))
 
@@ -54,7 +59,7 @@ def _has_answered(home: Path) -> bool:
     return (home / "answered").exists() or (home / "clone.git/refs/kbisect/tip").exists()
 
 
-def _age(path: Path) -> int:
+def _modified_at(path: Path) -> int:
     try:
         return path.stat().st_mtime_ns
     except FileNotFoundError:  # another process has published it

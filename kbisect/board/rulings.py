@@ -1,4 +1,4 @@
-"""What people and agents say of causes: `merge`, `split` and `defer`. Pure."""
+"""Makes the edits for `merge`, `split` and `defer`, by which people and agents rule on causes."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from kbisect.model.finding import Finding
 
 
 def merge(board: Board, prefixes: Sequence[str], by: str | None) -> Edit | None:
+    """Give the edit that joins the causes of the named findings into one."""
     named = list({finding.id: finding for finding in map(board.lookup, prefixes)}.values())
     if len(named) < 2:
         raise UsageError("merge takes two or more different findings; give another id")
@@ -25,12 +26,14 @@ def merge(board: Board, prefixes: Sequence[str], by: str | None) -> Edit | None:
 
 
 def split(board: Board, prefix: str, by: str | None) -> Edit:
+    """Give the edit that makes a finding a cause of its own, whatever the evidence."""
     finding = board.lookup(prefix)
     ruling = f"split off by {by or 'hand'}"
     return _edit(board, f"split {finding.id}", [finding], merged="", is_split=True, ruling=ruling)
 
 
 def defer(board: Board, prefix: str, *, undo: bool) -> Edit:
+    """Give the edit that has a finding's cause handed out last, or with `undo` in its turn again."""
     finding = board.lookup(prefix)
     if undo:
         deferred = [member for member in board.cause(finding).members if member.links.is_deferred]
@@ -41,6 +44,7 @@ def defer(board: Board, prefix: str, *, undo: bool) -> Edit:
 
 
 def _edit(board: Board, message: str, findings: Sequence[Finding], **changes: object) -> Edit:
+    """Give the edit that makes these changes to each finding's links. Raise if a file is damaged."""
     edit = Edit(message, {cause_path(finding.id): finding.links.but(**changes) for finding in findings})
     if damaged := edit.files.keys() & board.damaged:
         raise Undecided(f"{min(damaged)} on the board is damaged; mend or delete it")

@@ -1,4 +1,4 @@
-"""The board's files, and what they say at one moment. docs/formats.md describes them."""
+"""Parses the board's files into its state at one moment. docs/formats.md describes the files."""
 
 import math
 import re
@@ -31,6 +31,8 @@ Files = dict[str, msgspec.Struct | bytes | None]  # a record is written as JSON,
 
 @dataclass(frozen=True)
 class Edit:
+    """A change to the board: a commit message, and the records to write or delete."""
+
     message: str
     files: Files
 
@@ -48,6 +50,7 @@ def cause_path(finding_id: str) -> str:
 
 
 def finding_files(findings: Iterable[Finding]) -> Files:
+    """Give the files that store these findings. A finding's links go in a file of their own."""
     files: Files = {}
     for finding in findings:
         files[finding_path(finding.id)] = finding.but(links=msgspec.UNSET)
@@ -57,11 +60,12 @@ def finding_files(findings: Iterable[Finding]) -> Files:
 
 
 def closing_files(finding: Finding) -> Files:
+    """Give the files that store a fixed finding and delete its claim."""
     return finding_files([finding]) | {claim_path(finding.id): None}
 
 
 def decoded(content: bytes, shape: type[Record]) -> Record | None:
-    """Decode one record. Gives None if it is damaged."""
+    """Decode one record. Give None if it is damaged or of another version."""
     try:
         record = msgspec.json.decode(content.removeprefix(BOM), type=shape)
     except MALFORMED:
@@ -76,6 +80,8 @@ _decoded_cause = lru_cache(maxsize=1 << 16)(partial(decoded, shape=CauseLinks))
 
 @dataclass
 class Board:
+    """The findings, claims and hand-written locks on the board at one moment."""
+
     findings: dict[str, Finding] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)  # expired ones too
     # Each word of a hand-written lock, and the lock's name.
@@ -85,7 +91,7 @@ class Board:
 
     @staticmethod
     def parse(files: Mapping[str, bytes]) -> "Board":
-        """Read files that are in today's format."""
+        """Make a board of files that are in the current format."""
         board, links = Board(), {}
         for path, content in files.items():
             folder, _, name = path.rpartition("/")
@@ -102,11 +108,12 @@ class Board:
             elif folder.startswith(TASKS):
                 board._add_task(path, name.removesuffix(".txt"), content)
         for name, finding in board.findings.items():
-            if kinship := links.get(cause_path(name)):
-                board.findings[name] = finding.but(links=kinship)
+            if stored_links := links.get(cause_path(name)):
+                board.findings[name] = finding.but(links=stored_links)
         return board
 
     def _add_task(self, path: str, name: str, content: bytes) -> None:
+        """Add a file of the tasks folder: a claim, or else a hand-written lock on all that it names."""
         text = content.decode("utf-16" if content.startswith(b"\xff\xfe") else "utf-8-sig", errors="replace")
         if header := re.match(rf"{HEADER}: *(\d{{0,9}})", text):
             refuse_newer(int(header[1] or 0), path)
@@ -124,6 +131,7 @@ class Board:
             }
 
     def lookup(self, prefix: str) -> Finding:
+        """Give the one finding whose id is, or starts with, `prefix`. Raise if there is not just one."""
         prefix = prefix.strip().lower()
         if prefix in self.findings:
             return self.findings[prefix]
@@ -150,7 +158,7 @@ class Board:
         return list({cause.id: cause for cause in map(self.cause, findings)}.values())
 
     def with_findings(self, findings: Iterable[Finding]) -> "Board":
-        """As it would be with these too."""
+        """Give a copy of the board with these findings added or merged in."""
         known = self.findings
         added = {
             one.id: known[one.id].merged_with(one) if one.id in known else one.numbered(len(known) + place)
@@ -159,7 +167,7 @@ class Board:
         return replace(self, findings=known | added)
 
     def worker_on(self, finding: Finding) -> str | None:
-        """Who has claimed or locked this very finding."""
+        """Say who has claimed or locked this very finding, leaving aside the rest of its cause."""
         if claim := self._live_claim(finding):
             return claim.agent
         names = () if finding.fixed else (finding.id, *finding.sources)
@@ -171,9 +179,10 @@ class Board:
 
     @cached_property
     def leads(self) -> dict[str, Finding]:
-        """For each cause that is taken, the finding with the oldest claim that is not `--related`.
+        """The finding through which each taken cause is held, by the cause's id.
 
-        One that an agent has been told of goes before one that `next` is still checking.
+        The oldest claim leads, but a final claim goes before one that `next` is still checking. After those
+        come `--related` claims, and then hand-written locks.
         """
 
         def since(finding: Finding) -> tuple[bool, bool, float, int]:
@@ -196,7 +205,7 @@ class Board:
         ]
 
     def rivals(self, finding: Finding) -> list[Finding]:
-        """Give the others that may be the same bug, and on which somebody is at work."""
+        """Give the other findings that may be the same bug, and on which somebody is at work."""
         board, evidence = self.with_findings([finding]), evidence_digests(finding)
         related = {other.id for other in board.relatives(board.findings[finding.id])}
         related |= {name for name, claim in self.claims.items() if evidence.intersection(claim.evidence)}
@@ -210,12 +219,13 @@ class Board:
         ]
 
     def taken_through(self, finding: Finding) -> Finding | None:
-        """The finding whose claim or lock holds this one."""
+        """Give the finding whose claim or lock holds this one, if any does."""
         if finding.fixed:
             return None
         return finding if self.worker_on(finding) else self.leads.get(self.cause(finding).id)
 
     def owner(self, finding: Finding) -> str | None:
+        """Say who holds the finding, directly or through its cause."""
         lead = self.taken_through(finding)
         return self.worker_on(lead) if lead else None
 
@@ -226,28 +236,33 @@ class Board:
         return [finding for finding in self.findings.values() if not finding.fixed]
 
     def relatives(self, finding: Finding, *, fixed_too: bool = False) -> list[Finding]:
-        """Those of its cause, and those that may well be."""
-        ours, cause = ties(finding), self.cause(finding)
+        """Give the other findings of its cause, and those that share a tie with it."""
+        own_ties, cause = ties(finding), self.cause(finding)
         return [
             other
             for other in (self.findings.values() if fixed_too else self.unfixed())
-            if other.id != finding.id and (self.cause(other) is cause or ours & ties(other))
+            if other.id != finding.id and (self.cause(other) is cause or own_ties & ties(other))
         ]
 
 
 def evidence_digests(finding: Finding) -> set[str]:
-    return set() if finding.links.is_split else {digest(mark.key)[:12] for mark in finding.evidence}
+    """Give short digests of the finding's evidence keys, as a claim stores them."""
+    return set() if finding.links.is_split else {digest(one.key)[:12] for one in finding.evidence}
 
 
 def ties(finding: Finding) -> set[tuple[str, str]]:
-    """Findings that share one of these probably share a compiler bug."""
+    """Give the finding's files, evidence, error message and curing pass, as (kind, value) pairs.
+
+    Findings that share one of these probably share a compiler bug.
+    """
     if finding.links.is_split:
         return set()
     # A flaw can be in half of all units, and then says nothing of what else is wrong with them.
     is_widespread = finding.is_flaw and len(finding.units) > MOST_UNITS_OF_A_RARE_FLAW
     files = () if is_widespread else (*finding.units, *finding.sources)  # one source may make two units
     found = {(f"file of {finding.subject}", name) for name in files}
-    found |= {("mark", mark.key) for mark in finding.evidence}  # of another subject, or it would be one cause
+    # This ties findings of different subjects. Within one subject, the same evidence makes one cause.
+    found |= {("mark", one.key) for one in finding.evidence}
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))
     if finding.curing_pass:

@@ -1,4 +1,4 @@
-"""The command line: parse, call, print. Commands import what they need, so that each starts fast."""
+"""Parses the command line, calls a command and prints. Commands import what they need, to start fast."""
 
 import errno
 import os
@@ -34,14 +34,14 @@ for _module in (run, findings, causes, board, team, nightly, setup):
 def main() -> NoReturn:
     process.stop_on_signals()
     if not os.environ.get("KBISECT_DEBUG"):
-        warnings.simplefilter("ignore")  # a library's warnings are for us, and mean nothing to a user
+        warnings.simplefilter("ignore")  # a library's warnings are for developers, not for users
     status = invoke(sys.argv[1:])
     process.kill_children()
     sys.exit(status)
 
 
 def invoke(arguments: list[str]) -> int:
-    """Gives the exit status. Every error ends here, as one line."""
+    """Run the command line and give its exit status. Every error is caught here and printed as one line."""
 
     def complain(message: str, status: int) -> int:
         message = one_line(without_credentials(message), 1000)

@@ -1,4 +1,4 @@
-"""`next`, `claim`, `release`, `note` and `work`."""
+"""Defines the commands `next`, `claim`, `release`, `note` and `work`."""
 
 import shutil
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,8 @@ _REASONS = {
 }
 
 
-def _named_settings(flags: dict[str, Any]) -> "Settings":
+def _settings_with_agent(flags: dict[str, Any]) -> "Settings":
+    """Load the settings, and raise if they name no agent."""
     from kbisect.cli.common import settings_after_run
 
     found = settings_after_run(flags)
@@ -57,7 +58,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
     from kbisect.report.terminal import Output, as_document, describe, shortest
     from kbisect.settings.target_names import target_names
 
-    settings, out = _named_settings(flags), Output(as_json)
+    settings, out = _settings_with_agent(flags), Output(as_json)
     log = RunLog(settings, "next")
     client, targets, checkout = open_parts(settings, log)
     rechecker = Rechecker(client, targets, checkout)
@@ -103,7 +104,7 @@ def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
     from kbisect.board.snapshot import Board
     from kbisect.wiring.board import open_board
 
-    settings = _named_settings(flags)
+    settings = _settings_with_agent(flags)
     client = open_board(settings)
 
     def choose(board: Board) -> "Finding | None":
@@ -134,7 +135,7 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Give up your claim. Exits 1 if somebody else holds it."""
     from kbisect.wiring.board import open_board
 
-    client = open_board(_named_settings(flags))
+    client = open_board(_settings_with_agent(flags))
     finding = client.read().lookup(finding_id)
     released = client.release(finding.id)
     owner = None if released else client.board.owner(finding)
@@ -193,7 +194,7 @@ def work(
     from kbisect.report.terminal import Output
     from kbisect.wiring.board import open_board
 
-    settings = _named_settings(flags)
+    settings = _settings_with_agent(flags)
     if not shutil.which(command[0]):
         raise UsageError(f"cannot run {command[0]}; check the command after --")
     log = RunLog(settings, "work")

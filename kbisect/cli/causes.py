@@ -1,4 +1,4 @@
-"""`explain`, `reduce`, `merge`, `split` and `defer`."""
+"""Defines the commands `explain`, `reduce`, `merge`, `split` and `defer`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -82,6 +82,7 @@ def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int
 
 
 def _rule(flags: dict[str, Any], decide: Callable[["Board", str | None], "Edit | None"]) -> "BoardClient":
+    """Open the board, push the ruling that `decide` makes in this agent's name, and give the client."""
     from kbisect.cli.common import settings_after_run
     from kbisect.wiring.board import open_board
 

@@ -1,4 +1,4 @@
-"""From a command's flags to the things that it works with."""
+"""Turns a command's flags into the settings, sampling and objects that it works with."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ DEMO_NOTICE = "Using the demo compiler: GCC with faults planted in a few files. 
 
 
 class _LastRun(msgspec.Struct):
-    """Lets `list` and `recheck` follow a run that was set up by flags alone."""
+    """The stored flags of the last run, so that `list` and `recheck` can follow it without a kbisect.toml."""
 
     cc: str | None
     cc_folder: str
@@ -36,6 +36,7 @@ def require_candidate(settings: Settings) -> None:
 
 
 def open_parts(settings: Settings, log: "RunLog") -> tuple["BoardClient", "Targets", "CandidateCheckout"]:
+    """Give the board client, the targets and the candidate's checkout. Raise if there is no candidate."""
     from kbisect.wiring.board import open_board
     from kbisect.wiring.checkout import CandidateCheckout
     from kbisect.wiring.targets import Targets
@@ -46,11 +47,13 @@ def open_parts(settings: Settings, log: "RunLog") -> tuple["BoardClient", "Targe
 
 
 def settings_for_run(flags: dict[str, Any]) -> Settings:
+    """Load the settings for `run`. With no `cc` and no kbisect.toml, it uses the demo compiler."""
     settings = load_settings(flags)
     return settings.but(is_demo=settings.cc is None and not settings.has_file)
 
 
 def remember_run(settings: Settings) -> None:
+    """Store the run's compiler and projects for later commands, unless there is a kbisect.toml."""
     if not settings.has_file:
         store(
             settings.make_state() / "last-run.json",
@@ -59,7 +62,11 @@ def remember_run(settings: Settings) -> None:
 
 
 def settings_after_run(flags: dict[str, Any]) -> Settings:
-    """The demo compiler is never assumed here: it would call another compiler's findings fixed."""
+    """Load the settings, and without a kbisect.toml fill in the last run's compiler and projects.
+
+    The demo compiler is used only if that run used it. As a default, it would call another compiler's
+    findings fixed.
+    """
     settings = load_settings(flags)
     last = None if settings.has_file else load(settings.state / "last-run.json", _LastRun)
     is_for_the_kernel = any(getattr(settings, name) for name in (*KERNEL_ONLY, "test"))
@@ -74,6 +81,7 @@ def settings_after_run(flags: dict[str, Any]) -> Settings:
 
 
 def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
+    """Take the sampling flags out of `flags` and give them. `fraction` stays too, as it is a setting."""
     chosen = {name: flags.pop(name) for name in ("seed", "everything", "only", "shard")}
     if chosen["everything"] and flags["fraction"] is not None:
         raise UsageError("--all and --fraction contradict each other; give one")
@@ -85,6 +93,7 @@ def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
 def sampling_from(
     chosen: dict[str, Any], settings: Settings, default_fraction: float, default_seed: int = 0
 ) -> "Sampling":
+    """Make the sampling from what `pop_sampling` gave, then the settings, then the defaults."""
     from kbisect.engine.sample import Sampling, parse_shard, seed_for, tidy_patterns
 
     seed = (

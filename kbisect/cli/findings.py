@@ -1,4 +1,4 @@
-"""`list`, `show`, `replay` and `recheck`."""
+"""Defines the commands `list`, `show`, `replay` and `recheck`."""
 
 from typing import Any
 
@@ -99,7 +99,7 @@ def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -
         return 0
     failure = replayed.failure
     log(replayed.console)
-    notices = targets.notices() if as_json else []  # the console takes up the 15 lines
+    notices = targets.notices() if as_json else []  # in text, the console fills the 15 lines of output
     if failure:
         for line in failure.console.splitlines():
             out.say(line)

@@ -1,4 +1,4 @@
-"""`nightly`, `gate`, `blame` and `report`."""
+"""Defines the commands `nightly`, `gate`, `blame` and `report`."""
 
 from pathlib import Path
 from typing import Any

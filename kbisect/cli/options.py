@@ -1,4 +1,4 @@
-"""Options that several commands share. Each is named after its setting."""
+"""Defines the options that several commands share. Each is named after its setting."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -10,6 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _all(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Combine several options into one decorator, keeping their order."""
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 

@@ -1,4 +1,4 @@
-"""`run` and `selftest`."""
+"""Defines the commands `run` and `selftest`."""
 
 from contextlib import suppress
 from typing import Any
@@ -36,7 +36,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     settings, out = common.settings_for_run(flags), Output(as_json)
     if flags["arch"] and len(settings.arch) > 1:
         raise UsageError("run takes one --arch; run it once for each, or use `kbisect nightly`")
-    # --arch alone has always meant the kernel.
+    # Take the first target, but with --arch prefer the kernel to a project.
     target_name = min(
         target_names(settings), key=lambda target_name: bool(target_name.project and flags["arch"])
     )
@@ -48,7 +48,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     )
     log = RunLog(settings, "run")
     client, targets, checkout = common.open_parts(settings, log)
-    plan = targets.plan(arch, sampling.only, **target_name.changes)
+    target_config = targets.plan(arch, sampling.only, **target_name.changes)
     if settings.is_demo:
         out.say(common.DEMO_NOTICE)
 
@@ -80,11 +80,11 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         ],
         "demo": settings.is_demo,
         **coverage_fields(outcome, target.untested),
-        **provenance(plan, target.versions(), sampling),
+        **provenance(target_config, target.versions(), sampling),
     }
     log.save({"schema": 1, **document})
     with suppress(OSError):
-        plan.cache.prune_daily(parse_size(settings.cache_limit))
+        target_config.cache.prune_daily(parse_size(settings.cache_limit))
     where = f"{target_name.project} on {arch}" if target_name.project else arch
     effort = f"{count(costs['probes'], 'probe')}, {duration(log.seconds)}"
     total = summary(outcome, target.untested, causes, accept_identical, traced=not target_name.project)

@@ -1,4 +1,4 @@
-"""`init`, `doctor` and `cache`."""
+"""Defines the commands `init`, `doctor` and `cache`."""
 
 import json
 import os
@@ -61,7 +61,8 @@ def init(
     return _write_new(FILE_NAME, text, "run `kbisect doctor`" if cc else "set `cc` in it", as_json)
 
 
-def _write_new(name: str, text: str, then: str, as_json: bool) -> int:
+def _write_new(name: str, text: str, next_step: str, as_json: bool) -> int:
+    """Write a file that must not exist yet, and tell the user the next step."""
     from kbisect.report.terminal import Output
 
     try:
@@ -69,7 +70,7 @@ def _write_new(name: str, text: str, then: str, as_json: bool) -> int:
             file.write(text)
     except FileExistsError:
         raise UsageError(f"{name} exists already; edit it, or remove it first") from None
-    Output(as_json).finish(f"wrote {name}; now {then}", {"path": str(Path(name).absolute())})
+    Output(as_json).finish(f"wrote {name}; now {next_step}", {"path": str(Path(name).absolute())})
     return 0
 
 

@@ -1,4 +1,4 @@
-"""`team`."""
+"""Defines the command `team`."""
 
 import click
 

@@ -1,1 +1,1 @@
-"""One file for each thing that users do. hunt.py has the main path."""
+"""Holds one module for each thing that users do. hunt.py has the main path."""

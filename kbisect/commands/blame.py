@@ -1,4 +1,4 @@
-"""`blame`: bisecting the compiler's history for the first commit under which a finding fails."""
+"""Does `blame`: bisects the compiler's history for the first commit under which a finding fails."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,9 +22,10 @@ _RULES = PassRules(thorough=False, accept_identical=True)
 
 @dataclass(frozen=True)
 class Blame:
-    commit: (
-        str  # "" if the finding does not fail at the newest commit, or no good one was found to start from
-    )
+    """The earliest commit at which a finding was seen to fail, and how sure that is."""
+
+    # "" if the finding does not fail at the newest commit, or no good one was found to start from.
+    commit: str
     commit_title: str = ""
     # Commits before it that were not tested. Any of them may be the first bad one instead.
     untestable: tuple[str, ...] = ()
@@ -41,7 +42,11 @@ def blame(
     *,
     look_back: bool,
 ) -> Blame:
-    """`hints` are commits at which it probably passed, best first. With `look_back`, none has to be good."""
+    """Find the first commit up to `bad` whose compiler fails the finding with the same symptom.
+
+    `hints` are commits at which it probably passed, best first. If none of them is good, the search gives up,
+    unless `look_back` lets it look for an older good commit.
+    """
     repo.require_history()
     followed: list[object] = []  # the symptom at `bad`, which is tested first
 
@@ -50,7 +55,7 @@ def blame(
         try:
             with repo.built_at(commit, log) as settings:
                 assessment = assess_everywhere(Targets(settings, log), finding, _RULES)
-        except (BuildFailed, UsageError) as error:  # the second: no compiler is where `cc` says
+        except (BuildFailed, UsageError) as error:  # UsageError: no compiler is where `cc` says
             log(f"blame: {commit[:12]} is skipped: {error}")
             if commit == bad:
                 raise
@@ -81,6 +86,10 @@ def bisect(
     *,
     look_back: bool = True,
 ) -> Blame:
+    """Bisect the history up to `bad`, testing at most MAX_BUILDS commits.
+
+    `test` gives True if a commit fails, False if it passes, and None if it cannot tell.
+    """
     results: dict[str, bool | None] = {}
 
     def fails(commit: str) -> bool | None:
@@ -90,7 +99,7 @@ def bisect(
 
     if not fails(bad):
         return Blame("", steps=len(results))
-    # Failing the hints, step back along the main line in doubling strides.
+    # If no hint is good, step back along the main line in doubling strides.
     line = repo.query("rev-list", "--first-parent", bad).split() if look_back else []
     strides = [line[min(2**power, len(line) - 1)] for power in range(len(line).bit_length() + 1) if line]
     good = []
@@ -119,7 +128,10 @@ def bisect(
 
 
 def _far_from_untestable(suspects: Sequence[str], results: Mapping[str, bool | None]) -> str:
-    """The middle of the longest untried stretch. Those between two broken commits are likely broken too."""
+    """Give the commit in the middle of the longest untried stretch, or "" if all were tried.
+
+    A stretch at either end goes first: commits between two untestable ones are likely untestable too.
+    """
     runs = [list(run) for tried, run in groupby(suspects, results.__contains__) if not tried]
     outer = [run for run in runs if suspects[0] in run or suspects[-1] in run]
     longest = max(outer or runs, key=len, default=[""])
@@ -127,6 +139,8 @@ def _far_from_untestable(suspects: Sequence[str], results: Mapping[str, bool | N
 
 
 def record_blame(client: BoardClient, finding_id: str, result: Blame) -> None:
+    """Store the blamed commit with the finding, unless the board has another symptom for it."""
+
     def decide(board: Board) -> Edit | None:
         finding = board.lookup(finding_id)
         if finding.symptom_key != result.symptom_key:

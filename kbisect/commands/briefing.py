@@ -1,4 +1,4 @@
-"""A finding's brief, with what the team knows about it."""
+"""Puts together a finding's brief and what the team knows about the finding."""
 
 from pathlib import Path
 
@@ -14,7 +14,10 @@ SHOWN_NOTES = 8
 
 
 def find(client: BoardClient, bundles: Path, prefix: str) -> Finding:
-    """`gate` publishes nothing, and the board may not have a finding yet."""
+    """Look a finding up on the board, or else in the outbox or a local bundle.
+
+    The board may lack it: `gate` publishes nothing, and other findings may still wait to be published.
+    """
     try:
         client.publish()
         return client.read().lookup(prefix)
@@ -26,6 +29,7 @@ def find(client: BoardClient, bundles: Path, prefix: str) -> Finding:
 
 
 def others_at_work(board: Board, finding: Finding) -> list[str]:
+    """Give a line that says who works on which other findings, or no line if nobody does."""
     others = [
         f"{name} on {other.id}"
         for other in board.unfixed()
@@ -54,8 +58,8 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
     finding = stored if stored.symptom_key == finding.symptom_key else finding.but(notes=stored.notes)
     owner = board.owner(finding)
     cause = board.cause(finding)
-    links = [other.id for other in cause.unfixed if other.id != finding.id]
-    relatives = [other.id for other in board.relatives(finding) if other.id not in links]
+    others = [other.id for other in cause.unfixed if other.id != finding.id]
+    relatives = [other.id for other in board.relatives(finding) if other.id not in others]
     lines = [
         brief,
         "## The team",
@@ -68,9 +72,9 @@ def briefing(bundles: Path, board: Board, finding: Finding) -> str:
             else "Earliest commit seen to fail, not proven first"
         )
         lines.append(f"{label}: {finding.blamed_commit[:12]} {code_span(finding.blame_text, 300)}")
-    if links:
+    if others:
         lines.append(
-            f"Likely the same cause: {some(links, 6)}. Evidence: {code_span(cause.evidence(finding), 300)}."
+            f"Likely the same cause: {some(others, 6)}. Evidence: {code_span(cause.evidence(finding), 300)}."
         )
         lines.append("A claim covers them all. If one is another bug, run `kbisect split ID` on it.")
     if relatives:

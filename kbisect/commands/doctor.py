@@ -1,4 +1,4 @@
-"""`doctor`: what would stop a run, found without building anything."""
+"""Does `doctor`: finds what would stop a run, without building the subject."""
 
 import os
 import shutil
@@ -28,6 +28,8 @@ NEEDED_GIB = 3
 
 @dataclass
 class Examination:
+    """What `doctor` checked and found, with the command that installs what is missing."""
+
     arches: list[str]
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -36,14 +38,13 @@ class Examination:
 
 
 def examine(settings: Settings) -> Examination:
-    planned = target_names(settings)
-    result = Examination(list(dict.fromkeys(target_name.arch for target_name in planned)))
-    result.projects = list(
-        dict.fromkeys(target_name.project for target_name in planned if target_name.project)
-    )
-    has_kernel = any(not target_name.project for target_name in planned)
+    """Check the tools, compilers, sources, disk space and board that the settings call for."""
+    names = target_names(settings)
+    result = Examination(list(dict.fromkeys(target_name.arch for target_name in names)))
+    result.projects = list(dict.fromkeys(target_name.project for target_name in names if target_name.project))
+    has_kernel = any(not target_name.project for target_name in names)
     missing = packages.missing_headers() if has_kernel else {}
-    for target_name in planned:
+    for target_name in names:
         arch, own = settings.architecture(target_name.arch), settings.but(**target_name.changes)
         absent = missing_for_projects(arch) if target_name.project else packages.missing_programs(arch)
         missing |= absent

@@ -1,4 +1,4 @@
-"""`explain` and `reduce`: one finding, taken as far down as it goes."""
+"""Does `explain` and `reduce`, which narrow one finding as far as it goes."""
 
 import time
 
@@ -18,7 +18,7 @@ from kbisect.wiring.targets import Targets
 
 
 def explain(client: BoardClient, targets: Targets, checkout: CandidateCheckout, finding: Finding) -> Finding:
-    """Gives it as it fails with today's candidate."""
+    """Test the finding again, write its explained bundle, and give it as the current candidate fails it."""
     target, sighting = where_it_failed(targets, finding)
     with client.lease_kept():
         assessment = target.assessor.assess(finding, sighting, QUICK_LOOK)
@@ -40,6 +40,7 @@ def reduce(
     jobs: int,
     seconds: float,
 ) -> tuple[Finding, Reduction]:
+    """Explain a compile or link finding, and shrink its slice with C-Vise until `seconds` have passed."""
     deadline = time.monotonic() + seconds
     if not finding.is_build_error:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""`gate`: the quick check before a push. The compiler is not shared yet, so nothing is published."""
+"""Does `gate`, the quick check before a push. The compiler is not shared yet, so nothing is published."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ GATE_FRACTION = 0.03
 
 @dataclass
 class Gate:
+    """What `gate` tested, and which failures block the push or are known already."""
+
     rechecked: int = 0
     sampled: int = 0
     complete: bool = True
@@ -34,12 +36,16 @@ def gate(
     checkout: CandidateCheckout,
     rechecker: Rechecker,
     samplings: Mapping[TargetName, Sampling],
-    otherwise: Sampling,
+    default_sampling: Sampling,
     accept_identical: bool,
 ) -> Gate:
+    """Recheck every fixed finding, hunt in a sample of each target, and sort out what blocks a push.
+
+    `default_sampling` is for a target that `samplings` lacks, and that a fixed finding brings in.
+    """
     checkout.build()
     result, failing = Gate(), []
-    # Whatever else now stops a fixed finding's units is found by hunting in them.
+    # A fixed finding's units may fail with another error. They are added to the hunt, which finds it.
     extra: dict[TargetName, list[str]] = {}
     for rechecked in rechecker.recheck_fixed(board.findings.values()):
         assessment, finding = rechecked.assessment, rechecked.finding
@@ -52,7 +58,7 @@ def gate(
             for target_name in filter(None, [targets.usual(finding.arch, finding.subject)]):
                 extra.setdefault(target_name, []).extend(finding.units)
     for target_name in dict.fromkeys((*samplings, *extra)):
-        sampling = samplings.get(target_name, otherwise)
+        sampling = samplings.get(target_name, default_sampling)
         target = targets.open_named(target_name, sampling.only)
         options = HuntOptions(
             sampling,
@@ -76,7 +82,7 @@ def gate(
 
 
 def _blocking(finding: Finding, board: Board, checkout: CandidateCheckout) -> Finding | None:
-    """As much of it as the board does not excuse."""
+    """Give the part of the finding that the board does not excuse, or None if all of it is known."""
     stored = board.findings.get(finding.id)
     news = advance(stored, Failure(finding, stored, CompilerStanding(lacks=checkout.lacks(stored)))).news
     if news not in ("known", "stale"):

@@ -1,4 +1,4 @@
-"""The main path, from a sample to explained findings. `run`, `next`, `gate` and `nightly` all take it."""
+"""Holds the main path, from a sample to explained findings. `run`, `next`, `gate` and `nightly` take it."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Publish = Callable[[Finding], None]
 
 @dataclass(frozen=True)
 class HuntOptions:
-    """What differs between the commands that hunt."""
+    """The options that differ between the commands that hunt."""
 
     sampling: Sampling
     known: Collection[Finding]  # the board's findings, which are tried first
@@ -63,7 +63,7 @@ def hunt(target: Target, options: HuntOptions, board: Board, publish: Publish) -
                     bundled.append(finding)
                     bundling.start(partial(_bundle, target, publish, finding, explain=False))
 
-        # The findings that were not complete until now get their bundles too.
+        # Findings that could still gain units during the search get their bundles here.
         outcome = steps.outcome()
         for finding in (finding for finding in outcome.findings if finding not in bundled):
             bundling.start(partial(_bundle, target, publish, finding, explain=False))
@@ -84,6 +84,10 @@ def _draw(target: Target, options: HuntOptions) -> list[str]:
 
 
 def _one_of_each_cause(findings: Sequence[Finding], board: Board) -> list[Finding]:
+    """Choose one finding of each cause to explain.
+
+    A cause is left out if another finding leads it and an unfixed member is narrowed already.
+    """
     by_id, chosen = {finding.id: finding for finding in findings}, []
     for cause in board.with_findings(findings).causes(findings):
         first = next(member for member in cause.members if member.id in by_id)
@@ -106,12 +110,14 @@ def _explain(target: Target, publish: Publish, findings: Sequence[Finding]) -> l
 
 
 def _bundle(target: Target, publish: Publish, finding: Finding, *, explain: bool) -> Finding:
+    """Write the finding's bundle, and publish the finding again if more is known of it."""
     bundled = target.bundler.write(finding, explain=explain)
-    if bundled != finding or finding.nature == "mix-only":  # that may have come to light after the search
+    if bundled != finding or finding.nature == "mix-only":  # mix-only may be learnt after the search
         publish(bundled)
     return bundled
 
 
 def _update(outcome: Outcome, findings: Sequence[Finding]) -> None:
+    """Replace the outcome's findings with these newer versions of them."""
     newer = {finding.id: finding for finding in findings}
     outcome.findings = [newer.get(finding.id, finding) for finding in outcome.findings]

@@ -1,4 +1,4 @@
-"""`next`: what should this agent work on?"""
+"""Does `next`: picks and claims a finding for an agent, and hunts for one if the board has none."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -25,12 +25,16 @@ Reason = Literal["clean", "all-claimed", "none-known"]
 
 @dataclass(frozen=True)
 class Assignment:
+    """The finding that an agent is to work on, or the reason why there is none."""
+
     finding: Finding | None
     reason: Reason | None = None
 
 
 @dataclass(frozen=True)
 class Assigner:
+    """Finds work for one agent. It remembers what it passed over, so use a new one for each call."""
+
     client: BoardClient
     targets: Targets
     checkout: CandidateCheckout
@@ -39,11 +43,11 @@ class Assigner:
     only: tuple[str, ...] = ()
     given_up: Collection[str] = ()  # their whole causes are passed over
     passed_over: set[str] = field(default_factory=set)
-    held_back: set[str] = field(default_factory=set)  # of those: somebody else may have the same bug
+    held_back: set[str] = field(default_factory=set)  # passed over, as another agent may have that bug
     seen: set[str] = field(default_factory=set)  # by this call's hunts
 
     def next(self, hunt_on: Sequence[TargetName]) -> Assignment:
-        """If the board has nothing to give, it hunts on these targets."""
+        """Claim a finding for this agent. If the board has none to give, hunt on the targets `hunt_on`."""
         self.client.catch_up()
         self.client.read()
         with self.client.lease_kept(), Progress("looking for work"):
@@ -80,6 +84,7 @@ class Assigner:
         return Assignment(None, "clean" if clean and not unfixed else "none-known")
 
     def _choose(self, board: Board, deferred: bool) -> Finding | None:
+        """Pick a finding that this agent holds already, or else the best free one in its scope."""
         unwanted = self._unwanted(board)
         choices = self.client.held(board) or (
             finding
@@ -90,11 +95,15 @@ class Assigner:
         return next(iter(choices), None)
 
     def _unwanted(self, board: Board) -> set[str]:
+        """Give the ids of the findings that were passed over, or whose cause was given up."""
         causes = board.causes(board.findings[name] for name in self.given_up if name in board.findings)
         return self.passed_over | {member.id for cause in causes for member in cause.members}
 
     def _take(self, *, deferred: bool = False) -> Finding | None:
-        """Claim first and check after: the other way round, every agent would check the same finding."""
+        """Claim findings one by one, and give the first that can be handed out after its check.
+
+        The claim comes before the check, or else every agent would check the same finding.
+        """
         self.client.publish()
         board = self.client.read()
         was_held = {one.id for one in self.client.held(board) if not board.claims[one.id].is_checking}
@@ -118,7 +127,7 @@ class Assigner:
     def _hand_out(self, current: Finding, was_held: bool) -> Finding | None:
         """Give the finding with what its check showed, if it is still this agent's to work on.
 
-        The check can outlast a lease. And only its bundle may show that somebody else has the same bug.
+        The check can outlast a lease. And its evidence may be the first sign that another agent has this bug.
         """
         self.client.renew()
         board = self.client.read().with_findings([current])
@@ -136,7 +145,7 @@ class Assigner:
         return None
 
     def _check(self, finding: Finding) -> tuple[Literal["failing", "closed", "unsure"], Finding | None]:
-        """Test the finding with this agent's compiler. Gives it as it fails now too, if it does."""
+        """Test the finding with this agent's compiler. Give the result, and the finding as it fails."""
         assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
         why = assessment.reason
         if assessment.result == "fixed":
@@ -153,6 +162,7 @@ class Assigner:
         return "failing" if assessment.result == "failing" else "unsure", assessment.current
 
     def _hunt(self, target_name: TargetName, fraction: float) -> bool:
+        """Hunt in this fraction of a target and publish what fails. Say whether the sample was clean."""
         target = self.targets.open_named(target_name, self.only)
         board = self.client.read()
         options = HuntOptions(

@@ -1,4 +1,4 @@
-"""`nightly`: every unit on every target, compared with the night before."""
+"""Does `nightly`: tests every unit on every target, and compares with the night before."""
 
 import signal
 import threading
@@ -33,6 +33,7 @@ OUT_OF_TIME = "the time limit was reached; run it again to resume"
 
 @contextmanager
 def _until(deadline: float | None) -> Iterator[None]:
+    """Stop the block quietly at the deadline, a time on the monotonic clock. None sets no limit."""
     signal.setitimer(signal.ITIMER_REAL, 0 if deadline is None else max(deadline - time.monotonic(), 0.1))
     try:
         yield
@@ -44,6 +45,11 @@ def _until(deadline: float | None) -> Iterator[None]:
 
 
 class Nightly:
+    """One nightly run: it builds the compiler, tests each target, records the night and blames commits.
+
+    With `as_it_is`, it tests the candidate where it stands, and builds none from the repository.
+    """
+
     def __init__(
         self,
         client: BoardClient,
@@ -52,22 +58,22 @@ class Nightly:
         log: Callable[[str], None],
         as_it_is: bool,
     ) -> None:
-        """`as_it_is` takes the candidate where it stands, and builds none from the repository."""
         self._client, self._settings, self._only, self._log = client, settings, only, log
         self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
-        self._outsider = ""
-        self._planned = target_names(settings, nightly=True)
+        self._why_unshared = ""
+        self._target_names = target_names(settings, nightly=True)
         self._commit = ""
         self._results: list[TargetResult] = []
         self._seen = NightResults()
         self.out_of_time = True
 
     def run(self, ref: str | None, time_limit: float | None) -> Night:
+        """Test the compiler at `ref` and give the night. If the tests run out of time, it is not recorded."""
         self._client.publish()
         history = read_history(self._client)
         if self._repo:
             self._commit = self._repo.resolve(ref or self._settings.branch, local_too=True)
-        self._outsider = why_commit_is_unshared(self._settings, self._repo, self._commit)
+        self._why_unshared = why_commit_is_unshared(self._settings, self._repo, self._commit)
         deadline = None if time_limit is None else time.monotonic() + time_limit
         with _until(deadline):
             self._build_and_test(history)
@@ -75,8 +81,8 @@ class Nightly:
         if self.out_of_time:
             # The work so far is in the cache and on the board. Recording half a night would make its
             # findings old news to the call that resumes.
-            waiting = self._in_trouble(OUT_OF_TIME)
-            return Night(number=_number(history), time=timestamp(), commit=self._commit, targets=waiting)
+            waiting = self._all_undecided(OUT_OF_TIME)
+            return Night(number=_next_number(history), time=timestamp(), commit=self._commit, targets=waiting)
         night = self._record(history)
         with _until(deadline):
             self._blame(history, night)
@@ -84,10 +90,11 @@ class Nightly:
         self._client.tell("the time limit cut `blame` short; the next night goes on with it")
         return night
 
-    def _in_trouble(self, why: str) -> list[TargetResult]:
-        return [self._trouble(target_name, why) for target_name in self._planned]
+    def _all_undecided(self, why: str) -> list[TargetResult]:
+        return [self._undecided(target_name, why) for target_name in self._target_names]
 
-    def _trouble(self, target_name: TargetName, why: str) -> TargetResult:
+    def _undecided(self, target_name: TargetName, why: str) -> TargetResult:
+        """Give the result for a target that could not be tested, with the reason."""
         config = (
             "+".join(name.rpartition("/")[2] for name in target_name.config or self._settings.config)
             or "tiny"
@@ -108,16 +115,20 @@ class Nightly:
                 if self._repo:
                     settings = stack.enter_context(self._repo.built_at(self._commit, self._log))
             except Undecided as error:
-                self._results += self._in_trouble(str(error))
+                self._results += self._all_undecided(str(error))
                 return
             self._test(Targets(settings, self._log), before, history)
 
     def _test(self, targets: Targets, before: Mapping[str, Finding], history: History) -> None:
+        """Hunt on every target, and then recheck the open findings that did not show up."""
         failing: dict[str, Failure] = {}
         lock = threading.Lock()
 
         def publish(finding: Finding) -> None:
-            """At once, so that no time limit or signal loses it. To the next night recorded it is news."""
+            """Publish the finding at once, so that no time limit or signal loses it.
+
+            It still counts as news in the next night that is recorded.
+            """
             with lock:
                 earlier, stored = failing.get(finding.id), before.get(finding.id)
                 merged = earlier.finding.merged_with(finding) if earlier else finding
@@ -125,15 +136,15 @@ class Nightly:
                 self._client.publish([failing[finding.id]])
 
         decided: list[tuple[Target, set[str]]] = []
-        for target_name in self._planned:
+        for target_name in self._target_names:
             try:
                 target = targets.open_named(target_name, self._only)
                 options = HuntOptions(Sampling(only=self._only), before.values(), thorough=True)
                 outcome = hunt(target, options, self._client.board, publish)
             except KbisectError as error:
-                if not isinstance(error, Undecided) and len(self._planned) == 1:
+                if not isinstance(error, Undecided) and len(self._target_names) == 1:
                     raise
-                self._results.append(self._trouble(target_name, str(error)))
+                self._results.append(self._undecided(target_name, str(error)))
                 continue
             self._results.append(_summary(target, outcome))
             self._seen.maps.append(_source_map(target, outcome, history, whole=not self._only))
@@ -150,6 +161,7 @@ class Nightly:
             self._client.tell(notice)
 
     def _was_covered(self, finding: Finding, decided: list[tuple[Target, set[str]]]) -> bool:
+        """Say whether the targets that were decided cover every setup in which the finding failed."""
         return all(
             any(
                 target.arch == finding.arch
@@ -161,7 +173,7 @@ class Nightly:
         )
 
     def _look_for_fix(self, targets: Targets, stored: Finding) -> list[Finding]:
-        """Gives the errors that a fix uncovers."""
+        """Recheck a finding that the hunt did not show. If it is fixed, give the errors that it hid."""
         try:
             assessment = assess_everywhere(targets, stored, QUICK_LOOK)
             if assessment.result == "fixed":
@@ -183,11 +195,11 @@ class Nightly:
 
     def _standing(self, targets: Targets, arch: str, stored: Finding | None) -> CompilerStanding:
         lacks = self._repo.lacking(self._commit, stored) if self._repo else frozenset()
-        return standing_of(targets, arch, self._commit, self._outsider, lacks)
+        return standing_of(targets, arch, self._commit, self._why_unshared, lacks)
 
     def _record(self, history: History) -> Night:
         night = Night(
-            number=_number(history),
+            number=_next_number(history),
             time=timestamp(),
             commit=self._commit,
             commit_title=self._repo.title_of(self._commit) if self._repo else "",
@@ -206,7 +218,10 @@ class Nightly:
         return attempts[-1].night
 
     def _blame(self, history: History, night: Night) -> None:
-        """Only from a commit known to be good: without one, the search could build the whole history."""
+        """Blame the night's new and regressed findings on commits.
+
+        A finding needs a commit known to be good: without one, the search could build the whole history.
+        """
         if not self._repo:
             return
         # Open ones too, if a night that ran out of time left them unblamed.
@@ -221,6 +236,7 @@ class Nightly:
                 self._client.tell(f"{name} was not blamed: {error}")
 
     def _unblamed(self, history: History) -> set[str]:
+        """Give the ids of the previous night's new and regressed findings that have no blame yet."""
         last = history.nights[-1:]
         fresh = [
             self._client.board.findings.get(name) for night in last for name in (*night.new, *night.regressed)
@@ -229,6 +245,7 @@ class Nightly:
 
 
 def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[str]:
+    """Give the commits at which the finding should pass: its last clean night's, and its last fix."""
     nights = [
         night.commit
         for night in reversed(history.nights)
@@ -246,12 +263,15 @@ def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[
     )
 
 
-def _number(history: History) -> int:
+def _next_number(history: History) -> int:
     return max((night.number for night in history.nights), default=0) + 1
 
 
-def _config(target: Target) -> str:
-    """A project's chart goes on when its build command changes."""
+def _chart_label(target: Target) -> str:
+    """Give the label under which a target is charted: the kernel's config, or the project's name.
+
+    Going by name lets a project's chart go on when its build command changes.
+    """
     return target.setup.config if target.setup.subject == LINUX else target.setup.subject
 
 
@@ -269,7 +289,7 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
         trouble = "the search could not finish; see the log"
     return TargetResult(
         arch=target.arch,
-        config=_config(target),
+        config=_chart_label(target),
         kernel=target.setup.kernel,
         subject=target.setup.subject,
         trouble=trouble,
@@ -284,7 +304,8 @@ def _summary(target: Target, outcome: Outcome) -> TargetResult:
 
 
 def _source_map(target: Target, outcome: Outcome, history: History, whole: bool) -> SourceMap:
-    arch, config = target.arch, _config(target)
+    """Give the state of each of the target's units. Unless `whole`, the rest keep their earlier state."""
+    arch, config = target.arch, _chart_label(target)
     earlier = history.maps.get((arch, config))
     units: dict[str, UnitState] = {} if whole or not earlier else dict(earlier.units)
     units |= dict.fromkeys(outcome.sample, "not-tested")

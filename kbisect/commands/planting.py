@@ -1,4 +1,4 @@
-"""One fault in one function of the oracle's code, for `selftest`."""
+"""Plants one fault in one function of the oracle's code, for `selftest`."""
 
 import random
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from kbisect.model.verdict import Function
 
 @dataclass(frozen=True)
 class Planted:
+    """One planted fault: its kind, and the digests of two objects in the cache."""
+
     kind: str
     object: str
     trapped: str  # with a trap in the fault's place, which shows whether that instruction runs
@@ -24,6 +26,8 @@ class Planted:
 
 @dataclass(frozen=True)
 class Planter:
+    """Makes faulty objects by editing the oracle's assembly. The seed decides each fault."""
+
     subject: Subject
     oracle: Sequence[str]
     arch: Architecture
@@ -31,9 +35,12 @@ class Planter:
     seed: int
 
     def plant(self, function: Function) -> Planted | None:
-        """None where it has no place for one. At another -O level, so that comparing bytes finds nothing."""
+        """Plant a random fault in the function. Give None if it has no place for one, or does not build.
+
+        The unit is compiled at another -O level, so that comparing bytes cannot give the fault away.
+        """
         command = self.subject.command(function.unit)
-        chance = random.Random(f"{self.seed} {function.unit} {function.name}")
+        rng = random.Random(f"{self.seed} {function.unit} {function.name}")
         compiler = [*self.oracle, *command.flags, "-Os" if "-O2" in command.flags else "-O2", "-w"]
         with self.cache.scratch() as scratch:
             assembly = scratch / "unit.s"
@@ -48,8 +55,8 @@ class Planter:
             ]
             if not places:
                 return None
-            kind = chance.choice(sorted({fault.kind for fault in places}))
-            fault = chance.choice([fault for fault in places if fault.kind == kind])
+            kind = rng.choice(sorted({fault.kind for fault in places}))
+            fault = rng.choice([fault for fault in places if fault.kind == kind])
             objects = []
             for line in (fault.replacement, f"\t{self.arch.trap}\n{lines[fault.line]}"):
                 assembly.write_text("\n".join([*lines[: fault.line], line, *lines[fault.line + 1 :]]))
@@ -57,6 +64,7 @@ class Planter:
         return Planted(kind, *objects) if all(objects) else None
 
     def _assembled(self, compiler: list[str], command: Command, assembly: Path) -> str:
+        """Assemble the file into the cache, and give the object's digest, or "" if that fails."""
         output = assembly.with_suffix(".o")
         steps = [
             [*compiler, "-c", "-o", str(output), str(assembly)],

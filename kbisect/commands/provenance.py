@@ -1,4 +1,4 @@
-"""What a run ran with, and the command that repeats it."""
+"""Describes what a run ran with, and the command that repeats it."""
 
 import os
 import platform
@@ -15,27 +15,30 @@ from kbisect.wiring.target import TargetConfig
 _REPRODUCED = ("oracle", "toolchain", "initramfs", "success", "qemu_args", "append", "test")
 
 
-def provenance(plan: TargetConfig, versions: Mapping[str, str], sampling: Sampling) -> dict[str, object]:
+def provenance(config: TargetConfig, versions: Mapping[str, str], sampling: Sampling) -> dict[str, object]:
+    """Give a run's JSON fields for the command that repeats it, its setup, its tools and its machine."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return {
-        "reproduce": shlex.join(_reproducer(plan.settings, shlex.join(plan.candidate.words), sampling)),
-        "context": plan.setup,
+        "reproduce": shlex.join(_reproducer(config.settings, shlex.join(config.candidate.words), sampling)),
+        "context": config.setup,
         "tools": {**versions, "python": platform.python_version()},
         "machine": {
             "system": f"{platform.system()} {platform.release()} {platform.machine()}",
             "cores": len(os.sched_getaffinity(0)),
-            "jobs": plan.settings.jobs,
+            "jobs": config.settings.jobs,
             "memory_mib": memory >> 20,
-            "free_disk_mib": shutil.disk_usage(plan.cache.root).free >> 20,
+            "free_disk_mib": shutil.disk_usage(config.cache.root).free >> 20,
         },
     }
 
 
 def _reproducer(settings: Settings, cc: str, sampling: Sampling) -> list[str]:
+    """Give the `kbisect run` command line that tests the same sample in the same setup."""
     argv = ["kbisect", "run", "--arch", settings.arches[0], "--seed", str(sampling.seed)]
     argv += ["--fraction", repr(sampling.fraction)]
     if entry := settings.projects.get(settings.project or ""):
-        # A recipe's files and a project's name go by what is typed.
+        # Give --project the project's name if its source would give it another one. The name decides
+        # which recipe it gets.
         is_by_name = entry.here == settings.folder and name_from(entry.source) != settings.project
         build = " && ".join(f"({step})" for step in (entry.configure, entry.build or "make") if step)
         argv += ["--project", str(settings.project) if is_by_name else entry.source]

@@ -1,4 +1,4 @@
-"""`recheck`: test a finding wherever it failed, and close or reopen it by the result."""
+"""Does `recheck`: tests a finding wherever it failed, and closes or reopens it by the result."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ _STILL_FIXED = PassRules(thorough=False, accept_identical=True, skip_missing=Tru
 
 @dataclass(frozen=True)
 class Rechecked:
+    """The result of rechecking one finding."""
+
     finding: Finding
     assessment: Assessment
     left_open: str = ""  # why a pass did not close it
@@ -68,7 +70,7 @@ def assess_everywhere(
 
 
 def _by_setup(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
-    """Group those that differ only in the version of a project. One version of each setup is proof enough."""
+    """Group the sightings that differ only in a project's version. One version of each is proof enough."""
     groups: list[list[Sighting]] = []
     for seen in sightings:
         if group := next((one for one in groups if one[0].setup.is_alike(seen.setup)), None):
@@ -83,13 +85,13 @@ def _places_to_test(
 ) -> Iterator[tuple[Target, Sighting, bool]]:
     """Give targets of one setup, best first, each with whether the finding was seen to fail there.
 
-    Today's version of a project comes first. But an edit may be why that passes, and only a changed
+    The current version of a project comes first. But an edit may be why that passes, and only a changed
     compiler fixes a finding. So a version that failed follows, from the cache.
     """
     units = sorted({unit for seen in sightings for unit in seen.units})
-    if today := targets.matching(finding.arch, sightings[-1].setup, any_version=True):
-        seen = next((seen for seen in sightings if today.setup.matches(seen.setup)), None)
-        yield today, msgspec.structs.replace(seen or Sighting(today.setup, []), units=units), bool(seen)
+    if current := targets.matching(finding.arch, sightings[-1].setup, any_version=True):
+        seen = next((seen for seen in sightings if current.setup.matches(seen.setup)), None)
+        yield current, msgspec.structs.replace(seen or Sighting(current.setup, []), units=units), bool(seen)
     for seen in () if rules.skip_missing else reversed(sightings):
         if target := targets.matching(finding.arch, seen.setup):
             yield target, seen, True
@@ -97,6 +99,8 @@ def _places_to_test(
 
 @dataclass(frozen=True)
 class Rechecker:
+    """Tests findings again with the checkout's compiler, and tells the board of the results."""
+
     client: BoardClient
     targets: Targets
     checkout: CandidateCheckout
@@ -109,7 +113,7 @@ class Rechecker:
         return self.targets.in_scope(finding)
 
     def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
-        """With no names: this agent's claims, or else all that is open."""
+        """Recheck the named findings. With no names, take this agent's claims, or else all that is open."""
         self.client.renew()
         self.client.catch_up()
         board = self.client.read()
@@ -130,18 +134,23 @@ class Rechecker:
         return [results[name] for name in wanted] + cured
 
     def recheck(self, finding: Finding, rules: PassRules, but: Collection[str] = ()) -> list[Rechecked]:
+        """Build the compiler, test the finding, and `conclude` from the result."""
         self.checkout.build()
         return self.conclude(finding, assess_everywhere(self.targets, finding, rules), rules, but)
 
     def conclude(
         self, finding: Finding, assessment: Assessment, rules: PassRules, but: Collection[str] = ()
     ) -> list[Rechecked]:
-        """Gives the finding's own result first. If that closes it, its relatives' follow."""
+        """Act on a finding's assessment. If that closes it, recheck its relatives, except those in `but`.
+
+        The finding's own result comes first in the list.
+        """
         board, passed = self.client.board, self._pass(finding, assessment)
         rival = None if self.client.holds(board, finding.id) else board.owner(finding)
         if not passed or not advance(board.findings.get(finding.id), passed, rival).finding:
             return [self._settle(finding, assessment, passed)]
-        # A claim ends with its finding. That goes last, so that nobody is sent to the rest meanwhile.
+        # Closing a finding ends its claim. So a claimed one is closed last, and nobody is sent to the
+        # relatives while they are being tested.
         relatives = [other for other in board.relatives(finding) if other.id not in but]
         own = [] if finding.id in board.claims else [self._settle(finding, assessment, passed)]
         others = []
@@ -154,11 +163,13 @@ class Rechecker:
         return own + others
 
     def _pass(self, finding: Finding, assessment: Assessment) -> Pass | None:
+        """Give the report of a pass for the board, or None unless an open finding passed."""
         if assessment.result != "fixed" or finding.fixed:
             return None
         return Pass(finding, timestamp(), self.checkout.standing_for_a_pass(finding))
 
     def _settle(self, finding: Finding, assessment: Assessment, passed: Pass | None) -> Rechecked:
+        """Close the finding if it passed, or publish its failure if it was fixed and fails again."""
         if assessment.current and finding.fixed:
             self.publisher.publish(assessment.current, {finding.id: finding})
         if not passed:
@@ -172,7 +183,7 @@ class Rechecker:
         return Rechecked(finding, assessment, step.refusal)
 
     def recheck_fixed(self, findings: Iterable[Finding]) -> list[Rechecked]:
-        """Has anything that was ever fixed broken again? Changes nothing on the board."""
+        """Test the fixed findings, to see whether any has broken again. Change nothing on the board."""
         results = []
         for finding in findings:
             if finding.fixed and self.in_scope(finding):

@@ -1,4 +1,4 @@
-"""`replay`: build and judge a finding's mix again, for a person or a debugger."""
+"""Does `replay`: builds and judges a finding's mix again, for a person or a debugger."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from kbisect.wiring.targets import Targets
 
 @dataclass(frozen=True)
 class Replayed:
+    """The result of a replay: the failure if there was one, and the console's output."""
+
     failure: Finding | None  # as it fails now
     console: str = ""
 
@@ -22,7 +24,10 @@ class Replayed:
 def replay(
     targets: Targets, finding: Finding, gdb_port: int | None, say: Callable[[str], None]
 ) -> Replayed | None:
-    """None after a debugger has had it."""
+    """Build and judge the finding's mix again, and refresh its bundle if it fails.
+
+    With `gdb_port`, the mix goes to a debugger instead of the judge, and the result is None.
+    """
     target, sighting = where_it_failed(targets, finding)
     compiled = target.objects.compile(sighting.units)
     errors = [
@@ -32,7 +37,7 @@ def replay(
         return Replayed(target.bundler.write(errors[0], explain=target.explains))
     if finding.is_flaw:
         return Replayed(None)
-    # Through the fastest builder where that shows it, so that the addresses are those in the bundle.
+    # Use the builder that showed the failure, so that the addresses are those in the bundle.
     probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:
         _debug(target.runner, target.debugger, probe, gdb_port, say)
@@ -48,6 +53,7 @@ def replay(
 
 
 def where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sighting]:
+    """Give the first of the finding's sightings that can be set up here, with its target."""
     for sighting in finding.sightings:
         target = targets.matching(finding.arch, sighting.setup)
         if target and target.scope.units.keys() >= set(sighting.units):

@@ -1,4 +1,4 @@
-"""`run`: give a sample of units to the candidate, and publish those that fail."""
+"""Does `run`: gives a sample of units to the candidate, and publishes those that fail."""
 
 import threading
 from collections.abc import Callable
@@ -18,6 +18,8 @@ from kbisect.wiring.target import Target
 
 @dataclass(frozen=True)
 class RunResult:
+    """The outcome of a run, with its target and the board before and after it."""
+
     target: Target
     outcome: Outcome
     before: Board  # when the run began
@@ -32,7 +34,10 @@ def run(
     max_findings: int | None,
     announce: Callable[[Finding, Board, Board], None],
 ) -> RunResult:
-    """`announce` hears of each finding as soon as it is confirmed, with the board before the run and now."""
+    """Hunt in one sample of a target, and publish each finding as soon as it is confirmed.
+
+    `announce` is called once for each finding, with the board before the run and the board at that moment.
+    """
     try:
         client.renew()
         client.publish()

@@ -1,4 +1,4 @@
-"""The folder that each command leaves in .kbisect/runs/: its full log, and what it ran with."""
+"""Writes the folder that each command leaves in .kbisect/runs/: its full log, and what it ran with."""
 
 import os
 import shlex
@@ -13,6 +13,8 @@ from kbisect.settings.definition import Settings
 
 
 class RunLog:
+    """One command's log. Calling it appends a line, with the time and without secrets."""
+
     def __init__(self, settings: Settings, command: str) -> None:
         self.folder = (
             settings.make_state() / "runs" / f"{time.strftime('%Y%m%dT%H%M%S')}-{command}-{os.getpid()}"
@@ -32,5 +34,6 @@ class RunLog:
             file.write(f"[{self.seconds:7.1f}] {printable(redacted_output(line, self._commands))}\n")
 
     def save(self, document: Mapping[str, object]) -> None:
+        """Write the document to result.json, with the secrets taken out of its `reproduce` command."""
         hidden = {name: redacted_line(str(document[name])) for name in {"reproduce"} & document.keys()}
         (self.folder / "result.json").write_bytes(pretty_json({**document, **hidden}))

@@ -1,4 +1,4 @@
-"""`selftest`: plant random faults in the oracle's code, and see how many kbisect detects and narrows."""
+"""Does `selftest`: plants random faults in the oracle's code, and counts those detected and narrowed."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +31,8 @@ MIX_SIZE = 5
 
 @dataclass(frozen=True)
 class Trial:
+    """One planted fault, and what the search and the narrowing made of it."""
+
     unit: str
     function: str
     fault: str
@@ -47,6 +49,7 @@ class Trial:
 
     @property
     def exact(self) -> bool:
+        """Whether the search found the faulty unit and nothing else."""
         return self.found == ((self.unit,),)
 
     @property
@@ -64,7 +67,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Mixed:
-    """Unrelated faults in one kernel."""
+    """The result of searching one kernel that has several unrelated faults."""
 
     faults: int
     findings: int
@@ -72,7 +75,10 @@ class Mixed:
 
 
 class SelfTest:
-    """Each search has a prober of its own and one job, so that its probes can be counted."""
+    """Plants faults in one target and searches for them.
+
+    Each search has a prober of its own and one job, so that its probes can be counted.
+    """
 
     def __init__(self, settings: Settings, target: Target, seed: int, log: Callable[[str], None]) -> None:
         self._settings, self._target, self._seed, self._log = settings, target, seed, log
@@ -85,6 +91,7 @@ class SelfTest:
         )
 
     def trials(self, faults: int, *, only_running: bool) -> list[Trial]:
+        """Plant up to `faults` faults, each in a random function, and search for each one alone."""
         functions = [
             function
             for function in self._runner.functions
@@ -102,19 +109,21 @@ class SelfTest:
             )
         trials = {}
         with Progress("searching for them", len(planted), work=len(planted)) as progress:
-            for index, trial in self._pool.each(lambda pair: self._tried(*pair), planted):
+            for index, trial in self._pool.each(lambda pair: self._run_trial(*pair), planted):
                 trials[index] = trial
                 progress.advance()
                 self._log(f"selftest: {trial}")
         return [trials[index] for index in sorted(trials)]
 
     def mixes(self, trials: Sequence[Trial]) -> list[Mixed]:
+        """Search for the exactly found faults several at a time, to see whether any are given one cause."""
         found = list({trial.unit: trial.object for trial in trials if trial.exact}.items())
         mixes = [dict(found[start : start + MIX_SIZE]) for start in range(0, len(found) - 1, MIX_SIZE)]
         with Progress("mixing them"):
-            return self._pool.map(self._mixed, mixes)
+            return self._pool.map(self._search_mix, mixes)
 
     def _planted(self, functions: Sequence[Function]) -> Iterator[tuple[Trial, str]]:
+        """Yield a trial and its trapped object for each function that can take a fault."""
         for start in range(0, len(functions), self._pool.size):
             batch = functions[start : start + self._pool.size]
             for function, planted in zip(batch, self._pool.map(self._planter.plant, batch), strict=True):
@@ -122,7 +131,8 @@ class SelfTest:
                     trial = Trial(function.unit, function.name, planted.kind, function.ran, planted.object)
                     yield trial, planted.trapped
 
-    def _tried(self, trial: Trial, trapped: str) -> Trial:
+    def _run_trial(self, trial: Trial, trapped: str) -> Trial:
+        """Search for the trial's fault and narrow it. If it is missed, see whether its instruction ran."""
         mix = {trial.unit: trial.object}
         prober, found = self._search(mix)
         trial = replace(
@@ -144,28 +154,29 @@ class SelfTest:
             narrowing_probes=narrowing.probes,
         )
 
-    def _mixed(self, mix: Mix) -> Mixed:
+    def _search_mix(self, mix: Mix) -> Mixed:
         prober, found = self._search(mix)
         findings = [self._diagnosed(culprit, mix, prober)[0] for culprit in found]
         causes = {tuple(member.id for member in cause.members) for cause in group(findings).values()}
         return Mixed(len(mix), len(findings), tuple(sorted(ids for ids in causes if len(ids) > 1)))
 
     def _search(self, faulty: Mix) -> tuple[Prober, list[Culprit]]:
-        settings, runner, alone, found = self._settings, self._runner, Pool(1), list[Culprit]()
+        settings, runner, one_job, found = self._settings, self._runner, Pool(1), list[Culprit]()
         prober = Prober(
-            runner, runner.cache, alone, repeats=settings.test_repeats, use_cache=not settings.no_cache,
+            runner, runner.cache, one_job, repeats=settings.test_repeats, use_cache=not settings.no_cache,
             log=self._log,
         )  # fmt: skip
         mix = {**self._background, **faulty}
-        question = SearchRequest([list(mix)], lambda units: mix, runner.subject.units, settings.max_probes)
-        find_culprits(question, prober, alone, found.append)
+        request = SearchRequest([list(mix)], lambda units: mix, runner.subject.units, settings.max_probes)
+        find_culprits(request, prober, one_job, found.append)
         return prober, found
 
     def _diagnosed(self, culprit: Culprit, faulty: Mix, prober: Prober) -> tuple[Finding, Narrowing]:
+        """Narrow a culprit to its functions, and give its finding with the evidence for its cause."""
         target, objects = self._target, {**self._background, **faulty}
         finding = target.describer.probe_finding(culprit.mix, culprit.verdict, culprit.builder)
         case = Case(finding, {unit: Compiled(objects[unit]) for unit in finding.units}, prober)
-        # Only the first way: the other compiles the unit anew, which would lose the fault.
+        # Split only the object as it was compiled. Compiling the unit anew would lose the fault.
         narrowing = narrow(
             case.probe, case.seen, target.object_tools.splitter.ways[:1], prober, self._settings.max_probes
         )
@@ -177,6 +188,7 @@ class SelfTest:
 
 
 def figures(trials: Sequence[Trial], mixes: Sequence[Mixed], functions: Sequence[Function]) -> dict[str, int]:
+    """Give the counts that `selftest` reports, by name."""
     detected = [trial for trial in trials if trial.found]
     return {
         "faults": len(trials),

@@ -1,1 +1,1 @@
-"""Results for readers: terminal, JSON, JUnit, Markdown and HTML."""
+"""Presents results as terminal lines, JSON, JUnit XML, Markdown and HTML."""

@@ -1,4 +1,4 @@
-"""Writing the report's three files."""
+"""Writes the report's three files: the HTML page, the JUnit XML and the Markdown summary."""
 
 from pathlib import Path
 
@@ -12,7 +12,10 @@ from kbisect.report.markdown import render_markdown
 
 
 def write_report(client: BoardClient, folder: Path, tonight: Night | None = None) -> Path:
-    """Gives the page's path. `tonight` is shown even if it ran out of time and was not recorded."""
+    """Write the report into the folder, and give the HTML page's path.
+
+    `tonight` is shown even if it ran out of time and was not recorded.
+    """
     board, history = client.read(), read_history(client)
     if tonight and tonight not in history.nights:
         history.nights.append(tonight)

@@ -1,4 +1,4 @@
-"""One self-contained page: no script, no font and no image comes from anywhere else."""
+"""Renders the report as one self-contained page, which loads no script, font or image from elsewhere."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ SMALLEST_FOLDER = 12  # units; a smaller folder is drawn with its parent
 
 @dataclass(frozen=True)
 class Point:
+    """One night on a target's chart, with the shares of its units that were built and booted."""
+
     x: float  # 0 to 1, oldest to newest
     night: Night
     built: float
@@ -27,6 +29,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Panel:
+    """One target's part of the page: its chart over the nights, and its units' states by folder."""
+
     target: TargetResult  # the latest that decided, if any did
     trouble: str
     points: list[Point]
@@ -87,6 +91,7 @@ def _panels(history: History) -> list[Panel]:
 
 
 def _folders(source_map: SourceMap | None) -> dict[str, dict[str, str]]:
+    """Group the units' states by folder, at most two levels deep."""
     units = source_map.units if source_map else {}
     parents = {unit: unit.split("/")[:-1] or ["."] for unit in units}
     sizes = Counter("/".join(parts[:2]) for parts in parents.values())

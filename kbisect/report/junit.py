@@ -1,4 +1,7 @@
-"""JUnit XML. As with `nightly`'s exit status, only what is new or regressed fails; the known is skipped."""
+"""Renders the report as JUnit XML.
+
+As with `nightly`'s exit status, only new and regressed findings fail. Known ones are skipped.
+"""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 

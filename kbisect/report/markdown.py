@@ -1,4 +1,4 @@
-"""A short summary for a CI job's page."""
+"""Renders a short Markdown summary for a CI job's page."""
 
 import re
 
@@ -12,14 +12,15 @@ MAX_ROWS = 20
 
 def _row(*cells: object) -> str:
     return (
-        "| " + " | ".join(re.sub(r"([^\w ,/%-]|_)", _literal, one_line(str(cell))) for cell in cells) + " |"
+        "| " + " | ".join(re.sub(r"([^\w ,/%-]|_)", _escaped, one_line(str(cell))) for cell in cells) + " |"
     )
 
 
-def _literal(mark: re.Match[str]) -> str:
-    if mark[0] in "<>&@":
-        return f"&#{ord(mark[0])};"
-    return f"\\{mark[0]}" if mark[0].isascii() else mark[0]
+def _escaped(match: re.Match[str]) -> str:
+    """Escape one character, so that Markdown shows it as it is."""
+    if match[0] in "<>&@":
+        return f"&#{ord(match[0])};"
+    return f"\\{match[0]}" if match[0].isascii() else match[0]
 
 
 def render_markdown(board: Board, night: Night | None) -> str:

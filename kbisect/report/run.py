@@ -1,4 +1,4 @@
-"""What `run` and `selftest` say at the end."""
+"""Words what `run` and `selftest` print: a line for each finding, and the totals."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +12,7 @@ from kbisect.report.terminal import describe, same_cause
 
 
 def announcement(finding: Finding, before: Board, now: Board) -> str:
+    """Give the line for a confirmed finding, with whether it was known and who has claimed it."""
     stored = before.findings.get(finding.id)
     status = "" if not stored else "was fixed" if stored.fixed else "known"
     if status == "known" and (units := unlisted(stored, finding)):
@@ -21,7 +22,7 @@ def announcement(finding: Finding, before: Board, now: Board) -> str:
 
 
 def coverage_fields(outcome: Outcome, other_code: Sequence[Untested]) -> dict[str, object]:
-    """What the pass is worth, for JSON."""
+    """Give the JSON fields that say how much of the sample was really tested."""
     ran, functions = _functions(outcome)
     return {
         "identical": outcome.identical,
@@ -39,6 +40,7 @@ def _not_tested(outcome: Outcome, other_code: Sequence[Untested]) -> list[Untest
 
 
 def with_cure(why_untested: str) -> str:
+    """Add to the reason why nothing was tested what the user can do about it."""
     cure = "--accept-identical allows that" if why_untested == ALL_IDENTICAL else "give a test that runs them"
     return f"{why_untested} ({cure})"
 
@@ -46,6 +48,7 @@ def with_cure(why_untested: str) -> str:
 def summary(
     outcome: Outcome, other_code: Sequence[Untested], causes: int, accept_identical: bool, *, traced: bool
 ) -> str:
+    """Give the total line of a run: its findings, and how far its units were tested."""
     units = count(len(outcome.sample), "unit")
     if why := outcome.why_untested(accept_identical):
         return f"not tested: {units}; {with_cure(why)}"
@@ -71,12 +74,13 @@ def summary(
 
 
 def _functions(outcome: Outcome) -> tuple[int, int]:
+    """Count the functions of the units that passed: those that ran, and all of them."""
     coverage = [seen for seen in outcome.passed.values() if seen]
     return sum(ran for ran, _ in coverage), sum(total for _, total in coverage)
 
 
 def selftest_lines(figures: Mapping[str, int]) -> list[str]:
-    """The total comes last."""
+    """Give the lines that report `selftest`'s figures. The total comes last."""
 
     def share(part: str, whole: str) -> str:
         return f"{figures[part]} of {figures[whole]} ({figures[part] / max(figures[whole], 1):.0%})"

@@ -1,4 +1,4 @@
-"""Lines for a reader with little attention, and the same facts as JSON."""
+"""Prints results as a few short lines, or the same facts as JSON."""
 
 import sys
 import threading
@@ -15,14 +15,15 @@ from kbisect.model.finding import Finding
 
 JSON_VERSION = 1
 MAX_ITEMS = 8
-KEPT_FREE = 4
+KEPT_FREE = 4  # of the places for items, which minor items may not take until the end
 MAX_NOTICES = 3
 
 
 class Output:
-    """At most 15 lines: an opening one, 8 items, one for the rest, 3 notices, a total and the log.
+    """Prints one command's output, in at most 15 lines.
 
-    With --json, stdout is kept for the document, and the lines go to stderr.
+    They are an opening line, 8 items, one for the rest, 3 notices, a total and the log's path. With --json,
+    stdout is kept for the document, and the lines go to stderr.
     """
 
     def __init__(self, as_json: bool, *, max_items: float = MAX_ITEMS) -> None:
@@ -35,7 +36,10 @@ class Output:
         print(one_line(line, 600), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def item(self, line: str, *, is_minor: bool = False) -> None:
-        """Minor ones leave the last places to the others, and get those that are still free at the end."""
+        """Print an item if there is room for it, and count it either way.
+
+        Minor items leave the last places to the others, and get those that are still free at the end.
+        """
         with self._lock:
             if is_minor and self._items >= self._max_items - KEPT_FREE:
                 self._waiting.append(line)
@@ -47,6 +51,7 @@ class Output:
     def finish(
         self, total: str, document: Mapping[str, object], notices: Iterable[str] = (), log: Path | None = None
     ) -> None:
+        """End the output with the notices, the total and the log's path, or with --json the document."""
         notices = list(dict.fromkeys(map(without_credentials, notices)))
         for line in self._waiting:
             self.item(line)
@@ -70,10 +75,12 @@ def print_json(document: Mapping[str, object]) -> None:
 
 
 def shortest(path: Path) -> Path:
+    """Give the path relative to the current folder, if it lies inside it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def describe(finding: Finding, *remarks: str | None) -> str:
+    """Give a finding's line: its id, files, kind and title, and any remarks in parentheses."""
     files = (
         " + ".join(finding.sources)
         if finding.together and len(finding.sources) <= 3
@@ -89,12 +96,16 @@ def describe(finding: Finding, *remarks: str | None) -> str:
 
 
 def same_cause(finding: Finding, board: Board) -> str:
+    """Give the remark that names the first finding of this one's cause; "" for that finding itself."""
     first = board.cause(finding).id
     return "" if first == finding.id else f"same cause as {first}"
 
 
 def folded(findings: Sequence[Finding], board: Board, room: float) -> list[tuple[Finding, str]]:
-    """Cause by cause, each with a remark. If not all have room, one stands for the others of its cause."""
+    """Order the findings cause by cause, and give each with a remark on its cause.
+
+    If there are more than `room`, one finding stands for the others of its cause.
+    """
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(board.cause(finding).id, []).append(finding)
@@ -108,12 +119,13 @@ def folded(findings: Sequence[Finding], board: Board, room: float) -> list[tuple
 
 
 def since(finding: Finding) -> str:
+    """Give the finding's blamed commit, with a caveat if it is not proven; "" if it has none."""
     commit = finding.blamed_commit[:12]
     return commit and (commit if finding.blame_is_proven else f"{commit} or earlier, not proven")
 
 
 def as_document(finding: Finding, board: Board) -> dict[str, object]:
-    """Without the excerpts, which the bundle has in full."""
+    """Give the finding and its state on the board as JSON fields. Its excerpts are left to the bundle."""
     stored = board.findings.get(finding.id, finding)
     document = msgspec.structs.asdict(finding)
     for name in ("schema", "console", "disassembly", "fixed", "last_night", "links", "blamed_title"):
