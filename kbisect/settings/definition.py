@@ -1,4 +1,4 @@
-"""The settings, and what each may be."""
+"""Defines the settings, and checks and parses their values."""
 
 import os
 import re
@@ -20,11 +20,14 @@ Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """docs/settings.md explains each. Paths are absolute by the time that they get here."""
+    """Holds every setting of one command. docs/settings.md explains each.
+
+    Loading has made the paths absolute.
+    """
 
     arch: list[str] = []
     targets: list[str] = []
-    project: str | None = None  # by then a name in `projects`, which has taken in `project_build` and `test`
+    project: str | None = None  # once loaded, a name in `projects`; its entry has `project_build` and `test`
     project_build: str | None = None
     projects: dict[str, ProjectEntry] = {}
     cc: str | None = None
@@ -70,7 +73,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     jobs: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
     scheduler: str | None = None
 
-    # Worked out, not set.
+    # kbisect works these out; the user cannot set them.
     folder: str = ""  # where kbisect.toml is, or else the current folder
     has_file: bool = False
     cc_folder: str = ""  # what the relative paths in `cc` start from
@@ -93,12 +96,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def checkout(self) -> Path | None:
-        """`repo`, unless that is a URL."""
+        """The folder that `repo` names; None if it is a URL or is not set."""
         return Path(self.repo) if self.repo and os.path.isabs(self.repo) else None
 
     @property
     def commands(self) -> list[str]:
-        """Give every command that the user wrote. They may hold secrets."""
+        """Every command that the user wrote. They may hold secrets."""
         entries = self.projects.values()
         of_projects = (text for one in entries for text in (one.configure, one.build, one.test))
         return list(filter(None, (self.cc, self.oracle, self.test, self.build, self.update, *of_projects)))
@@ -108,12 +111,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return arch.with_triple(self.triples.get(arch.name, arch.triple))
 
     def make_state(self) -> Path:
+        """Create the .kbisect folder, which git ignores, and give its path."""
         ignore = self.state / ".gitignore"  # claim tokens must never be committed
         if not ignore.exists() or not ignore.stat().st_size:
             write_atomically(ignore, "*\n")
         return self.state
 
     def but(self, **changes: object) -> "Settings":
+        """Give a copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
 
@@ -132,6 +137,7 @@ KERNEL_ONLY = (
 
 
 def checked(settings: Settings) -> Settings:
+    """Give the settings with arches and triples in their standard spelling. Raise if a value is bad."""
     for argument in settings.make_arg:
         variable = re.match(r"([A-Za-z_]\w*)=", argument)
         if not variable:
@@ -193,6 +199,7 @@ def _quantity(text: str, units: Mapping[str, int]) -> float | None:
 
 
 def parse_duration(text: str, what: str) -> float:
+    """Give the seconds in a text such as `30m`. `what` names the setting in an error."""
     seconds = _quantity(text, {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400})
     if not seconds or seconds > 365 * 86400:
         raise UsageError(f"bad {what} {text!r}; give a time up to a year, like 90s, 30m or 2h")

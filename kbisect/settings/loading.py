@@ -1,4 +1,4 @@
-"""Reading the settings: a flag beats a KBISECT_* variable, which beats kbisect.toml."""
+"""Reads the settings: a flag beats a KBISECT_* variable, which beats kbisect.toml."""
 
 import difflib
 import os
@@ -59,7 +59,11 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 
 
 def _with_targets(settings: Settings, rank: dict[str, int]) -> Settings:
-    """An option that is given later than `targets` narrows them. `rank` says how late each was given."""
+    """Narrow `targets` by the options that were given in a later layer than it.
+
+    `rank` has the layer of each setting: the file, the variables or the command line, counted in that order.
+    If this chooses a project, it adds that to `rank`.
+    """
     since = rank.get("targets", rank.get("projects", len(NAMES)))
     later = {name for name, place in rank.items() if place > since}
     [first, *others] = [text.lower() for text in settings.targets] or [""]
@@ -84,7 +88,10 @@ def _with_targets(settings: Settings, rank: dict[str, int]) -> Settings:
 
 
 def _with_project(settings: Settings, rank: Mapping[str, int], folders: Sequence[Path]) -> Settings:
-    """A `test` or an option of the kernel's that was set before `project` is not meant for it."""
+    """Turn `project` into the name of an entry in `projects`, which takes in `project_build` and `test`.
+
+    A `test` or a kernel option from an earlier layer than `project` is not meant for the project.
+    """
     if not settings.project:
         if settings.project_build:
             raise UsageError("--project-build needs a project; give --project too")
@@ -110,7 +117,8 @@ def _with_project(settings: Settings, rank: Mapping[str, int], folders: Sequence
     return settings.but(project=name, project_build=None, projects=settings.projects | {name: entry})
 
 
-def _entries(table: Any, folder: Path) -> Any:
+def _project_entries(table: Any, folder: Path) -> Any:
+    """Check the [projects] table, and give its entries with absolute sources and their recipes filled in."""
     if not isinstance(table, dict) or not all(isinstance(fields, dict) for fields in table.values()):
         raise UsageError(f"bad projects in {FILE_NAME}; write each as a table, like [projects.lua]")
     entries = {}
@@ -151,8 +159,9 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _tidy(name: str, value: Any, folder: Path) -> Any:
+    """Put a setting's value in its standard form. Relative paths start from `folder`."""
     if name == "projects":
-        return _entries(value, folder)
+        return _project_entries(value, folder)
     if name == "fraction" and isinstance(value, int | float) and not isinstance(value, bool):
         value = str(value)
     if name in _LISTS:

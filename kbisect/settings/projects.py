@@ -1,4 +1,4 @@
-"""A project's entry in the settings, and the recipes that fill one in."""
+"""Defines a project's entry in the settings, and fills one in from a shipped recipe."""
 
 import os
 import re
@@ -13,6 +13,8 @@ from kbisect.model.finding import LINUX
 
 
 class ProjectEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One project's source, and the commands that configure, build and test it."""
+
     source: str
     configure: str | None = None
     build: str | None = None
@@ -25,7 +27,10 @@ class ProjectEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit
 
 
 def name_from(path: str) -> str:
-    """Without its version, so that a finding keeps its id in the next one."""
+    """Give a project's name from its path.
+
+    The version is left out, so that a finding keeps its id in the next version.
+    """
     name = re.sub(r"(\.orig)?\.(tar(\.\w+)?|t[gbx]z2?|zip)$", "", os.path.basename(path).lower())
     name = re.sub(r"[^a-z0-9_-]+", "_", re.sub(r"(?<=.)[-_]v?\d+(\.\d.*|\d{4,}.*)$", "", name)).strip("_-")
     return f"{name or 'my'}_project" if not name or name == LINUX or is_arch(name) else name
@@ -41,12 +46,15 @@ def recipes() -> list[str]:
 
 
 def recipe_folder(name: str) -> Path:
-    """It may not exist. lua5_4 has lua's, and sqlite-autoconf sqlite's."""
+    """Give the folder of the recipe for a project's name. It may not exist.
+
+    Only the name's leading letters count: lua5_4 has lua's recipe, and sqlite-autoconf has sqlite's.
+    """
     return data_folder("recipes") / re.split("[^a-z]", name)[0]
 
 
 def with_recipe(name: str, entry: ProjectEntry) -> ProjectEntry:
-    """What the entry lacks comes from the recipe of its name."""
+    """Fill in what an entry lacks from the recipe for its name, if there is one."""
     path = recipe_folder(name) / "recipe.toml"
     recipe = read_toml(path) if path.is_file() else {}
     return entry.but(**{field: text for field, text in recipe.items() if getattr(entry, field) is None})

@@ -1,4 +1,4 @@
-"""Which targets a command is about: the `targets` setting, or else each arch and each project."""
+"""Names a command's targets: those in the `targets` setting, or else each arch and each project."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ from kbisect.settings.definition import Settings
 
 @dataclass(frozen=True)
 class TargetName:
-    """A target by name. `Targets` opens it."""
+    """The name of a target: an arch, with a project or a kernel config. `Targets` opens it."""
 
     arch: str
     project: str | None = None
-    config: tuple[str, ...] = ()  # none stands for the `config` setting
+    config: tuple[str, ...] = ()  # empty stands for the `config` setting
 
     @property
     def subject(self) -> str:
@@ -22,7 +22,7 @@ class TargetName:
 
     @property
     def changes(self) -> dict[str, object]:
-        """To the settings."""
+        """The changes to the settings that select this target's project or config."""
         return {"project": self.project} | ({"config": list(self.config)} if self.config else {})
 
 
@@ -39,6 +39,7 @@ def target_names(settings: Settings, *, nightly: bool = False) -> list[TargetNam
 
 
 def _named(text: str, settings: Settings) -> list[TargetName]:
+    """Give the targets that one item of the `targets` setting names."""
     first, _, second = (part.strip() for part in text.partition("/"))
     if first.lower() in settings.projects and not second:
         return [TargetName(arch, first.lower()) for arch in settings.arches]
@@ -53,7 +54,7 @@ def _named(text: str, settings: Settings) -> list[TargetName]:
 
 
 def is_in_scope(finding: Finding, settings: Settings) -> bool:
-    """Only `arch` and `project` narrow what is taken from the board."""
+    """Say whether a finding on the board concerns this command. Only `arch` and `project` rule one out."""
     if settings.project and finding.subject != settings.project:
         return False
     return not settings.arch or finding.arch in (

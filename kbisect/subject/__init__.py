@@ -1,1 +1,1 @@
-"""What is built. Each folder is one kind of subject."""
+"""Builds the subjects. Each folder holds one kind: Linux, or a C project."""

@@ -1,4 +1,4 @@
-"""A lane is a build tree that is kept between probes, and that one probe at a time has to itself."""
+"""Hands out lanes: build trees that are kept between probes, and that one probe at a time may use."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from kbisect.base.files import remove_tree
 
 
 def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
-    """The first that is free, and what releases it."""
+    """Lock the first free lane of a baseline, and give its path and the function that releases it."""
     numbers = count()
     while True:
         number = next(numbers)
@@ -25,13 +25,13 @@ def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
 
 
 def mirror(source: Path | str, copy: Path | str) -> None:
-    """Makes `copy` as a fresh one would be, times included. Only what differs is written."""
+    """Make `copy` equal to the folder `source`, file times included. Only what differs is written."""
     os.makedirs(copy, exist_ok=True)
-    if not os.access(copy, os.R_OK | os.W_OK | os.X_OK):  # a test took our rights
+    if not os.access(copy, os.R_OK | os.W_OK | os.X_OK):  # a test removed the permissions
         os.chmod(copy, 0o755)
     wanted, present = ({entry.name: entry for entry in os.scandir(folder)} for folder in (source, copy))
     for name, entry in list(present.items()):
-        if name not in wanted or _looks(entry) != _looks(wanted[name]):
+        if name not in wanted or _metadata(entry) != _metadata(wanted[name]):
             remove_tree(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
             del present[name]
     for name, entry in wanted.items():
@@ -41,7 +41,8 @@ def mirror(source: Path | str, copy: Path | str) -> None:
             shutil.copy2(entry.path, os.path.join(copy, name), follow_symlinks=False)
 
 
-def _looks(entry: os.DirEntry[str]) -> object:
+def _metadata(entry: os.DirEntry[str]) -> object:
+    """Give what `mirror` compares of an entry: a file's mode, size and time. All folders are alike."""
     if entry.is_dir(follow_symlinks=False):
         return "a folder"
     stat = entry.stat(follow_symlinks=False)

@@ -1,6 +1,7 @@
-"""A user's folder, tarball or .zip, as an unchanging copy in the cache.
+"""Keeps an unchanging copy of a user's folder, tarball or .zip in the cache.
 
-No build can then write to it, no edit during a run can reach a cached object, and its path may hold spaces.
+No build can then write to the original, no edit during a run can reach a cached object, and the original's
+path may hold spaces.
 """
 
 import os
@@ -27,6 +28,8 @@ NOT_SOURCE = (".git", ".kbisect", "kbisect.toml")
 
 
 class _File(NamedTuple):
+    """A file as it was last read. It is read again only if its size or its time of change differs."""
+
     size: int
     changed_at: int
     content: str  # its digest, or where a link points
@@ -36,53 +39,54 @@ Contents = Mapping[str, str]  # a digest for each file, by its escaped path in t
 
 
 def cached_tree(
-    path: Path, cache: Cache, vet: Callable[[Path], None], *, keep_times: bool = False
+    path: Path, cache: Cache, check: Callable[[Path], None], *, keep_times: bool = False
 ) -> tuple[Path, str]:
-    """The copy and its key. `vet` sees a new copy before it is kept, and may raise.
+    """Give the cached copy of a folder or an archive, and its key.
 
-    With `keep_times` it may change the copy too. Without, a folder's copies share the files that they can.
+    `check` sees a new copy before it is kept, and may raise. With `keep_times` it may change the copy too.
+    Without, the copies of one folder share their unchanged files through hard links.
     """
     with Progress(f"reading {path.name}"):
-        key, contents = _survey(path, cache, keep_times) if path.is_dir() else (cache.file_digest(path), {})
+        key, contents = _scan(path, cache, keep_times) if path.is_dir() else (cache.file_digest(path), {})
     home = cache.path("sources", digest(key, "with times") if keep_times else key)
     if not home.exists():
         with cache.lock(key, "source"), cache.scratch() as scratch, Progress(f"unpacking {path.name}"):
             if not home.exists():
                 if path.is_dir():
-                    copy_file = shutil.copy2 if keep_times else _sharing(path, contents, cache)
+                    copy_file = shutil.copy2 if keep_times else _linking_copier(path, contents, cache)
                     tree = _copy(path, scratch, cache, copy_file)
-                    if _survey(path, cache, keep_times)[0] != key:
+                    if _scan(path, cache, keep_times)[0] != key:
                         raise Undecided(f"{path} changed while it was being read; run again")
                 else:
                     tree = _unpack(path, scratch, keep_times)
-                vet(tree)
+                check(tree)
                 tree.rename(home)
                 if contents and not keep_times:
-                    store(_contents_home(home, cache), contents)
-                    store(_last_copy_home(path, cache), home.name)
+                    store(_contents_file(home, cache), contents)
+                    store(_last_copy_file(path, cache), home.name)
     return home.resolve(), key
 
 
 def contents_of(copy: Path, cache: Cache) -> Contents | None:
-    """Known only for a folder's."""
-    return load(_contents_home(copy, cache), dict[str, str])
+    """Give the digests of a copy's files. They are known only for a folder copied without `keep_times`."""
+    return load(_contents_file(copy, cache), dict[str, str])
 
 
 def path_in(copy: Path, name: str) -> Path:
-    """For a name in its contents."""
+    """Give the path in a copy for an escaped name from its contents."""
     return Path(f"{copy}{literal_eval(name)}")
 
 
-def _contents_home(copy: Path, cache: Cache) -> Path:
+def _contents_file(copy: Path, cache: Cache) -> Path:
     return cache.path("notes", digest("contents", copy.name))
 
 
-def _last_copy_home(tree: Path, cache: Cache) -> Path:
+def _last_copy_file(tree: Path, cache: Cache) -> Path:
     return cache.path("notes", digest("last copy", str(tree.resolve())))
 
 
 def _entries(folder: str | Path, cache: Cache) -> Iterator[os.DirEntry[str]]:
-    """All that is source below it, each folder before what it holds."""
+    """Give every source file, link and folder below a folder, each folder before what it holds."""
     is_above_the_cache = os.path.realpath(folder) == str(cache.root.parent.parent)
     unwanted = (*NOT_SOURCE, cache.root.parent.name) if is_above_the_cache else NOT_SOURCE
     for entry in list(os.scandir(folder)):
@@ -92,17 +96,17 @@ def _entries(folder: str | Path, cache: Cache) -> Iterator[os.DirEntry[str]]:
                 yield from _entries(entry.path, cache)
 
 
-def _name(path: str, tree: Path) -> str:
+def _escaped_path(path: str, tree: Path) -> str:
     return ascii(path[len(str(tree)) :])
 
 
-def _survey(tree: Path, cache: Cache, with_modes: bool) -> tuple[str, Contents]:
-    """Its key and contents, reading only the files whose stat changed since the last run."""
+def _scan(tree: Path, cache: Cache, with_modes: bool) -> tuple[str, Contents]:
+    """Give a folder's key and contents, reading only the files whose stat changed since the last run."""
     memo_path = cache.path("notes", digest("tree", str(tree.resolve())))
     memo = load(memo_path, dict[str, _File]) or {}
     seen, modes = {}, {ascii(""): 0}
     for entry in _entries(tree, cache):
-        name, about = _name(entry.path, tree), entry.stat(follow_symlinks=False)
+        name, about = _escaped_path(entry.path, tree), entry.stat(follow_symlinks=False)
         if entry.is_dir(follow_symlinks=False):
             modes[name] = 0
             continue
@@ -117,13 +121,16 @@ def _survey(tree: Path, cache: Cache, with_modes: bool) -> tuple[str, Contents]:
     return digest(contents, *([modes] if with_modes else [])), contents
 
 
-def _sharing(tree: Path, contents: Contents, cache: Cache) -> Callable[[str, str], object]:
-    """Links what the folder's last copy has already. Such a file keeps its time, so make finds it old."""
-    last = cache.root / "sources" / (load(_last_copy_home(tree, cache), str) or "none")
+def _linking_copier(tree: Path, contents: Contents, cache: Cache) -> Callable[[str, str], object]:
+    """Give a function that copies a file, or hard-links it if the folder's last copy has it unchanged.
+
+    A linked file keeps its time, so make finds it old.
+    """
+    last = cache.root / "sources" / (load(_last_copy_file(tree, cache), str) or "none")
     before = contents_of(last, cache) or {}
 
     def copy_file(path: str, copy: str) -> None:
-        name = _name(path, tree)
+        name = _escaped_path(path, tree)
         if name in before and before[name] == contents.get(name):
             with suppress(OSError):  # it was pruned, or is another user's
                 os.link(f"{last}{path[len(str(tree)) :]}", copy)
@@ -151,18 +158,22 @@ def _copy(tree: Path, scratch: Path, cache: Cache, copy_file: Callable[[str, str
 
 
 def _unpack(archive: Path, scratch: Path, keep_times: bool) -> Path:
+    """Unpack an archive in `scratch`, and give the top of its tree."""
     (top := scratch / "tree").mkdir()
     with archive.open("rb") as file:
         is_zip = file.read(4) == b"PK\3\4"
-    has_kept_inside = (_unzip if is_zip else _untar)(archive, top, keep_times)
-    if not has_kept_inside or links_leaving(top):
+    stays_inside = (_unzip if is_zip else _untar)(archive, top, keep_times)
+    if not stays_inside or links_leaving(top):
         raise UsageError(f"{archive} reaches outside its folder; get an archive that you trust")
     inside = list(top.iterdir())
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else top
 
 
 def _unzip(archive: Path, top: Path, keep_times: bool) -> bool:
-    """Unpack it with its modes and links, which `zipfile` leaves out. False if a member leaves the folder."""
+    """Unpack a .zip, and return False if a member leaves the folder.
+
+    Modes and links are restored here, as `zipfile` leaves them out.
+    """
     try:
         with zipfile.ZipFile(archive) as packed:
             members = [one for one in packed.infolist() if not one.filename.startswith("__MACOSX/")]
@@ -192,7 +203,7 @@ def _unzip(archive: Path, top: Path, keep_times: bool) -> bool:
 
 
 def _untar(tarball: Path, top: Path, keep_times: bool) -> bool:
-    """Unpack it. False if a member leaves the folder."""
+    """Unpack a tarball, and return False if a member leaves the folder."""
     options = ["--force-local", "--no-same-owner", *([] if keep_times else ["--touch"])]
     argv = ["tar", "--extract", *options, "--file", str(tarball.absolute())]
     result = process.run(argv, cwd=top)
@@ -208,6 +219,7 @@ def _untar(tarball: Path, top: Path, keep_times: bool) -> bool:
 
 
 def links_leaving(tree: Path) -> list[Path]:
+    """Give the symbolic links in a tree that point outside it."""
     paths = (Path(folder, name) for folder, folders, names in os.walk(tree) for name in (*folders, *names))
     return [
         path for path in paths if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(tree)

@@ -1,4 +1,4 @@
-"""Settings -> the board."""
+"""Opens the board that the settings name, or a local one."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from kbisect.settings.definition import Settings, parse_duration
 
 
 def open_board(settings: Settings, *, tokens_in: Path | None = None) -> BoardClient:
-    """`tokens_in` is the .kbisect/ of an agent for whom we act."""
+    """Give a client for the board. To act for another agent, give that agent's .kbisect/ as `tokens_in`."""
     state, demo = settings.make_state(), settings.is_demo
     url = None if demo else settings.board
     home = state / "boards" / digest(url, demo, settings.board_branch)[:12]

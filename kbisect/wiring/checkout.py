@@ -1,4 +1,4 @@
-"""The agent's compiler as it stands now, and what its word is worth to the team."""
+"""Builds the compiler in an agent's checkout, and works out its standing with the team."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from kbisect.wiring.targets import Targets
 
 
 class CandidateCheckout:
-    """Make a new one after the agent has worked on the compiler."""
+    """The candidate's checkout at one commit. Make a new one after the agent has worked on the compiler."""
 
     def __init__(self, settings: Settings, targets: Targets, log: Callable[[str], None]) -> None:
         self._settings, self._targets, self._log = settings, targets, log
@@ -25,8 +25,9 @@ class CandidateCheckout:
         self.is_behind = False  # it has met a finding that it is too old to judge
 
     def build(self) -> None:
+        """Run the `build` command once, and forget the open targets if it may have changed the candidate."""
         if self._settings.build and not self._is_url and not self._is_built:
-            tested = [plan.candidate for plan in self._targets.plans()]
+            tested = [config.candidate for config in self._targets.plans()]
             self._had_changes = bool(self._repo and self._repo.has_changes())  # they may be stashed later
             run_setting(self._settings, "build", working_folder(self._settings), self._log)
             self._was_outdated = any(candidate.why_unknown or candidate.has_changed() for candidate in tested)
@@ -35,19 +36,24 @@ class CandidateCheckout:
         self._is_built = True
 
     def lacks(self, stored: Finding | None) -> frozenset[str]:
+        """Give the commits that a finding names and that are not in this checkout's history."""
         return self._repo.lacking(self.commit, stored) if self._repo else frozenset()
 
     def lacks_fix(self, stored: Finding | None) -> bool:
+        """Say whether a finding was fixed in a commit that this checkout does not have."""
         return bool(stored and stored.fixed and stored.fixed_commit in self.lacks(stored))
 
     def has_moved(self) -> bool:
+        """Say whether HEAD has changed since this object was made."""
         return bool(self._repo and self._repo.head() != self.commit)
 
     def standing_for_a_pass(self, stored: Finding) -> CompilerStanding:
+        """Give the compiler's standing for closing a finding that it has passed."""
         why = self._why_unshared or (MOVED if self.has_moved() else "")
         return standing_of(self._targets, stored.arch, self.commit, why, self.lacks(stored))
 
     def standing_for_a_failure(self, finding: Finding, before: Finding | None) -> CompilerStanding:
+        """Give the compiler's standing for a failure. Build it first if that would reopen a fixed finding."""
         fixed = before if before and before.fixed else None
         standing = standing_of(
             self._targets, finding.arch, self.commit, self._why_unshared, self.lacks(fixed)

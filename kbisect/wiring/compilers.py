@@ -1,4 +1,4 @@
-"""Settings -> the oracle and the candidate."""
+"""Makes the oracle and the candidate from the settings, and identifies them."""
 
 import os
 import shlex
@@ -25,7 +25,7 @@ from kbisect.settings.definition import Settings
 
 
 def get_oracle(settings: Settings, arch: Architecture) -> tuple[str, ...]:
-    """Also checks for the other programs that the subject needs."""
+    """Give the oracle's command. Raise if it, or another program that the subject needs, is missing."""
     oracle = anchor(split_command(arch.expand(settings.oracle), "--oracle"), Path(settings.folder))
     unused = {arch.tool("gcc")} - {oracle[0]}
     if settings.project:
@@ -40,20 +40,24 @@ def get_oracle(settings: Settings, arch: Architecture) -> tuple[str, ...]:
 
 
 def missing_for_projects(arch: Architecture, unused: Collection[str] = ()) -> dict[str, str]:
+    """Give the programs that a project needs on this arch and that are missing, each with its package."""
     wanted = arch.packages | {"git": "git", "tar": "tar", "prlimit": "util-linux"}
     wanted |= {arch.user_qemu: "qemu-user", HOST_COMPILER: "gcc"} if runner(arch) else {}
     return packages.missing(wanted, (arch.qemu[0], *unused))
 
 
 def oracle_identity(oracle: Sequence[str], arch: Architecture, cache: Cache, *, with_libc: bool) -> str:
-    """The host's C library is part of a project's programs. A kernel has none, and is proven by its boot."""
+    """Give a digest of the oracle and the linker, and with `with_libc` of the C library too.
+
+    The host's C library is part of a project's programs. A kernel has none, and is proven by its boot.
+    """
     linker = Path(shutil.which(arch.tool("ld")) or arch.tool("ld"))
     helpers = choose_profile(None, oracle).helpers
     return identify(oracle, cache, helpers=helpers, extra_files=[linker], with_libc=with_libc)
 
 
 def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path, *, with_libc: bool) -> None:
-    """On a cluster's worker."""
+    """Raise if a cluster's worker does not see the cache, or has another candidate, oracle or linker."""
     cache = candidate.cache
     if not tree.is_dir():
         raise Undecided(f"it does not see the cache at {cache.root}; share that folder under the same path")
@@ -65,7 +69,10 @@ def require_same_compilers(candidate: Candidate, oracle_key: str, tree: Path, *,
 
 
 def command_aliases(settings: Settings, arch: Architecture) -> tuple[str, ...]:
-    """Of the candidate's command and profile: with whole paths, and as a teammate's checkout has them."""
+    """Give the spellings of the candidate's command and profile, by which a board recognises it.
+
+    One has whole paths. The other has them relative to the checkout, as a teammate would have them too.
+    """
     if settings.cc is None:
         return ("the demo compiler",)
     program, *rest = words = _located(split_command(settings.cc, "--cc"), settings, arch)
@@ -79,8 +86,9 @@ def command_aliases(settings: Settings, arch: Architecture) -> tuple[str, ...]:
 
 
 def versions(candidate: Candidate, key: str, qemu: str) -> dict[str, str]:
-    home, arch = candidate.cache.path("notes", digest("versions", key)), candidate.arch
-    found = load(home, dict[str, str])
+    """Give the version of each tool and of the candidate. The tools' versions are cached under `key`."""
+    memo, arch = candidate.cache.path("notes", digest("versions", key)), candidate.arch
+    found = load(memo, dict[str, str])
     if not found:
         from importlib.metadata import PackageNotFoundError, version
 
@@ -92,13 +100,14 @@ def versions(candidate: Candidate, key: str, qemu: str) -> dict[str, str]:
         }
         with suppress(PackageNotFoundError):
             found["kbisect"] = version("kbisect")
-        store(home, found)
+        store(memo, found)
     return found | {
         "candidate": f"{redacted_command(shlex.join(candidate.words))} (content {candidate.identity[:12]})"
     }
 
 
 def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...], cache: Cache) -> Candidate:
+    """Give the compiler that `cc` names, or the demo compiler if it names none."""
     if settings.cc is None:
         here = Path(compiler.__file__).parent
         arch_file = data_folder("toolchains") / "arch" / f"{arch.name}.toml"
@@ -115,7 +124,10 @@ def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...
 
 
 def _located(words: list[str], settings: Settings, arch: Architecture) -> list[str]:
-    """With placeholders filled in, and paths into the compiler's repository moved to its private checkout."""
+    """Fill in the placeholders in a command's words, and make its paths absolute.
+
+    Paths into the compiler's repository are moved to its private checkout, if there is one.
+    """
     # For a URL, the folder of kbisect.toml stands for the top of the repository.
     repo = str(settings.checkout or settings.folder)
     private = settings.repo_folder or repo

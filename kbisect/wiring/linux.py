@@ -1,4 +1,4 @@
-"""Settings -> Linux as the subject, and a boot or --test as its judge."""
+"""Sets up Linux as the subject from the settings, with a boot or --test as its judge."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,10 @@ SETUP_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 
 def plan_linux(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
-    """Checks the settings and fetches the source. `only` is checked before a baseline is built."""
+    """Check the settings, fetch the source, and give the kernel's target config.
+
+    The patterns in `only` are checked against the source before a baseline is built.
+    """
     arch = settings.architecture(settings.arches[0])
     request = read_request(settings.config, arch)
     if settings.initramfs and not Path(arch.expand(settings.initramfs)).is_file():
@@ -68,11 +71,12 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
     def prepare() -> SubjectKit:
         config = configured()
         baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
-        return _parts(
+        return _subject_kit(
             settings, baseline, request.cpus, candidate, oracle_key, source.notices + config.notices
         )
 
-    # Only what this config would have had on: profiles that give the same kernel give the same context.
+    # Name only the options that this config would have had on, so that two profiles which give the same
+    # kernel give the same setup.
     unwanted = [name.removeprefix("CONFIG_") for name in candidate.profile.config_off]
     off = [name for name in sorted(unwanted) if name in configured().turned_off]
     setup = _setup(settings, source, request, candidate, off)
@@ -80,7 +84,10 @@ def plan_linux(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
 
 
 def settings_for(setup: Setup) -> Iterator[dict[str, object]]:
-    """Changes to the settings that may give this context: from the shipped configs and Debian's tarballs."""
+    """Give changes to the settings that may reproduce a setup.
+
+    They are guessed from the shipped configs and Debian's tarballs.
+    """
     guess: dict[str, object] = {"config": [setup.config]} if setup.config in config_names() else {}
     if setup.workload == "built-in":
         guess |= {name: getattr(Settings(), name) for name in _WORKLOAD}
@@ -93,6 +100,7 @@ def settings_for(setup: Setup) -> Iterator[dict[str, object]]:
 def _setup(
     settings: Settings, source: Source, request: Request, candidate: Candidate, off: list[str]
 ) -> Setup:
+    """Give the labels for this kernel, config and workload. The profile turned off the options in `off`."""
     config = request.label
     if settings.make_arg or settings.oracle != Settings().oracle:
         config += f"+options@{digest(settings.make_arg, [Path(word).name for word in candidate.oracle])[:8]}"
@@ -105,7 +113,7 @@ def _setup(
     return Setup(source.label, config, workload, " ".join(off), script)
 
 
-def _parts(
+def _subject_kit(
     settings: Settings,
     baseline: Baseline,
     cpus: int,
@@ -124,7 +132,7 @@ def _parts(
         judge=judge,
         object_tools=object_tools(subject, candidate, cache),
         versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
-        vet_worker=partial(_vet_worker, baseline.tree, candidate, oracle_key, boots),
+        vet_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
         debugger=partial(wait_for_debugger, boots) if boots else None,
         notices=notices,
         is_for_another_target=partial(_is_another_arch, baseline.kbuild),
@@ -132,6 +140,7 @@ def _parts(
 
 
 def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
+    """Say whether a pattern names a path under another arch's folder in the kernel."""
     found = re.fullmatch(r"arch/(\w+)(/[^\s,]*)?", pattern)
     return bool(
         found and found[1] != kbuild.arch.kbuild_arch and (kbuild.source / "arch" / found[1]).is_dir()
@@ -152,7 +161,8 @@ def _machine(settings: Settings, baseline: Baseline, oracle_key: str, cache: Cac
     return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
 
 
-def _vet_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
+def _check_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
+    """Raise if a cluster's worker lacks a tool, or has other compilers or another QEMU."""
     arch = candidate.arch
     require_same_compilers(candidate, oracle_key, tree, with_libc=False)
     packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])

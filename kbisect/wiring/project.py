@@ -1,4 +1,4 @@
-"""Settings -> a C project as the subject, and its test as the judge."""
+"""Sets up a C project as the subject from the settings, with its test as the judge."""
 
 import os
 import re
@@ -42,6 +42,7 @@ from kbisect.wiring.target import SubjectKit, TargetConfig
 
 
 def checked_entry(name: str, settings: Settings) -> ProjectEntry:
+    """Give a project's entry. Raise if it lacks a source or a test, or its build names the user's folder."""
     entry = settings.projects[name]
     if not entry.copy and not os.path.exists(entry.source):
         raise UsageError(f"no source for {name} at {entry.source}; mend the path")
@@ -58,6 +59,7 @@ def checked_entry(name: str, settings: Settings) -> ProjectEntry:
 
 
 def plan_project(settings: Settings) -> TargetConfig:
+    """Check the settings, copy the source, and give the project's target config."""
     name, arch = str(settings.project), settings.architecture(settings.arches[0])
     entry, oracle = checked_entry(name, settings), get_oracle(settings, arch)
     cache = Cache.open(Path(settings.cache))
@@ -93,7 +95,7 @@ def plan_project(settings: Settings) -> TargetConfig:
         return SubjectKit(
             subject=subject,
             judge=ProgramJudge(program_test, habits, settings.same_output),
-            # Under QEMU's user mode they are slow or missing.
+            # Under QEMU's user mode the sanitizers are slow or missing.
             object_tools=object_tools(subject, candidate, cache, sanitizes=not runner(arch)),
             versions=partial(versions, candidate, key, runner(arch)),
             vet_worker=partial(
@@ -115,7 +117,10 @@ def plan_project(settings: Settings) -> TargetConfig:
 
 
 def _guard(original: Path, source: Path, test: str, cache: Cache) -> tuple[str, ...]:
-    """Give the words that keep a command from writing to the user's folder, or refuse what might without."""
+    """Give the words that, before a command, keep it from writing to the user's folder.
+
+    Raise if the build or the test might write there all the same.
+    """
     if not original.is_dir():
         return ()
     guard = read_only_prefix(original, cache.root)
@@ -130,7 +135,10 @@ def _names_folder(command: str, folder: str) -> bool:
 
 
 def _files_named(test: str, source: Path, here: Path) -> dict[str, Path]:
-    """Its scripts and data, by their names in it. Not programs: those the build must make."""
+    """Give the scripts and data files that a test command names, by the word that names each.
+
+    Programs are left out, as the build must make those.
+    """
     found, before = {}, ""
     for word in words_of(test):
         path = next((base / word for base in (source, here) if os.path.isfile(base / word)), None)
@@ -141,6 +149,7 @@ def _files_named(test: str, source: Path, here: Path) -> dict[str, Path]:
 
 
 def _test_baseline(builder: ProjectBuild, test: ProgramTest, repeats: int) -> tuple[BaselineHabits, Coverage]:
+    """Build the baseline again in a lane and test it. Give how the test behaves, and what it covers."""
     with built_by(builder, {}, test.cache) as built:
         if isinstance(built, BuildFailure) or built.project.failed_step:
             failure = (

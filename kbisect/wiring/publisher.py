@@ -1,4 +1,4 @@
-"""Sends an agent's findings to the board, each with a word on the compiler that showed it."""
+"""Sends an agent's findings to the board, each with the standing of the compiler that showed it."""
 
 import threading
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class Publisher:
             known, Failure(finding, known, CompilerStanding(self._checkout.commit))
         ) == Transition("known", known):
             return  # the board has all of this, and asking it again would take longer than a finished run
-        # What follows may fetch and build, and be killed at it.
+        # Save it in the outbox first: what follows may fetch and build, and be killed meanwhile.
         self._client.outbox.add(failure := Failure(finding, standing=UNKNOWN_STANDING))
         with self._lock:
             try:
@@ -36,7 +36,7 @@ class Publisher:
                 self.report_refusal(name, step)
 
     def report_refusal(self, finding_id: str, step: Transition) -> None:
-        """Tell the agent if the board would not take its word for a finding."""
+        """Tell the agent if the board refused its result for a finding."""
         if step.refusal:
             self._checkout.is_behind |= step.news == "stale"
             self._client.tell(f"{finding_id} {step.refusal}")

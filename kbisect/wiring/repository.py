@@ -1,4 +1,7 @@
-"""The compiler's own repository. The user's checkout is only read; all else happens in a private clone."""
+"""Reads the compiler's own repository, and builds its commits.
+
+Git only reads the user's checkout. Fetching and checking out happen in a private clone.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,7 +20,7 @@ BUILD_SECONDS = 3 * 3600
 
 
 def run_setting(settings: Settings, name: str, folder: Path, log: Callable[[str], None]) -> None:
-    """Runs the `build` or `update` command, if there is one."""
+    """Run the `build` or `update` command, if there is one."""
     if command := getattr(settings, name):
         with Progress(f"running `{name}`"):
             # Its messages are read for signs of a full disk, but it may need the user's character set.
@@ -40,6 +43,8 @@ def working_folder(settings: Settings) -> Path:
 
 
 class CompilerRepo:
+    """The compiler's git repository, which the `repo` setting names as a folder or a URL."""
+
     def __init__(self, settings: Settings) -> None:
         if not settings.repo:
             raise UsageError("the compiler's repository is not known; set `repo` and `build` in kbisect.toml")
@@ -62,7 +67,10 @@ class CompilerRepo:
         return bool(git(working_folder(self._settings), "status", "--porcelain", "--untracked-files=no").text)
 
     def _clone(self) -> PrivateClone:
-        """With the team's branches under upstream/: those of the checkout's remote, or else its own."""
+        """Give the private clone, fetching into it the first time.
+
+        The team's branches are under upstream/: those of the checkout's remote, or else the checkout's own.
+        """
         if not self._is_fetched:
             with self._private.locked("fetch"):
                 self._private.mending(self._fetch)
@@ -89,6 +97,7 @@ class CompilerRepo:
             )
 
     def remote_url(self) -> str:
+        """Give the URL of the remote that the checkout follows, or "" if it has none."""
         folder = Path(self._repo)
         remotes = git(folder, "remote").text.split()
         tracked = attempt(folder, "config", f"branch.{self._settings.branch}.remote").text
@@ -97,9 +106,11 @@ class CompilerRepo:
         return url if ":" in url or not url else str(folder / url)
 
     def is_shared(self, commit: str) -> bool:
+        """Say whether a commit is on the team's branch upstream."""
         return self.contains(self.resolve(self._settings.branch), commit)
 
     def resolve(self, ref: str, *, local_too: bool = False) -> str:
+        """Give the commit that a ref names upstream, or with `local_too` in the user's checkout."""
         places = ["refs/upstream/heads/", "refs/upstream/tags/"]
         places += ["refs/local/heads/", "refs/local/tags/", "refs/local/", ""] if local_too else []
         for place in places:
@@ -118,11 +129,12 @@ class CompilerRepo:
         return self._clone().attempt("merge-base", "--is-ancestor", ancestor, commit).ok
 
     def lacking(self, commit: str, finding: Finding | None) -> frozenset[str]:
-        """Of the commits that a finding names, those that are not in this one's history."""
+        """Give the commits that a finding names and that are not in the history of `commit`."""
         named = (finding.found_commit, finding.fixed_commit) if finding else ()
         return frozenset(other for other in named if other and not self.contains(commit, other))
 
     def query(self, *arguments: str) -> str:
+        """Run git in the private clone, and give its output."""
         return self._clone().git(*arguments).text
 
     def title_of(self, commit: str) -> str:
@@ -130,7 +142,10 @@ class CompilerRepo:
 
     @contextmanager
     def built_at(self, commit: str, log: Callable[[str], None]) -> Iterator[Settings]:
-        """Settings whose candidate is that commit's. Ignored files stay, so that builds are incremental."""
+        """Build a commit in the private clone, and yield settings whose candidate is that build.
+
+        Ignored files stay, so that builds are incremental.
+        """
         clone = self._clone()
         with clone.locked("checkout"):
             clone.mending(lambda: self._check_out(commit))
@@ -140,7 +155,7 @@ class CompilerRepo:
 
     def _check_out(self, commit: str) -> None:
         clone = self._private
-        if not clone.attempt("cat-file", "-e", commit).ok:  # it has just been made again
+        if not clone.attempt("cat-file", "-e", commit).ok:  # `mending` has just made a new clone
             self._fetch()
         (clone.folder / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
         clone.git("checkout", "--quiet", "--force", "--detach", commit)
@@ -149,7 +164,7 @@ class CompilerRepo:
     def _update_submodules(self) -> None:
         if not (self._private.folder / ".gitmodules").exists():
             return
-        # Relative URLs start from the upstream. Only one on this machine may name others on it.
+        # Relative URLs start from the upstream. Only a local upstream may have local submodules.
         config = ["-c", f"remote.origin.url={self._upstream}"]
         config += ["-c", "protocol.file.allow=always"] if os.path.isabs(self._upstream) else []
         for action in (("sync",), ("update", "--init", "--force")):

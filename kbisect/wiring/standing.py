@@ -1,6 +1,7 @@
-"""Answers "is this the team's compiler?". Each reason why it may not be is worded here, and "" means that it is.
+"""Says whether the candidate is the team's compiler.
 
-board/lifecycle.py then says what such a compiler may do to a finding.
+Each reason why it may not be is worded here, and "" means that it is. board/lifecycle.py then says what such
+a compiler may do to a finding.
 """
 
 import os
@@ -28,7 +29,7 @@ def _why_altered(targets: Targets) -> str:
     """Say why the candidate is not the one that kbisect.toml describes."""
     if targets.settings.cc_overridden:
         return "that is not the compiler in kbisect.toml; leave out --cc and --toolchain"
-    names = (name for plan in targets.plans() for name in plan.profile.variables)
+    names = (name for config in targets.plans() for name in config.profile.variables)
     return next((f"{name} changes the compiler; unset it" for name in names if os.environ.get(name)), "")
 
 

@@ -1,4 +1,4 @@
-"""A subject and a judge -> the engine's parts for one target."""
+"""Assembles the engine's parts for one target from its subject and its judge."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ Debugger = Callable[[Artifact, Reference, int, Callable[[str], None]], None]
 
 @dataclass(frozen=True)
 class SubjectKit:
-    """What is particular to one kind of subject."""
+    """The parts of a target that depend on the kind of subject."""
 
     subject: Subject
     judge: Judge[Any]
@@ -46,7 +46,8 @@ class SubjectKit:
     debugger: Debugger | None = None
     notices: Sequence[str] = ()
     untested: Sequence[Untested] = ()  # all that is built and is no unit
-    is_for_another_target: Callable[[str], bool] = lambda pattern: False  # one `pinned` list serves them all
+    # One `pinned` list serves all targets, so a pattern that matches nothing here may be another's.
+    is_for_another_target: Callable[[str], bool] = lambda pattern: False
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class TargetConfig:
 
 @dataclass(frozen=True)
 class Target:
-    """Workflows take from it the parts that they use, and hand only those down."""
+    """The working parts for one target. A command takes those that it uses, and hands only those down."""
 
     arch: str
     setup: Setup
@@ -78,7 +79,7 @@ class Target:
     object_tools: ObjectTools
     evidence_cache: EvidenceCache
     bundler: Bundler
-    explains: bool  # unless a command is asked to
+    explains: bool  # whether findings are explained by default
     pool: Pool
     versions: Callable[[], dict[str, str]]
     debugger: Debugger | None
@@ -90,14 +91,14 @@ class Target:
         return probes | {"compiles": self.objects.compiles}
 
 
-def open_target(plan: TargetConfig, log: Callable[[str], None]) -> Target:
-    """Builds and proves the baseline, unless the cache has it."""
-    settings, cache, use_cache = plan.settings, plan.cache, not plan.settings.no_cache
+def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
+    """Assemble a target's parts. Build its baseline and verify that it passes, unless the cache has it."""
+    settings, cache, use_cache = config.settings, config.cache, not config.settings.no_cache
     slots.limit(settings.jobs)
     with Progress(f"preparing {settings.project or 'Linux'} on {settings.arches[0]}"):
-        parts = plan.prepare()
-        subject, notices = parts.subject, list(parts.notices)
-        runner = verified_runner(subject, parts.judge, cache, settings.jobs)
+        kit = config.prepare()
+        subject, notices = kit.subject, list(kit.notices)
+        runner = verified_runner(subject, kit.judge, cache, settings.jobs)
     *faster, own = (builder.name for builder in subject.builders(()))
     for name in faster:
         if name not in runner.references:
@@ -106,31 +107,31 @@ def open_target(plan: TargetConfig, log: Callable[[str], None]) -> Target:
     if settings.scheduler:
         from kbisect.base.cluster import ClusterPool
 
-        pool = ClusterPool(settings.scheduler, digest(runner.key, plan.candidate.key), parts.vet_worker)
+        pool = ClusterPool(settings.scheduler, digest(runner.key, config.candidate.key), kit.vet_worker)
 
     arch = settings.arches[0]
-    scope = Scope(subject.units, (*plan.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
-    is_shipped = plan.profile in shipped_profiles().values()  # these pin what only some configs build
+    scope = Scope(subject.units, (*config.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
+    is_shipped = config.profile in shipped_profiles().values()  # these pin what only some configs build
     for pattern in scope.matching_nothing(
-        (*(() if is_shipped else plan.profile.pinned), *tidy_patterns(settings.pinned))
+        (*(() if is_shipped else config.profile.pinned), *tidy_patterns(settings.pinned))
     ):
-        if not parts.is_for_another_target(pattern):
+        if not kit.is_for_another_target(pattern):
             notices.append(
                 f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list"
             )
-    if plan.candidate.why_unknown:
-        notices.append(plan.candidate.why_unknown)
-    objects = Objects(subject, plan.candidate, cache, pool, use_cache=use_cache, log=log)
+    if config.candidate.why_unknown:
+        notices.append(config.candidate.why_unknown)
+    objects = Objects(subject, config.candidate, cache, pool, use_cache=use_cache, log=log)
     prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
     found_with = command_aliases(settings, settings.architecture(arch))
-    describer = Describer(arch, plan.setup, subject.units, subject.source, found_with)
+    describer = Describer(arch, config.setup, subject.units, subject.source, found_with)
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
-    evidence_cache = EvidenceCache(objects, prober, parts.object_tools.examiner, cache, log)
-    diagnoser = Diagnoser(objects, parts.object_tools, pool, settings.max_probes)
+    evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, log)
+    diagnoser = Diagnoser(objects, kit.object_tools, pool, settings.max_probes)
     return Target(
         arch=arch,
-        setup=plan.setup,
+        setup=config.setup,
         scope=scope,
         objects=objects,
         runner=runner,
@@ -148,7 +149,7 @@ def open_target(plan: TargetConfig, log: Callable[[str], None]) -> Target:
             settings.mix_check,
         ),
         assessor=Assessor(scope, objects, prober, describer),
-        object_tools=parts.object_tools,
+        object_tools=kit.object_tools,
         evidence_cache=evidence_cache,
         bundler=Bundler(
             settings.bundles,
@@ -156,14 +157,14 @@ def open_target(plan: TargetConfig, log: Callable[[str], None]) -> Target:
             prober,
             evidence_cache,
             diagnoser,
-            parts.object_tools,
+            kit.object_tools,
             cache,
             notices.append,
         ),
         explains=not settings.no_explain,
         pool=pool,
-        versions=parts.versions,
-        debugger=parts.debugger,
+        versions=kit.versions,
+        debugger=kit.debugger,
         notices=notices,
-        untested=parts.untested,
+        untested=kit.untested,
     )

@@ -1,6 +1,6 @@
-"""The targets of one command, and the way from a finding's labels back to one that can test it again.
+"""Opens the targets of one command, and finds the target that can test a finding again from its labels.
 
-A board only names a subject, its config and its test. Commands and paths come from this machine alone.
+A board only names a subject, its config and its test. Commands and paths never come from it.
 """
 
 from collections import Counter
@@ -22,25 +22,28 @@ from kbisect.wiring.project import plan_project
 from kbisect.wiring.target import Target, TargetConfig, open_target
 
 
-class _Saved(msgspec.Struct):
+class _SavedSettings(msgspec.Struct):
+    """The settings that gave a setup, kept in .kbisect/setups/ so that its target can be opened again."""
+
     settings: dict[str, Any]
     schema: int = 1
 
 
 class Targets:
-    """They all use one build of the candidate."""
+    """Opens each target of a command once, and keeps it. They all use one build of the candidate."""
 
     def __init__(self, settings: Settings, log: Callable[[str], None]) -> None:
         self.settings, self._log = settings, log
-        self._plans: dict[str, TargetConfig] = {}
+        self._configs: dict[str, TargetConfig] = {}
         self._open: dict[str, Target] = {}
 
     def forget(self) -> None:
-        """Call after the candidate is rebuilt."""
-        self._plans, self._open = {}, {}
+        """Drop every target and target config. Call it after the candidate is rebuilt."""
+        self._configs, self._open = {}, {}
 
     def plans(self) -> list[TargetConfig]:
-        return list(self._plans.values())
+        """Give the target configs that have been made so far."""
+        return list(self._configs.values())
 
     def notices(self) -> list[str]:
         return [notice for target in self._open.values() for notice in target.notices]
@@ -52,33 +55,34 @@ class Targets:
         return dict(total)
 
     def plan(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> TargetConfig:
+        """Give the target config for an arch, with these changes to the settings. No baseline is built."""
         settings = self.settings.but(arch=[arch], **changes)
         key = digest(settings)
-        if key not in self._plans:
+        if key not in self._configs:
             if settings.project:
-                plan = plan_project(settings)
-                entry = settings.projects[settings.project].but(copy=plan.source_copy)
+                config = plan_project(settings)
+                entry = settings.projects[settings.project].but(copy=config.source_copy)
                 saved = {"entry": entry, "oracle": settings.oracle, "same_output": settings.same_output}
             else:
-                plan = plan_linux(settings, only)
+                config = plan_linux(settings, only)
                 saved = {name: getattr(settings, name) for name in SETUP_SETTINGS}
             settings.make_state()
-            store(self._home(arch, plan.setup), _Saved(saved))
-            self._plans[key] = plan
-        return self._plans[key]
+            store(self._setup_file(arch, config.setup), _SavedSettings(saved))
+            self._configs[key] = config
+        return self._configs[key]
 
     def open(self, arch: str, only: tuple[str, ...] = (), **changes: object) -> Target:
-        plan = self.plan(arch, only, **changes)
-        key = digest(plan.settings)
+        config = self.plan(arch, only, **changes)
+        key = digest(config.settings)
         if key not in self._open:
-            self._open[key] = open_target(plan, self._log)
+            self._open[key] = open_target(config, self._log)
         return self._open[key]
 
     def open_named(self, target_name: TargetName, only: tuple[str, ...] = ()) -> Target:
         return self.open(target_name.arch, only, **target_name.changes)
 
     def usual(self, arch: str, subject: str) -> TargetName | None:
-        """As today's settings have it. None for a project that they do not name."""
+        """Name a subject's target as the current settings have it. Give None for a project that they lack."""
         if subject == LINUX:
             return TargetName(arch)
         return TargetName(arch, subject) if subject in self.settings.projects else None
@@ -87,7 +91,7 @@ class Targets:
         return is_in_scope(finding, self.settings)
 
     def matching(self, arch: str, setup: Setup, *, any_version: bool = False) -> Target | None:
-        """Open a target with these labels, if there is one. `any_version` takes a project as it is now."""
+        """Open a target with this setup, if there is one. `any_version` ignores a project's version."""
         fits = setup.is_alike if any_version else setup.matches
         usual = self.usual(arch, setup.subject)
         if usual and fits(self.plan(arch, (), **usual.changes).setup):
@@ -101,7 +105,8 @@ class Targets:
         return None
 
     def _guesses(self, arch: str, setup: Setup) -> Iterator[dict[str, Any]]:
-        saved, subject = load(self._home(arch, setup), _Saved), setup.subject
+        """Give changes to the settings that may reproduce a setup, to be tried in order."""
+        saved, subject = load(self._setup_file(arch, setup), _SavedSettings), setup.subject
         if subject == LINUX:
             earlier = (
                 [{name: saved.settings[name] for name in SETUP_SETTINGS if name in saved.settings}]
@@ -125,6 +130,6 @@ class Targets:
             for copy in dict.fromkeys(("", entry.copy)):  # the folder as it is now, then as it was
                 yield {"project": subject, "projects": {subject: entry.but(copy=copy)}, **rest}
 
-    def _home(self, arch: str, setup: Setup) -> Path:
+    def _setup_file(self, arch: str, setup: Setup) -> Path:
         labels = (setup.labels, setup.version) if setup.version else (setup.labels,)
         return self.settings.state / "setups" / f"{digest(arch, *labels)}.json"

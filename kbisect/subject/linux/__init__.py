@@ -1,1 +1,1 @@
-"""Linux: its source, config, baseline, units and links."""
+"""Builds Linux as a subject: gets its source, configures it, builds the baseline and links mixes."""

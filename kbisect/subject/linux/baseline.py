@@ -1,4 +1,4 @@
-"""The all-oracle build: made once, shared by every run, never modified."""
+"""Builds a kernel's baseline: the all-oracle build that is made once, shared, and never modified."""
 
 import shutil
 from collections.abc import Callable
@@ -21,11 +21,13 @@ from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.recipe import LinkRecipe, read_recipe
 from kbisect.subject.linux.units import NAME_TARGETS, list_units, read_command
 
-# Good to about a fifth on both tiny and defconfig, which is enough for "time left".
+# Estimates the number of units, for "time left". It is right to about a fifth on both tiny and defconfig.
 UNITS_PER_OPTION = 1.7
 
 
 class _Index(msgspec.Struct):
+    """What is stored about a baseline. A baseline that has an index is finished."""
+
     units: list[Unit]
     recipe: LinkRecipe
     headers_digest: str
@@ -33,12 +35,14 @@ class _Index(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Baseline:
+    """The finished all-oracle build of a kernel."""
+
     key: str
     tree: Path
     kbuild: Kbuild
     units: dict[str, Unit]
     recipe: LinkRecipe
-    headers_digest: str = ""  # of those for user space
+    headers_digest: str = ""  # of the headers for user space
 
     def command(self, unit: str) -> Command:
         return read_command(self.tree, unit, len(self.kbuild.oracle))
@@ -51,6 +55,7 @@ def get_baseline(
     cache: Cache,
     before_building: Callable[[], None],
 ) -> Baseline:
+    """Give the cached baseline, or build one. `before_building` is called only if there is none."""
     key = digest(
         tools_key,
         kbuild.source.name,
@@ -71,6 +76,7 @@ def get_baseline(
 
 
 def _make(kbuild: Kbuild, origin: head_start.Origin, home: Path, cache: Cache) -> _Index:
+    """Build the baseline, from an unfinished or a similar one if possible, and store its index."""
     tree, log = home / "tree", home / "build.log"
     home.mkdir(exist_ok=True)
     is_begun = tree.exists() or head_start.copy_the_nearest(origin, kbuild, tree, cache)
@@ -91,10 +97,11 @@ def _make(kbuild: Kbuild, origin: head_start.Origin, home: Path, cache: Cache) -
 
 
 def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Result:
+    """Run make in the tree, showing progress and keeping its output in `log`."""
     tree.mkdir(exist_ok=True)
     if not (tree / "include/config/auto.conf").exists():
         config.install(kbuild, tree)
-    # Of a whole tree, nobody knows how much make will do again.
+    # In a tree that is built already, there is no telling how much make will do again.
     expected = 0 if (tree / "vmlinux").exists() else int(config.text.count("=y\n") * UNITS_PER_OPTION)
     expected = max(expected - sum(1 for _ in tree.rglob("*.o")), 0)
     (tree / "vmlinux").unlink(missing_ok=True)  # the recipe comes from this log, so the link must be in it

@@ -1,4 +1,4 @@
-"""From what the user asked for to a finished .config."""
+"""Turns the configs that the user asked for into a finished .config."""
 
 import re
 from collections.abc import Sequence
@@ -25,36 +25,43 @@ _UNSET = re.compile(r"#\s*CONFIG_(\w+)\s+is\s+not\s+set", re.I)
 
 @dataclass(frozen=True)
 class Request:
+    """The config that the user asked for, before Kconfig has seen it."""
+
     label: str
     base: str  # "allnoconfig", "defconfig", or "full" for a whole .config
-    shipped: Options
-    full: Options
-    fragments: Options
+    shipped: Options  # from kernel_configs/: the common ones, the arch's and the size's
+    full: Options  # from the user's whole .config, if there is one
+    fragments: Options  # from the user's other files
     cpus: int  # for the guest
 
 
 class Config(msgspec.Struct, frozen=True):
+    """A finished .config, with what had to be changed in the request to get it."""
+
     text: str
     # Options without a prompt, which only a Kconfig file of our own can turn off.
     forced_off: list[str]
     notices: list[str]
-    turned_off: list[str]  # that would be on, if they could be mixed
+    turned_off: list[str]  # the options that would be on, if they could be mixed
     builds_modules: bool = False
 
     def install(self, kbuild: Kbuild, tree: Path) -> None:
+        """Write the .config into a build tree, with a Kconfig file for any options that are forced off."""
         if self.forced_off:
             # Of a symbol's defaults the first one wins, and `mainmenu` has to stay on top.
-            ours = "".join(f"config {name}\n\tdef_bool n\n" for name in self.forced_off)
+            overrides = "".join(f"config {name}\n\tdef_bool n\n" for name in self.forced_off)
             top = (kbuild.source / "Kconfig").read_text()
-            (tree / KCONFIG).write_text(re.sub(r"^source ", ours + "source ", top, count=1, flags=re.M))
+            (tree / KCONFIG).write_text(re.sub(r"^source ", overrides + "source ", top, count=1, flags=re.M))
         (tree / ".config").write_text(self.text)
 
 
 def config_names() -> list[str]:
+    """Give the names of the shipped configs, such as `tiny`. This module calls them sizes."""
     return sorted(path.stem for path in (data_folder("kernel_configs") / "size").glob("*.config"))
 
 
 def parse(text: str, origin: object) -> Options:
+    """Read the options in a config's text. `origin` names the text in an error."""
     options = {}
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if unset := _UNSET.fullmatch(line):
@@ -63,7 +70,7 @@ def parse(text: str, origin: object) -> Options:
             options[setting[1]] = setting[2].lower() if setting[2] in ("Y", "M", "N") else setting[2]
         elif line and not line.startswith("#"):
             raise UsageError(f"{origin}:{number}: {line[:40]!r} is not a config line; write CONFIG_NAME=y")
-    # A few real names hold small letters (FONT_8x16), so only names typed wholly small are raised.
+    # A few real names hold lower case (FONT_8x16), so only names wholly in lower case are put in capitals.
     return {name.upper() if name.islower() else name: value for name, value in options.items()}
 
 
@@ -73,7 +80,10 @@ def _shipped(name: str) -> Options:
 
 
 def _size(name: str, arch: Architecture) -> tuple[str, Options]:
-    """A size starts with `# base: X`, where X is a make target or another size."""
+    """Give the make target that a size starts from, and its options for an arch.
+
+    A size's file starts with `# base: X`, where X is a make target or another size.
+    """
     folder = data_folder("kernel_configs") / "size"
     text = (folder / f"{name}.config").read_text()
     base = text.partition("\n")[0].removeprefix("# base: ")
@@ -85,13 +95,13 @@ def _size(name: str, arch: Architecture) -> tuple[str, Options]:
 
 
 def _cpus(size: str) -> int:
-    """A size asks for more than one with `# cpus: N`."""
+    """Give the guest's number of CPUs for a size: one, unless its file has `# cpus: N`."""
     text = (data_folder("kernel_configs") / f"size/{size}.config").read_text()
     return int("".join(re.findall(r"^# cpus: (\d+)$", text, re.M)) or 1)
 
 
 def read_request(wanted: Sequence[str], arch: Architecture) -> Request:
-    """One size or full .config (`tiny` if there is none), and any number of fragments on top."""
+    """Read the `config` setting: one size or whole .config (by default `tiny`), and any fragments on top."""
     bases: list[str] = []
     labels: list[str] = []
     (base, sized), cpus = _size("tiny", arch), 1
@@ -120,18 +130,21 @@ def read_request(wanted: Sequence[str], arch: Architecture) -> Request:
 
 
 def configure(request: Request, off: Sequence[str], kbuild: Kbuild, tools_key: str, cache: Cache) -> Config:
-    """`off` are the options that the candidate's profile cannot live with."""
+    """Run Kconfig on a request, or give the cached result.
+
+    `off` has the options that the candidate's profile turns off.
+    """
     forbidden = _shipped("unmixable") | {name.removeprefix("CONFIG_"): "n" for name in off}
-    wishes = [
+    layers = [
         list(options.items()) for options in (request.full, request.shipped, request.fragments, forbidden)
     ]
-    memo = cache.path("notes", digest("config", tools_key, kbuild.source.name, request.base, wishes))
+    memo = cache.path("notes", digest("config", tools_key, kbuild.source.name, request.base, layers))
     config = load(memo, Config)
     if not config:
         with cache.lock(memo.name, "config"), cache.scratch() as tree, Progress("configuring the kernel"):
             config = load(memo, Config) or _run_kconfig(request, forbidden, kbuild, tree)
             store(memo, config)
-    # A defconfig or a distribution's config has hundreds, for hardware that the guest lacks.
+    # A defconfig or a distribution's config has hundreds of modules, for hardware that the guest lacks.
     builds_modules = request.base == "allnoconfig" and "=m\n" in config.text
     return msgspec.structs.replace(config, builds_modules=builds_modules)
 
@@ -184,6 +197,7 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
 
 
 def _is_probed(name: str) -> bool:
+    """Say whether an option records what the tools or the arch can do, and so is no choice of the user's."""
     return bool(re.search(r"(^|_)(CC|GCC\d*|CLANG|AS|LD|TOOLCHAIN|TOOLS|HAVE|PAHOLE|RUSTC)_", name))
 
 

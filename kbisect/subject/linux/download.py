@@ -1,4 +1,4 @@
-"""A released kernel by its version, checked against the published checksum."""
+"""Downloads a released kernel by its version, and checks it against the published checksum."""
 
 import hashlib
 import http.client
@@ -50,6 +50,7 @@ def _published_checksum(folder: str, name: str) -> str:
 
 
 def _fetch(url: str, target: Path) -> str:
+    """Download a URL to `target`, and give its SHA-256."""
     checksum = hashlib.sha256()
     with (
         urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as reply,

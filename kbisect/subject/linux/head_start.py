@@ -1,4 +1,4 @@
-"""Starting a baseline from a copy of a like one, where make can be trusted to see every difference."""
+"""Starts a baseline from a copy of a similar one, where make can be trusted to see every difference."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,27 +12,28 @@ from kbisect.subject.linux.config import Config, parse
 from kbisect.subject.linux.kbuild import Kbuild, relocate
 from kbisect.subject.trees import contents_of, path_in
 
-# Past so many options little would be saved.
+# With more changed options than this, a copy would save little time.
 MAX_CHANGED_OPTIONS = 100
-# Make goes by the files that a unit read last time, and a new one may now be read in their place.
+# Make knows only the files that a unit read last time, so it misses a new one that is read in their place.
 _SOURCE_SUFFIXES = (".c", ".h", ".S")
 
 
 class Origin(msgspec.Struct, frozen=True):
     """What a finished baseline was made from."""
 
-    tools_key: str  # stands for all but the source and the config
+    tools_key: str  # a digest of every input but the source and the config
     source: str
     config: Config
 
 
 def record(home: Path, origin: Origin) -> None:
+    """Store a finished baseline's origin in its folder, so that later baselines can start from it."""
     store(home / "origin.json", origin)
 
 
 def copy_the_nearest(origin: Origin, kbuild: Kbuild, tree: Path, cache: Cache) -> bool:
-    """False if there is none."""
-    nearest = min(_relatives(origin, cache), default=None)
+    """Copy the most similar baseline to `tree`, and give it the new config. Return False if there is none."""
+    nearest = min(_similar_baselines(origin, cache), default=None)
     if not nearest:
         return False
     _, home, source = nearest
@@ -40,13 +41,13 @@ def copy_the_nearest(origin: Origin, kbuild: Kbuild, tree: Path, cache: Cache) -
         draft = shutil.copytree(home / "tree", scratch / "tree", symlinks=True)
         relocate(draft, {home / "tree": tree, source: kbuild.source})
         origin.config.install(kbuild, draft)
-        (draft / "source").unlink(missing_ok=True)  # make sets it anew, and `prune` goes by it
+        (draft / "source").unlink(missing_ok=True)  # make links it again; `prune` follows it
         draft.rename(tree)
     return True
 
 
-def _relatives(origin: Origin, cache: Cache) -> Iterator[tuple[int, Path, Path]]:
-    """How much each differs, its home and its source."""
+def _similar_baselines(origin: Origin, cache: Cache) -> Iterator[tuple[int, Path, Path]]:
+    """Give each baseline that may be copied: its number of differences, its folder and its source."""
     wanted = parse(origin.config.text, ".config")
     if wanted.get("DEBUG_INFO") == "y":  # then each object holds the paths of its source and its tree
         return
@@ -58,15 +59,15 @@ def _relatives(origin: Origin, cache: Cache) -> Iterator[tuple[int, Path, Path]]
         ):
             options = {name for name, _ in parse(other.config.text, ".config").items() ^ wanted.items()}
             if len(options) <= MAX_CHANGED_OPTIONS:
-                files = _changed_files(
+                files = _count_changes(
                     Path(other.source), Path(origin.source), path.stat().st_mtime_ns, cache
                 )
                 if files is not None:
                     yield len(options) + files, path.parent, Path(other.source)
 
 
-def _changed_files(old: Path, new: Path, built_at: int, cache: Cache) -> int | None:
-    """How many; None if make could miss one."""
+def _count_changes(old: Path, new: Path, built_at: int, cache: Cache) -> int | None:
+    """Count the files that differ between two sources. Give None if make could miss one."""
     if old == new:
         return 0
     before, now = contents_of(old, cache), contents_of(new, cache)

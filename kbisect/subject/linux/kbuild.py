@@ -1,4 +1,4 @@
-"""Calling Kbuild the same way every time."""
+"""Calls Kbuild with the same arguments and environment every time."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from kbisect.subject.linux.link import OUTPUT_LIMIT
 
 KCONFIG = "Kconfig.kbisect"
 
-_PINNED = {
+_FIXED_VARIABLES = {
     "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
     "KBUILD_BUILD_USER": "kbisect",
     "KBUILD_BUILD_HOST": "kbisect",
@@ -21,11 +21,13 @@ _PINNED = {
     "PYTHONDONTWRITEBYTECODE": "1",
 }
 # Kbuild obeys dozens of variables (KCFLAGS, LLVM, MAKEFLAGS...) that no cache key would know of.
-_INHERITED = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
+_INHERITED_VARIABLES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
 
 
 @dataclass(frozen=True)
 class Kbuild:
+    """Runs make on one kernel source, for one arch, with the oracle as its compiler."""
+
     source: Path
     arch: Architecture
     oracle: tuple[str, ...]
@@ -41,21 +43,21 @@ class Kbuild:
         stream: Callable[[bytes], object] | None = None,
         timeout: float | None = None,
     ) -> process.Result:
-        """With a `stream`, only the end of the output is kept."""
+        """Run make with `tree` as its output folder. With a `stream`, only the end of the output is kept."""
         argv = [
             "make", "-C", str(self.source), f"O={tree}", f"ARCH={self.arch.kbuild_arch}",
             f"CROSS_COMPILE={self.arch.triple}-", f"CC={shlex.join(self.oracle)}", *self.make_args,
         ]  # fmt: skip
         if (tree / KCONFIG).exists():
             argv.append(f"KBUILD_KCONFIG={KCONFIG}")
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
         descriptors: tuple[int, ...] = ()
         if jobserver := slots.jobserver():
             env["MAKEFLAGS"], descriptors = jobserver.makeflags, jobserver.descriptors
         limit = process.OUTPUT_LIMIT if stream else OUTPUT_LIMIT
         return process.run(
             [*argv, *arguments],
-            env=env | _PINNED,
+            env=env | _FIXED_VARIABLES,
             timeout=timeout,
             limit=limit,
             stream=stream,
@@ -64,7 +66,7 @@ class Kbuild:
 
 
 def relocate(folder: Path, moves: Mapping[Path, Path]) -> None:
-    """Mends the paths in Kbuild's records of a tree that was copied, so that make finds nothing changed."""
+    """Rewrite the paths in Kbuild's records of a copied tree, so that make finds nothing changed."""
     for path in folder.rglob(".*"):
         if path.suffix in (".cmd", ".d") and not path.is_symlink():
             before, text = path.stat(), path.read_bytes()

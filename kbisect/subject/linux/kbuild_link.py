@@ -1,4 +1,4 @@
-"""The kernel's own build: make, in a lane that is first made equal to the baseline."""
+"""Links a mix with the kernel's own build: make, in a lane that is first made equal to the baseline."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ MAKE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class KbuildLink:
+    """The slow Builder, which runs make. It takes every unit, and confirms what the short link finds."""
+
     baseline: Baseline
     cache: Cache
     candidate: Compiler  # for a unit whose generated headers the mix changes
@@ -44,6 +46,7 @@ class KbuildLink:
             return replace(built, release=held.pop_all().close)
 
     def _build_in(self, tree: Path, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
+        """Put the mix's objects in a tree and run make, repeating until make leaves them all in place."""
         kbuild, has_modules = self.baseline.kbuild, bool(self.baseline.recipe.modules)
         (scratch / "tree").symlink_to(tree)  # messages leave `scratch` out, and must not name a lane
         image, elf = scratch / "tree" / kbuild.arch.image, scratch / "tree/vmlinux"
@@ -62,9 +65,9 @@ class KbuildLink:
             result = kbuild.make(tree, "-s", *kbuild.goals(has_modules), timeout=MAKE_SECONDS)
             if not result.ok:
                 return refusal("make", result, objects, scratch)
-            # Make gives a unit back to the oracle when the mix moves something that it includes, as
+            # Make recompiles a unit with the oracle when the mix changes a header that it includes, as
             # x86's decompressor includes vmlinux's offsets.
-            stale = [unit for unit in mix if not _holds(tree / unit, objects[unit])]
+            stale = [unit for unit in mix if not _has_same_content(tree / unit, objects[unit])]
             for unit in stale:
                 compiled = self.candidate.compile(replace(self.baseline.command(unit), folder=tree))
                 require_unchanged(self.candidate)
@@ -76,5 +79,5 @@ class KbuildLink:
         raise Undecided(f"Kbuild keeps recompiling {stale[0]} with the oracle; add it to `pinned`")
 
 
-def _holds(built: Path, wanted: Path) -> bool:
+def _has_same_content(built: Path, wanted: Path) -> bool:
     return built.exists() and file_digest(built) == file_digest(wanted)

@@ -1,4 +1,4 @@
-"""What the two builders share."""
+"""Holds what the two kernel builders share: their limits, and the wording of a failed link."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ OUTPUT_LIMIT = 64 << 20
 
 
 def refusal(tool: str, result: process.Result, objects: Mapping[str, Path], scratch: Path) -> BuildFailure:
-    """Whichever tool refuses a mix, that is a link error, unless the machine is at fault."""
+    """Turn a tool's failure on a mix into a link error, whichever tool it is. Raise on a machine fault."""
     raise_if_machine_fault(result, scratch, "linking")
     output = result.output.replace(f"{scratch}/mix/", "").replace(f"{scratch}/tree/", "")
     if result.timed_out or result.flooded:
@@ -25,7 +25,10 @@ def refusal(tool: str, result: process.Result, objects: Mapping[str, Path], scra
 
 
 def _with_function_names(output: str, objects: Mapping[str, Path]) -> str:
-    """riscv objects keep their local labels, and ld takes the nearest of those for the function."""
+    """Replace the local labels in the linker's messages with the functions that hold them.
+
+    riscv objects keep their local labels, and ld takes the nearest of those for the function.
+    """
     labels = {
         unit: functions_of_labels(objects[unit])
         for unit in set(re.findall(r"(?<!\S)(\S+): in function `\.L", output)).intersection(objects)

@@ -1,4 +1,4 @@
-"""Loadable modules: how Kbuild linked each, and which functions each holds."""
+"""Reads how Kbuild linked each loadable module, and which functions each holds."""
 
 import posixpath
 import re
@@ -15,6 +15,8 @@ from kbisect.model.artifact import Module, ModuleFunction
 
 
 class ModuleRecipe(msgspec.Struct, frozen=True):
+    """How one module is linked, and which modules must be loaded before it."""
+
     name: str  # as the kernel spells it
     file: str
     units: list[str]
@@ -37,8 +39,8 @@ def _name(stem: str) -> str:
     return posixpath.basename(stem).replace("-", "_")
 
 
-def _depends(glue: Path) -> list[str]:
-    listed = "".join(re.findall(r'MODULE_INFO\(depends, "(.*)"\)', glue.read_text()))
+def _depends(mod_c: Path) -> list[str]:
+    listed = "".join(re.findall(r'MODULE_INFO\(depends, "(.*)"\)', mod_c.read_text()))
     return [_name(name) for name in listed.split(",") if name]
 
 
@@ -55,7 +57,10 @@ def _recipe(tree: Path, stem: str, needs: list[str]) -> ModuleRecipe:
 def describe_modules(
     arch: Architecture, recipes: Sequence[ModuleRecipe], tree: Path, elsewhere: Mapping[str, str]
 ) -> list[Module]:
-    """`elsewhere` has the path of each module and unit that is not the one in `tree`."""
+    """Give each module with its functions, and the unit that each function comes from.
+
+    `elsewhere` has the path of each module and unit that is not the one in `tree`.
+    """
 
     def path(name: str) -> Path:
         return Path(elsewhere.get(name, tree / name))
@@ -72,6 +77,7 @@ def describe_modules(
 
 
 def _functions(path: Path) -> list[tuple[str, int, int, str]]:
+    """Give the section, offset, size and name of each function in an object; none if it is unreadable."""
     try:
         symbols = Object.read(path, with_relocations=False).symbols
     except Unreadable:

@@ -1,4 +1,4 @@
-"""How Kbuild linked vmlinux, read from the trace of its own link script."""
+"""Reads how Kbuild linked vmlinux from the trace of its link script."""
 
 import posixpath
 import re
@@ -20,18 +20,24 @@ _KALLSYMS = (
 
 
 class LinkRecipe(msgspec.Struct, frozen=True):
+    """The commands with which Kbuild linked the baseline, for the short link to replay."""
+
     ld: list[str]
     archives: dict[str, list[str]]  # the members of each archive on the ld line, in order
     sorttable: list[str]  # empty if the kernel sorts its tables at boot
     modules: list[ModuleRecipe] = []
 
     def objects(self) -> set[str]:
+        """Give every object that these commands link into vmlinux or a module."""
         loose = {word for word in self.ld if word.endswith(".o")}
         return loose.union(*self.archives.values(), *(module.units for module in self.modules))
 
 
 def _empty_kallsyms(traced: Sequence[str], tree: Path) -> list[str]:
-    """Before 6.10 the first link has no table at all, and a kernel that looks for a name reads address 0."""
+    """Assemble an empty kallsyms table, if the kernel uses kallsyms, and give the objects to link.
+
+    Before 6.10 the first link has no table at all, and a kernel that looks for a name reads address 0.
+    """
     line = next((line for line in traced if re.search(r" -c -o \S*kallsyms1\.o ", line)), None)
     if not line:
         return []

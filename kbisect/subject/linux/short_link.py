@@ -1,4 +1,4 @@
-"""The fast builder: Kbuild's first `ld` line, replayed with the mix's objects."""
+"""Links a mix quickly, by replaying Kbuild's first `ld` line with the mix's objects."""
 
 import os
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ from kbisect.subject.linux.modules import describe_modules
 
 @dataclass(frozen=True)
 class ShortLink:
+    """The fast Builder, which runs the linker without make. It takes only the units that are `fast`."""
+
     baseline: Baseline
     cache: Cache
     name: str = "the short link"
@@ -54,10 +56,11 @@ class ShortLink:
                 if not result.ok:
                     return refusal("the linker", result, objects, scratch)
         modules = describe_modules(arch, recipe.modules, tree, paths)
-        places = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
-        return Artifact(mix, scratch, scratch / "image", KernelFiles(elf, symbols.output, places, modules))
+        map_text = link_map.read_text(errors="replace").replace(f"{scratch}/mix/", "").replace(f"{tree}/", "")
+        return Artifact(mix, scratch, scratch / "image", KernelFiles(elf, symbols.output, map_text, modules))
 
     def _link(self, paths: Mapping[str, str], outputs: list[str], scratch: Path) -> process.Result:
+        """Link vmlinux, with the objects at `paths` in place of the baseline's."""
         tree, recipe, arch = self.baseline.tree, self.baseline.recipe, self.baseline.kbuild.arch
         words: list[str] = []
         whole = False

@@ -1,4 +1,4 @@
-"""A kernel's source: a folder, a tarball or a version."""
+"""Gets a kernel's source from a folder, a tarball or a version number, and checks it."""
 
 import os
 import posixpath
@@ -21,6 +21,8 @@ VERSION = re.compile(r"v?(\d+\.\d+(?:\.\d+)?)")
 
 @dataclass(frozen=True)
 class Source:
+    """A kernel's source, as a copy in the cache."""
+
     path: Path
     key: str
     label: str  # tells kernels apart on a board: the release and where it came from
@@ -33,6 +35,7 @@ class Source:
 
 
 def default_kernel() -> str:
+    """Give the newest of Debian's installed source tarballs, or else a version to download."""
     tarballs = DEBIAN_SOURCES.glob("linux-source-*.tar.*")
     newest = max(tarballs, key=lambda path: [int(n) for n in re.findall(r"\d+", path.name)], default=None)
     return str(newest.resolve()) if newest else FALLBACK_VERSION
@@ -69,6 +72,7 @@ def _require_supported(release: str) -> None:
 
 
 def _check_tree(tree: Path, named: Path) -> None:
+    """Raise unless a tree is a clean source of a supported kernel. `named` is the path that the user gave."""
     if not ((tree / "Kconfig").is_file() and (tree / "Makefile").is_file() and _release(tree)):
         raise UsageError(f"{named} is not a kernel source tree; point --kernel at the top of one")
     _require_supported(_release(tree))
@@ -81,7 +85,10 @@ def _check_tree(tree: Path, named: Path) -> None:
 
 
 def check_against_source(patterns: Sequence[str], source: Path) -> None:
-    """Catches a mistyped --only before the baseline is built. Which units exist is known only after."""
+    """Raise if a pattern of --only matches no file in the source.
+
+    This catches a typing mistake before the baseline is built. Which units exist is known only after.
+    """
     paths = [
         os.path.join(folder, name)[len(str(source)) + 1 :]
         for folder, _, names in os.walk(source)

@@ -1,4 +1,4 @@
-"""Linux as a Subject."""
+"""Presents a kernel's baseline to the engine as a Subject."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from kbisect.subject.linux.short_link import ShortLink
 
 @dataclass(frozen=True)
 class Linux:
+    """Linux as a Subject. Its units are the objects that Kbuild compiled for the baseline."""
+
     baseline: Baseline
     cache: Cache
     candidate: Compiler
@@ -54,8 +56,9 @@ class Linux:
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
-        home = self.cache.path("notes", digest("tables", RULES_VERSION, self.key))
-        tables = load(home, dict[str, Table])
+        """What the baseline's objects show of the kernel's tables, for the object checks."""
+        path = self.cache.path("notes", digest("tables", RULES_VERSION, self.key))
+        tables = load(path, dict[str, Table])
         if tables is None:
-            store(home, tables := learn_tables(self.baseline.tree / unit for unit in self.units))
+            store(path, tables := learn_tables(self.baseline.tree / unit for unit in self.units))
         return tables

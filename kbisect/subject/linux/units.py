@@ -1,4 +1,4 @@
-"""Units, and the commands that Kbuild saved for them in its .cmd files."""
+"""Lists a kernel's units, and reads the commands that Kbuild saved for them in its .cmd files."""
 
 import posixpath
 import re
@@ -18,8 +18,9 @@ _SAVED = re.compile(
 # Host tools, and objects that exist only for Kbuild to look at.
 _NOT_KERNEL = ("scripts/", "tools/")
 # What Kbuild adds to every module.
-_GLUE = (".mod.o", ".module-common.o")
-# Make then names each object of this config, even one that is up to date. A tree may hold another's too.
+_MODULE_EXTRAS = (".mod.o", ".module-common.o")
+# With this flag make names each object of this config, even one that is up to date. Listing the tree would
+# not do, as it may hold another config's objects too.
 NAME_TARGETS = "--debug=b"
 
 
@@ -30,6 +31,7 @@ def _saved_line(path: Path) -> re.Match[str] | None:
 
 
 def read_command(tree: Path, unit: str, oracle_words: int) -> Command:
+    """Give the command that compiled a unit. `oracle_words` is the length of the oracle's own command."""
     name = PurePosixPath(unit)
     saved = _saved_line(tree / name.with_name(f".{name.name}.cmd"))
     assert saved, f"{unit} was listed as a unit from this very file"
@@ -39,6 +41,7 @@ def read_command(tree: Path, unit: str, oracle_words: int) -> Command:
 
 
 def list_units(tree: Path, kbuild: Kbuild, log: Path, linked: Collection[str]) -> list[Unit]:
+    """Give the kernel objects that the build in `log` made. `linked` has those that the short link takes."""
     targets = re.findall(r"Must remake target '(\S+\.o)'", log.read_text(errors="replace"))
     wanted, units = set(map(posixpath.normpath, targets)), []
     for path in tree.rglob(".*.o.cmd"):
@@ -48,7 +51,7 @@ def list_units(tree: Path, kbuild: Kbuild, log: Path, linked: Collection[str]) -
         name = saved["unit"].removeprefix("./")
         if (
             name.startswith(_NOT_KERNEL)
-            or name.endswith(_GLUE)
+            or name.endswith(_MODULE_EXTRAS)
             or posixpath.normpath(name) not in wanted
             or not (tree / name).exists()
         ):

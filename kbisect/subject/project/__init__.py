@@ -1,1 +1,1 @@
-"""Any C project that builds with $CC, as a Subject."""
+"""Builds any C project that compiles with $CC as a subject."""

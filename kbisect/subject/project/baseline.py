@@ -1,4 +1,4 @@
-"""The all-oracle build of a project, and what the wrapper recorded of it."""
+"""Builds a project's baseline with the oracle, and indexes what the wrapper recorded of it."""
 
 import os
 import re
@@ -32,10 +32,10 @@ FORMAT = 3  # raise it when the wrapper records differently
 
 
 class Record(msgspec.Struct, frozen=True):
-    """One unit."""
+    """What the baseline's index holds for one unit."""
 
     compile: Compile
-    place: str  # the site's folder in which the candidate compiles it: "tree", a view, or "" if it cannot
+    place: str  # the folder in which the candidate compiles it: "tree", a view, or "" if it cannot
     oracle_digest: str
     functions: list[str]
 
@@ -49,12 +49,12 @@ class Index(msgspec.Struct, frozen=True):
 
     records: dict[str, Record]  # by unit
     products: dict[str, list[str]]  # each program, library and archive, with the keys of the units in it
-    run_by_the_build: list[str]  # of the products
+    run_by_the_build: list[str]  # the products that the build itself runs
     other_code: list[OtherCode]
     prebuilt: list[str]  # archives that came with the source
     precompiled: dict[str, str]  # the header behind each precompiled one
     outside: dict[str, str]  # a digest of each header outside the tree that a unit read
-    seconds: float
+    seconds: float  # how long the build took
     implied_flags: list[str]  # what the oracle does unasked, and another compiler may not
 
 
@@ -74,13 +74,13 @@ class Baseline:
 def get_baseline(recipe: BuildRecipe, key: str, cache: Cache) -> Baseline:
     """Give the cached baseline, or build one. A changed header outside the tree voids it."""
     while True:
-        site = BuildTree(cache.path("baselines", key).resolve(), recipe)
-        if not (index := load(site.home / "index.json", Index)):
+        build_tree = BuildTree(cache.path("baselines", key).resolve(), recipe)
+        if not (index := load(build_tree.home / "index.json", Index)):
             with cache.lock(key, "baseline"):
-                index = load(site.home / "index.json", Index) or _build(site)
-            return Baseline(key, site, index)
+                index = load(build_tree.home / "index.json", Index) or _build(build_tree)
+            return Baseline(key, build_tree, index)
         if (outside := _digests(index.outside)) == index.outside:
-            return Baseline(key, site, index)
+            return Baseline(key, build_tree, index)
         key = digest(key, outside)
 
 
@@ -88,81 +88,84 @@ def _digests(paths: Iterable[str]) -> dict[str, str]:
     return {path: file_digest(path) for path in paths if os.path.isfile(path)}
 
 
-def _build(site: BuildTree) -> Index:
-    start, recipe = time.monotonic(), site.recipe
+def _build(build_tree: BuildTree) -> Index:
+    start, recipe = time.monotonic(), build_tree.recipe
     with Progress("building the baseline, once"):
-        step, result = _attempt(site, in_parallel=True)
+        step, result = _attempt(build_tree, in_parallel=True)
         if not result.ok and step == "build":  # not every makefile can take -j
-            step, result = _attempt(site, in_parallel=False)
+            step, result = _attempt(build_tree, in_parallel=False)
         if not result.ok:
-            raise _failure(site, step, result)
-        index = _index(site, time.monotonic() - start, _implied_flags(recipe.oracle))
-    store(site.home / "index.json", index)
+            raise _failure(build_tree, step, result)
+        index = _index(build_tree, time.monotonic() - start, _implied_flags(recipe.oracle))
+    store(build_tree.home / "index.json", index)
     return index
 
 
-def _attempt(site: BuildTree, *, in_parallel: bool) -> tuple[str, process.Result]:
-    recipe = site.recipe
-    site.start_afresh()
-    site.instruct()
-    site.clear_reports()
-    ask_for_commands(site.reports)
+def _attempt(build_tree: BuildTree, *, in_parallel: bool) -> tuple[str, process.Result]:
+    """Configure and build a fresh copy of the source. Give the last step that ran, and its result."""
+    recipe = build_tree.recipe
+    build_tree.start_afresh()
+    build_tree.instruct()
+    build_tree.clear_reports()
+    ask_for_commands(build_tree.reports)
     now = {"SOURCE_DATE_EPOCH": str(int(time.time()))}  # the candidate gets the same __DATE__ and __TIME__
-    if recipe.configure and not (result := site.run(recipe.configure, more=now)).ok:
+    if recipe.configure and not (result := build_tree.run(recipe.configure, more=now)).ok:
         return "configure", result
-    return "build", site.run(recipe.build, in_parallel=in_parallel, more=now)
+    return "build", build_tree.run(recipe.build, in_parallel=in_parallel, more=now)
 
 
-def _failure(site: BuildTree, step: str, result: process.Result) -> KbisectError:
+def _failure(build_tree: BuildTree, step: str, result: process.Result) -> KbisectError:
+    """Write the log of a failed step, and give the error to raise for it."""
     result = replace(
-        result, output=redacted_output(result.output, (site.recipe.configure, site.recipe.build))
+        result, output=redacted_output(result.output, (build_tree.recipe.configure, build_tree.recipe.build))
     )
-    (log := site.home / "build.log").write_text(result.output, errors="replace")
-    if site.recipe.guard and (refusal := WRITES_TO_THE_ORIGINAL.search(result.output)):
+    (log := build_tree.home / "build.log").write_text(result.output, errors="replace")
+    if build_tree.recipe.guard and (refusal := WRITES_TO_THE_ORIGINAL.search(result.output)):
         return UsageError(
             f"the project's {step} tries to write outside its copy ({refusal[0].strip()[:200]}); "
             "give a folder that is not configured, as after `make distclean`, and use relative paths"
         )
     if result.status not in (126, 127):
-        raise_if_machine_fault(result, site.home, "building the baseline")
+        raise_if_machine_fault(result, build_tree.home, "building the baseline")
     return Undecided(
         f"the project's {step} fails with the oracle: {first_complaint(result)}; "
         f"mend that command, and see {log}"
     )
 
 
-def _index(site: BuildTree, seconds: float, implied_flags: list[str]) -> Index:
-    tree, source = site.tree, site.recipe.source
+def _index(build_tree: BuildTree, seconds: float, implied_flags: list[str]) -> Index:
+    tree, source = build_tree.tree, build_tree.recipe.source
     products = {name: sorted({key for key, _ in found}) for name, found in _products(tree)}
     linked = {key for keys in products.values() for key in keys}
-    compiles = [one for one in recorded_compiles(site) if _is_unit(one, tree, linked)]
-    _require_units(site, compiles)
-    commands = list(seen_commands(site.reports))
-    others = other_code(site, commands, {one.output for one in compiles})
+    compiles = [one for one in recorded_compiles(build_tree) if _is_unit(one, tree, linked)]
+    _require_units(build_tree, compiles)
+    commands = list(seen_commands(build_tree.reports))
+    others = other_code(build_tree, commands, {one.output for one in compiles})
     precompiled = remove_precompiled_headers(tree, commands)
-    places = places_to_compile(site, compiles, precompiled)
+    places = places_to_compile(build_tree, compiles, precompiled)
     others += [
         OtherCode(escaped_name(one.source), CANNOT_REPEAT, []) for one in compiles if one.key not in places
     ]
     known = {one.key for one in compiles}
     products = {name: keys for name, keys in products.items() if known.intersection(keys)}
-    ran = sorted({file.path for file in loaded_files(site.reports, tree)} & products.keys())
+    ran = sorted({file.path for file in loaded_files(build_tree.reports, tree)} & products.keys())
     prebuilt = sorted({str(path.relative_to(source)) for path in source.rglob("*.a")} - products.keys())
     outside = _digests({path for one in compiles if one.key in places for path in one.outside})
-    for folder in (site.reports, site.home / "texts"):
+    for folder in (build_tree.reports, build_tree.home / "texts"):
         remove_tree(folder)
-    records = _records(site, compiles, places)
+    records = _records(build_tree, compiles, places)
     return Index(records, products, ran, others, prebuilt, precompiled, outside, seconds, implied_flags)
 
 
 def _is_unit(one: Compile, tree: Path, linked: Collection[str]) -> bool:
-    """Say whether a compile is the project's. What `configure` only tried out is gone by now."""
+    """Say whether a compile is the project's own, and not a trial that `configure` made and deleted."""
     if os.path.isabs(one.source) and not (tree / one.folder).exists():
         return False  # CMake keeps the program that it made from a source of its own
     return one.key in linked or (one.key in dict(stamps(tree / one.output)) and (tree / one.source).exists())
 
 
 def _products(tree: Path) -> Iterator[tuple[str, set[tuple[str, str]]]]:
+    """Give each program, library and archive in the tree that holds stamps, with those stamps."""
     for path in sorted(tree.rglob("*")):
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
@@ -172,13 +175,15 @@ def _products(tree: Path) -> Iterator[tuple[str, set[tuple[str, str]]]]:
                 yield str(path.relative_to(tree)), found
 
 
-def _records(site: BuildTree, compiles: Sequence[Compile], places: Mapping[str, str]) -> dict[str, Record]:
+def _records(
+    build_tree: BuildTree, compiles: Sequence[Compile], places: Mapping[str, str]
+) -> dict[str, Record]:
     """Name each unit after its object. Of several objects with one path, the second is `name~2.o`."""
     records: dict[str, Record] = {}
     times = Counter((one.output, one.source) for one in compiles)
     for one in sorted(compiles, key=lambda one: (one.output, one.source, one.flags, one.started)):
-        elf = site.home / "records" / one.key / "object"
-        functions = [one.name for one in parse_symbols(list_symbols(site.recipe.arch, elf).output)]
+        elf = build_tree.home / "records" / one.key / "object"
+        functions = [one.name for one in parse_symbols(list_symbols(build_tree.recipe.arch, elf).output)]
         stem, suffix = os.path.splitext(escaped_name(one.output))
         names = (f"{stem}~{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
         # From here on, texts only tell apart the units that share their names.
@@ -188,13 +193,13 @@ def _records(site: BuildTree, compiles: Sequence[Compile], places: Mapping[str, 
     return records
 
 
-def _require_units(site: BuildTree, compiles: Sequence[Compile]) -> None:
-    if not (site.home / "called").exists():
+def _require_units(build_tree: BuildTree, compiles: Sequence[Compile]) -> None:
+    if not (build_tree.home / "called").exists():
         raise UsageError(
             "the build never called kbisect's compiler wrapper; hand it over, as in "
             "--project-build 'make CC={cc}'"
         )
-    if not compiles and (site.home / "outside").exists():
+    if not compiles and (build_tree.home / "outside").exists():
         raise UsageError(
             "the build puts its objects outside the project's folder; build in a folder inside it"
         )
@@ -213,5 +218,6 @@ def require_no_lto(flags: Sequence[str], where: str) -> None:
 
 
 def _implied_flags(oracle: Sequence[str]) -> list[str]:
+    """Give the flags for what the oracle does by default, and another compiler may not."""
     macros = process.output_of([*oracle, "-dM", "-E", "-xc", os.devnull])
     return ["-fPIE"] if "#define __PIE__ " in macros else []

@@ -1,4 +1,4 @@
-"""A folder in which the project is configured and built through the wrapper."""
+"""Configures and builds a project in one folder, through the wrapper."""
 
 import marshal
 import mmap
@@ -20,8 +20,8 @@ from kbisect.subject.project.wrapper.stamps import STAMP
 
 BUILD_SECONDS = 3600
 _STAMP = re.compile(re.escape(STAMP.encode()) + rb"(\w{16}):(\w+);")
-# It is imported by itself, as importing kbisect would take longer than all that it does.
-_START = (
+# The wrapper is imported by itself, as importing kbisect would take longer than all that the wrapper does.
+_LAUNCH = (
     "import sys; sys.path.append(sys.argv[1]); from wrapper.main import main; sys.exit(main(*sys.argv[2:]))"
 )
 
@@ -41,7 +41,7 @@ class BuildRecipe:
 
 @dataclass(frozen=True)
 class BuildTree:
-    """A tree, the wrapper that builds in it, and the wrapper's files."""
+    """A folder with a copy of the project's source, the wrapper that builds it, and the wrapper's files."""
 
     home: Path
     recipe: BuildRecipe
@@ -57,7 +57,7 @@ class BuildTree:
 
     @property
     def reports(self) -> Path:
-        """Where the watch library reports on the latest build."""
+        """The folder in which the watch library reports on the latest build."""
         return self.home / "reports"
 
     def start_afresh(self) -> None:
@@ -65,10 +65,10 @@ class BuildTree:
         shutil.copytree(self.recipe.source, self.tree, symlinks=True)
 
     def instruct(self, **plan: object) -> None:
-        """Tell the wrapper what to do from now on."""
+        """Tell the wrapper what to do in the builds that follow. With no arguments, it records them."""
         (self.home / "plan").write_bytes(marshal.dumps({"oracle": self.recipe.oracle, **plan}))
         start = shlex.join(
-            [sys.executable, "-S", "-I", "-c", _START, os.path.dirname(__file__), str(self.home)]
+            [sys.executable, "-S", "-I", "-c", _LAUNCH, os.path.dirname(__file__), str(self.home)]
         )
         stub, text = self.compiler, os.fsencode(f'#!/bin/sh\nexec {start} "$@"\n')
         if not stub.exists() or stub.read_bytes() != text:  # some builds start over for a newer compiler
@@ -92,6 +92,7 @@ class BuildTree:
         return env | {name.upper(): arch.tool(name) for name in ("ar", "ranlib", "strip") if runner(arch)}
 
     def run(self, command: str, *, in_parallel: bool = False, more: Mapping[str, str] = {}) -> process.Result:
+        """Run a configure or build command in the tree. `more` has extra environment variables."""
         arch, env = self.recipe.arch, self.environment() | {**more}
         jobserver = slots.jobserver() if in_parallel else None
         if jobserver:

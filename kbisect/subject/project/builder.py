@@ -1,4 +1,4 @@
-"""The project's own build, in a lane, with the wrapper handing it the mix's objects."""
+"""Builds a mix with the project's own build, in a lane, where the wrapper hands it the mix's objects."""
 
 import os
 import time
@@ -23,8 +23,8 @@ from kbisect.subject.project.lane import Lane
 from kbisect.subject.project.wrapper.files import TREE
 from kbisect.subject.project.wrapper.stamps import ORACLE, stamp
 
-PATIENCE = 30  # times the baseline's build
-CLOCK_TICK_NS = 20_000_000  # files are dated by a coarser clock
+PATIENCE = 30  # a mix's build may take this many times as long as the baseline's
+CLOCK_TICK_NS = 20_000_000  # file times come from a coarser clock than time_ns
 _SANITIZERS = {b"__asan_init": "-fsanitize=address", b"__ubsan_handle_": "-fsanitize=undefined"}
 
 
@@ -45,63 +45,65 @@ class ProjectBuild:
             seconds = max(PATIENCE * baseline.index.seconds, 60)
             lane = Lane(baseline.site.recipe, baseline.key, seconds, self.cache)
             held.callback(lane.release)
-            site, link_flags = lane.site, self._sanitizers(mix)
+            build_tree, link_flags = lane.site, self._sanitizers(mix)
             failed = self._build_mix(mix, link_flags, lane)
-            # With a sanitizer other programs are linked to it too, and must not stay so.
+            # A build with a sanitizer is not kept: it links the sanitizer into other programs too.
             if is_kept := not (failed or link_flags):
                 lane.save(mix)
             else:
                 held.callback(lane.discard)
-            if failed and (said := _linkers_words(site)):
+            if failed and (said := _linker_errors(build_tree)):
                 return BuildFailure(said)
-            marks = {unit: stamp(records[unit].key, content) for unit, content in mix.items()}
-            ran = {mark for file in loaded_files(site.reports, site.tree) for mark in file.stamps}
+            mix_stamps = {unit: stamp(records[unit].key, content) for unit, content in mix.items()}
+            ran = {text for file in loaded_files(build_tree.reports, build_tree.tree) for text in file.stamps}
             built = ProjectTree(
-                compiler=site.compiler,
+                compiler=build_tree.compiler,
                 defined_in=self._defined_in,
-                stamps=marks,
-                loaded_by_build=[unit for unit in mix if marks[unit] in ran],
-                failed_step=failed and _redacted(failed, site),
-                require_intact=partial(self._require_intact, site, mix, time.time_ns()),
+                stamps=mix_stamps,
+                loaded_by_build=[unit for unit in mix if mix_stamps[unit] in ran],
+                failed_step=failed and _redacted(failed, build_tree),
+                require_intact=partial(self._require_intact, build_tree, mix, time.time_ns()),
                 reset=lane.restore if is_kept else do_nothing,
             )
-            return Artifact(mix, scratch, site.tree, project=built, release=held.pop_all().close)
+            return Artifact(mix, scratch, build_tree.tree, project=built, release=held.pop_all().close)
 
     def _build_mix(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
-        """Bring the lane from its last mix to this one. Gives the command that failed, if one did."""
-        site, before = lane.site, lane.restore()
+        """Bring the lane from its last mix to this one. Give the result of the step that failed, if any."""
+        build_tree, before = lane.site, lane.restore()
         if before is not None:
-            self._instruct(site, mix, link_flags)
+            self._instruct(build_tree, mix, link_flags)
             changed = [unit for unit in {*before, *mix} if before.get(unit) != mix.get(unit)]
             if not changed:
                 return None
-            site.clear_reports()
+            build_tree.clear_reports()
             stale: list[str] = []
             for _ in range(2):  # the second time for a makefile that does not know what depends on what
-                self._outdate(site, changed, stale)
-                if not (result := site.run(site.recipe.build)).ok:
+                self._outdate(build_tree, changed, stale)
+                if not (result := build_tree.run(build_tree.recipe.build)).ok:
                     return result
-                if not (stale := self._stale_products(site, mix)) and not self._unserved(site, changed):
+                stale = self._stale_products(build_tree, mix)
+                if not stale and not self._unserved(build_tree, changed):
                     return None
-        site.start_afresh()
-        site.clear_reports()
-        self._instruct(site, mix, link_flags)
-        for command in filter(None, (site.recipe.configure, site.recipe.build)):
-            if not (result := site.run(command)).ok:
+        build_tree.start_afresh()
+        build_tree.clear_reports()
+        self._instruct(build_tree, mix, link_flags)
+        for command in filter(None, (build_tree.recipe.configure, build_tree.recipe.build)):
+            if not (result := build_tree.run(command)).ok:
                 return result
-        # The mix may be why, as when a check decides what is built. If not, the oracle's objects fail too.
-        if missed := self._stale_products(site, mix) or self._unserved(site, mix):
+        # This counts as a failed step, since the mix may cause it, as when a check decides what is built.
+        # If the mix is not the cause, the oracle's objects fail in the same way.
+        if missed := self._stale_products(build_tree, mix) or self._unserved(build_tree, mix):
             return process.Result(
                 1, f"error: the build did not make {missed[0]} through the wrapper this time"
             )
         return None
 
-    def _require_intact(self, site: BuildTree, mix: Mix, since: int) -> None:
-        """A test may build again, and must do that through the wrapper."""
+    def _require_intact(self, build_tree: BuildTree, mix: Mix, since: int) -> None:
+        """Raise if the test has rebuilt a product without the mix. It may build only through the wrapper."""
         index = self.baseline.index
         wanted = {index.records[unit].key: content for unit, content in mix.items()}
         for name, keys in index.products.items():
-            path = site.tree / name
+            path = build_tree.tree / name
             if name not in self.tools and path.exists() and path.stat().st_ctime_ns > since - CLOCK_TICK_NS:
                 held = dict(stamps(path))
                 if not held or any(held.get(key, wanted[key]) != wanted[key] for key in wanted.keys() & keys):
@@ -109,14 +111,15 @@ class ProjectBuild:
                         f"the test builds {name} again without the mix; have it use CC={{cc}}, or not build"
                     )
 
-    def _instruct(self, site: BuildTree, mix: Mix, link_flags: list[str]) -> None:
+    def _instruct(self, build_tree: BuildTree, mix: Mix, link_flags: list[str]) -> None:
+        """Tell the wrapper which object to hand over for each unit, and how to link."""
         index = self.baseline.index
         units: dict[tuple[str, str], list[tuple[str, tuple[str, ...], dict[str, str]]]] = {}
         for one in (record.compile for record in index.records.values()):
             place = f"{TREE}/{one.output}", os.path.join(TREE, one.source)
             units.setdefault(place, []).append((one.key, tuple(one.flags), one.texts))
         first = self.baseline.site
-        site.instruct(
+        build_tree.instruct(
             records=str(self.baseline.records),
             first_tree=str(first.tree),
             views={index.records[unit].key: [str(first.home / index.records[unit].place)] for unit in mix},
@@ -130,21 +133,25 @@ class ProjectBuild:
             link_flags=link_flags,
         )
 
-    def _outdate(self, site: BuildTree, units: Iterable[str], products: Iterable[str]) -> None:
-        """The source is touched too: what make knows of may be another file, as libtool's .lo is."""
+    def _outdate(self, build_tree: BuildTree, units: Iterable[str], products: Iterable[str]) -> None:
+        """Delete these units' objects and these products, so that the build makes them again.
+
+        The sources are touched too: make's target may be another file than the object, as libtool's .lo is.
+        """
         records = [self.baseline.index.records[unit].compile for unit in units]
         for name in (*products, *(record.output for record in records)):
-            (site.tree / name).unlink(missing_ok=True)
-        for source in (site.tree / record.source for record in records):
-            if source.is_relative_to(site.tree) and source.exists():
+            (build_tree.tree / name).unlink(missing_ok=True)
+        for source in (build_tree.tree / record.source for record in records):
+            if source.is_relative_to(build_tree.tree) and source.exists():
                 source.touch()
 
-    def _unserved(self, site: BuildTree, units: Iterable[str]) -> list[str]:
-        served = set((site.home / "served").read_text().split())
+    def _unserved(self, build_tree: BuildTree, units: Iterable[str]) -> list[str]:
+        """Give those of the units that the build did not ask the wrapper for."""
+        served = set((build_tree.home / "served").read_text().split())
         return [unit for unit in units if self.baseline.index.records[unit].key not in served]
 
-    def _stale_products(self, site: BuildTree, mix: Mix) -> list[str]:
-        """Those that are gone, or hold an object that this mix does not have."""
+    def _stale_products(self, build_tree: BuildTree, mix: Mix) -> list[str]:
+        """Give the products that are gone, or that hold an object which this mix does not have."""
         index = self.baseline.index
         wanted = {index.records[unit].key: content for unit, content in mix.items()}
         return [
@@ -152,8 +159,8 @@ class ProjectBuild:
             for name in index.products
             if name not in self.tools
             and (
-                not (site.tree / name).exists()
-                or any(wanted.get(key, ORACLE) != content for key, content in stamps(site.tree / name))
+                not (build_tree.tree / name).exists()
+                or any(wanted.get(key, ORACLE) != content for key, content in stamps(build_tree.tree / name))
             )
         ]
 
@@ -169,6 +176,7 @@ class ProjectBuild:
 
     @cached_property
     def _defined_in(self) -> dict[str, list[str]]:
+        """The units that define each function, by its name without a suffix such as `.isra.0`."""
         found: dict[str, list[str]] = {}
         for unit, record in self.baseline.index.records.items():
             for function in record.functions:
@@ -176,16 +184,17 @@ class ProjectBuild:
         return found
 
 
-def _linkers_words(site: BuildTree) -> str:
+def _linker_errors(build_tree: BuildTree) -> str:
     """Give what a failed link said; nothing if it was another step, such as a check that the build runs.
 
     Only the linker's words are read for trouble with the machine. A miscompiled check may say anything.
     """
-    said = (site.home / "said").read_text(errors="replace")
+    said = (build_tree.home / "said").read_text(errors="replace")
     if said:
-        raise_if_machine_fault(process.Result(1, said), site.home, "building a mix")
-    return said.replace(f"{site.tree}/", "")
+        raise_if_machine_fault(process.Result(1, said), build_tree.home, "building a mix")
+    return said.replace(f"{build_tree.tree}/", "")
 
 
-def _redacted(failed: process.Result, site: BuildTree) -> process.Result:
-    return replace(failed, output=redacted_output(failed.output, (site.recipe.configure, site.recipe.build)))
+def _redacted(failed: process.Result, build_tree: BuildTree) -> process.Result:
+    commands = build_tree.recipe.configure, build_tree.recipe.build
+    return replace(failed, output=redacted_output(failed.output, commands))

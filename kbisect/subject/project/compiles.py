@@ -1,4 +1,4 @@
-"""One compile of the baseline as the wrapper recorded it, and the command that repeats it."""
+"""Reads the baseline's compiles as the wrapper recorded them, and gives the commands that repeat them."""
 
 import marshal
 import os
@@ -11,7 +11,7 @@ from kbisect.model.unit import Command
 from kbisect.subject.project.build_tree import BuildTree
 from kbisect.subject.project.wrapper.files import TREE
 
-# These are about the shell, make or the depfile. A compiler is found by the user's PATH, not the build's.
+# Variables about the shell, make or the depfile. A compiler is found by the user's PATH, not the build's.
 _NOT_FOR_THE_COMPILER = (
     *("_", "PWD", "OLDPWD", "SHLVL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES"),
     *(
@@ -28,7 +28,10 @@ _NOT_FOR_THE_COMPILER = (
 
 
 class Compile(msgspec.Struct, frozen=True):
-    """Paths are relative to the tree. In `given`, the flags and the variables, TREE stands for the tree."""
+    """One compile of the baseline, as the wrapper recorded it.
+
+    Paths are relative to the tree. In `given`, the flags and the variables, TREE stands for the tree.
+    """
 
     key: str
     output: str
@@ -44,23 +47,26 @@ class Compile(msgspec.Struct, frozen=True):
     def but(self, **changes: object) -> "Compile":
         return msgspec.structs.replace(self, **changes)
 
-    def command(self, unit: str, tree: Path, site: BuildTree, precompiled: Mapping[str, str]) -> Command:
+    def command(
+        self, unit: str, tree: Path, build_tree: BuildTree, precompiled: Mapping[str, str]
+    ) -> Command:
         """Give the command as it runs in `tree`. `precompiled` has the header behind each precompiled one."""
         given, *flags = (word.replace(TREE, str(tree)) for word in (self.given, *self.flags))
         variables = {name: value.replace(TREE, str(tree)) for name, value in self.environment.items()}
         headers = {os.path.normpath(tree / name): str(tree / header) for name, header in precompiled.items()}
-        folder, kept_at = tree / self.folder, site.home / "records" / self.key / "object"
+        folder, kept_at = tree / self.folder, build_tree.home / "records" / self.key / "object"
         return Command(
             unit, folder, _with_plain_headers(flags, folder, headers), given, "", kept_at, variables
         )
 
 
-def recorded_compiles(site: BuildTree) -> list[Compile]:
-    found, start = [], site.environment()
-    for path in (site.home / "records").glob("*/call"):
+def recorded_compiles(build_tree: BuildTree) -> list[Compile]:
+    """Give every recorded compile, with only the variables that the build itself set."""
+    found, start = [], build_tree.environment()
+    for path in (build_tree.home / "records").glob("*/call"):
         one = msgspec.convert(marshal.loads(path.read_bytes()), Compile)
         variables = {
-            name: value.replace(str(site.tree), TREE)
+            name: value.replace(str(build_tree.tree), TREE)
             for name, value in one.environment.items()
             if name not in _NOT_FOR_THE_COMPILER and value != start.get(name)
         }

@@ -29,23 +29,30 @@ class Coverage:
 
     @cached_property
     def loaded_keys(self) -> set[str]:
-        marks = {mark for file in self.loaded for mark in file.stamps}
-        return {one.key for one in self.baseline.index.records.values() if stamp(one.key, ORACLE) in marks}
+        """The keys of the units that the test loads."""
+        loaded_stamps = {text for file in self.loaded for text in file.stamps}
+        return {
+            one.key for one in self.baseline.index.records.values() if stamp(one.key, ORACLE) in loaded_stamps
+        }
 
     @cached_property
     def tested_products(self) -> set[str]:
-        """Those that the test loads, under any name: it may run an installed copy."""
+        """The programs and libraries that the test loads, under any name: it may run an installed copy."""
         seen = {file.stamps for file in self.loaded}
         products = self.baseline.index.products.items()
         return {name for name, keys in products if frozenset(stamp(key, ORACLE) for key in keys) in seen}
 
     @cached_property
     def tools(self) -> set[str]:
-        """The programs that only the build runs. If the test runs none, one of them may be the real test."""
+        """The programs that only the build runs.
+
+        There are none if the test loads no unit, as one of those programs may then be the real test.
+        """
         return set(self.baseline.index.run_by_the_build) - self.tested_products if self.loaded_keys else set()
 
     @cached_property
     def units_of_tools(self) -> set[str]:
+        """The units that go into the build's tools, and into no other program or shared library."""
         index = self.baseline.index
         linked = {name: keys for name, keys in index.products.items() if not name.endswith(".a")}
         keys = {key for name in self.tools for key in index.products[name]} - self.loaded_keys
@@ -57,7 +64,7 @@ class Coverage:
         index, source = self.baseline.index, self.baseline.site.recipe.source
         own = {record.compile.source for record in index.records.values()}
         found = [
-            *self._beside_the_units(),
+            *self._other_code_in_use(),
             # A build system's own trial programs are not the project's code.
             *(Untested(one.name, one.reason) for one in index.other_code if (source / one.name).exists()),
             *(
@@ -75,16 +82,15 @@ class Coverage:
     def notices(self) -> list[str]:
         """Give a line for each kind of untested code that the test may well run."""
         names: dict[str, list[str]] = {}
-        for one in dict.fromkeys(self._beside_the_units()):
+        for one in dict.fromkeys(self._other_code_in_use()):
             names.setdefault(one.reason, []).append(one.name)
-        found = [
-            f"not tested: {some(sorted(some_names), 3)} ({reason})" for reason, some_names in names.items()
-        ]
+        found = [f"not tested: {some(sorted(sources), 3)} ({reason})" for reason, sources in names.items()]
         if not self.loaded_keys:
             found.append("the test runs nothing that the build made, so units are only compiled and linked")
         return found
 
-    def _beside_the_units(self) -> Iterator[Untested]:
+    def _other_code_in_use(self) -> Iterator[Untested]:
+        """Give the code that is no unit and that the test may run: other compiles, and prebuilt files."""
         index, tree = self.baseline.index, self.baseline.site.tree
         in_use = {file.path for file in self.loaded} | self.tested_products
         for one in index.other_code:
@@ -111,7 +117,7 @@ class Coverage:
                     f"the test runs {path}, which no mix is built into; name it as it is in the built tree"
                 )
             if any(
-                f"{ours}.".startswith(f"{name}.") for ours in unloaded if ".so" in ours
+                f"{built}.".startswith(f"{name}.") for built in unloaded if ".so" in built
             ) and self._is_needed(name):
                 raise UsageError(
                     f"the test loads {path} in place of the {name} that the build makes; "
@@ -119,6 +125,9 @@ class Coverage:
                 )
 
     def _is_needed(self, library: str) -> bool:
-        """Say whether a program of the project asks for it. One of the system's may use the system's copy."""
+        """Say whether a tested program of the project asks for a library.
+
+        A program of the system's may use the system's copy.
+        """
         tree, name = self.baseline.site.tree, b"\0%s\0" % os.fsencode(library)
         return any(name in (tree / product).read_bytes() for product in self.tested_products)

@@ -1,4 +1,4 @@
-"""A site that one probe at a time has to itself, and that remembers the mix that it last built.
+"""Keeps a project's build trees between probes, each with the mix that it last built.
 
 Build trees hold their own paths, so a copy of the baseline is no second tree. Each lane is configured and
 built for itself, once. That is quick, as the wrapper compiles nothing.
@@ -12,14 +12,16 @@ from kbisect.subject.project.build_tree import BuildRecipe, BuildTree
 
 
 class Lane:
+    """A build tree that one probe has to itself. A new Lane locks the first free one, until `release`."""
+
     def __init__(self, recipe: BuildRecipe, key: str, seconds: float, cache: Cache) -> None:
-        """Takes the first that is free, until `release`."""
         # Its path is as long as the baseline's, so that the wrapper can put one in the other's place.
         home, self.release = take_lane(key, cache)
         self.site = BuildTree(home, recipe, seconds)
         self._saved, self._mix = self.site.home / "saved", self.site.home / "mix.json"
 
     def save(self, mix: Mix) -> None:
+        """Keep a copy of the tree as the build of this mix, for `restore`."""
         self._mix.unlink(missing_ok=True)
         mirror(self.site.tree, self._saved)
         store(self._mix, dict(mix))
@@ -30,7 +32,10 @@ class Lane:
             remove_tree(self.site.home)
 
     def restore(self) -> Mix | None:
-        """Undoes all that a test, a failed build or a kill has done since `save`. None if there was none."""
+        """Put the tree back as it was at `save`, and give that mix; None if nothing was saved.
+
+        This undoes all that a test, a failed build or a kill has done since.
+        """
         mix = load(self._mix, dict[str, str])
         if mix is not None:
             mirror(self._saved, self.site.tree)

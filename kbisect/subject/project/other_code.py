@@ -1,4 +1,4 @@
-"""Finds the code that a build compiled, and that is no unit. It goes by the commands seen to run."""
+"""Finds the code that a build compiled and that is no unit, from the commands that were seen to run."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,16 +19,18 @@ CANNOT_REPEAT = "compiled in a way that kbisect cannot repeat, so only by the or
 
 
 class OtherCode(msgspec.Struct, frozen=True):
+    """A source that the build compiled, and that the candidate cannot take over."""
+
     name: str  # of its source
     reason: str  # why it is no unit
     goes_into: list[str]  # the programs, libraries and archives, where they are known
 
 
 def other_code(
-    site: BuildTree, commands: Sequence[SeenCommand], unit_outputs: Collection[str]
+    build_tree: BuildTree, commands: Sequence[SeenCommand], unit_outputs: Collection[str]
 ) -> list[OtherCode]:
-    """Give each source of which something is left. So what `configure` only tried out does not count."""
-    tree = site.tree
+    """Give each source that is no unit and whose output is still there, unlike the trials of `configure`."""
+    tree = build_tree.tree
     parsed = [
         (command, Arguments(command.words[1:], command.folder)) for command in commands if _may_build(command)
     ]
@@ -51,7 +53,9 @@ def other_code(
             if is_left:
                 name = escaped_name(_name(output if source == "-" else path, tree))
                 one = OtherCode(
-                    name, _reason(source, command, arguments, site), [_name(at, tree) for at in goes_into]
+                    name,
+                    _reason(source, command, arguments, build_tree),
+                    [_name(at, tree) for at in goes_into],
                 )
                 found.setdefault((name, str(output)), one)  # a driver comes before the programs that it runs
     return list(found.values())
@@ -92,6 +96,7 @@ def _users_of_objects(parsed: Sequence[tuple[SeenCommand, Arguments]]) -> dict[P
 
 
 def _made_from_assembly(parsed: Sequence[tuple[SeenCommand, Arguments]]) -> dict[Path, list[Path]]:
+    """Give, for each assembly file, the outputs that were made from it."""
     made: dict[Path, list[Path]] = {}
     for command, arguments in parsed:
         for name in (name for name in arguments.inputs if name.endswith((".s", ".S"))):
@@ -99,10 +104,10 @@ def _made_from_assembly(parsed: Sequence[tuple[SeenCommand, Arguments]]) -> dict
     return made
 
 
-def _reason(source: str, command: SeenCommand, arguments: Arguments, site: BuildTree) -> str:
+def _reason(source: str, command: SeenCommand, arguments: Arguments, build_tree: BuildTree) -> str:
     if source.endswith(CXX_SUFFIXES):
         return CXX
-    if str(site.compiler) not in command.words:
+    if str(build_tree.compiler) not in command.words:
         return OWN_COMPILER
     return CANNOT_REPEAT if arguments.only_compiles or "-S" in arguments.flags else ONE_STEP
 

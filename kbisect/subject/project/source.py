@@ -1,4 +1,4 @@
-"""A project's source, made fit to be built many times over."""
+"""Copies a project's source to the cache, and makes the copy fit to be built many times over."""
 
 import os
 import re
@@ -11,15 +11,16 @@ from kbisect.base.files import digest, load, store
 from kbisect.subject.trees import cached_tree, links_leaving
 
 _BUILD_FILES = ("[Mm]akefile", "GNUmakefile", "*.mk", "*.ninja", "config.status", "CMakeCache.txt")
-_RECORDS = ("compile_commands.json", "*.log", "tags", "TAGS")  # no build reads these
+_LOGS = ("compile_commands.json", "*.log", "tags", "TAGS")  # no build reads these
 
 
 def get_source(path: Path, cache: Cache) -> Path:
-    """Give the copy. Times are kept, or autotools would try to generate everything again."""
+    """Give the cached copy of a project. Times are kept, or autotools would generate everything again."""
     return cached_tree(path, cache, lambda tree: _tidy(tree, path), keep_times=True)[0]
 
 
 def _tidy(tree: Path, original: Path) -> None:
+    """Make a new copy writable, keep its links inside it, and delete what earlier builds left."""
     for path in (tree, *tree.rglob("*")):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | 0o200)
@@ -37,7 +38,10 @@ def _tidy(tree: Path, original: Path) -> None:
 
 
 def _drop_earlier_builds(tree: Path) -> None:
-    """They hold the original's paths, and would spare the build its compiles."""
+    """Delete the build folders and objects of earlier builds.
+
+    They hold the original's paths, and would let the build skip its compiles.
+    """
     for sign in ("CMakeCache.txt", "meson-private", "config.status"):
         for found in list(tree.rglob(sign)):
             if not any(
@@ -59,19 +63,15 @@ def require_no_way_back(original: Path, copy: Path, cache: Cache, *, is_guarded:
         paths = (os.fsencode(path) for path in (original, original.resolve()))
         own = re.compile(b"|".join(re.escape(path) + rb"(?![\w.-])" for path in paths))
         files = (path for path in sorted(copy.rglob("*")) if path.is_file())
-        holders = [str(path.relative_to(copy)) for path in files if _holds(path.read_bytes(), own)]
+        holders = [str(path.relative_to(copy)) for path in files if _is_text_with(path.read_bytes(), own)]
         store(home, holders)
     for name in holders:
-        if (
-            any(map(Path(name).match, _BUILD_FILES))
-            if is_guarded
-            else not any(map(Path(name).match, _RECORDS))
-        ):
+        if any(map(Path(name).match, _BUILD_FILES)) if is_guarded else not any(map(Path(name).match, _LOGS)):
             raise UsageError(
                 f"{original / name} holds the folder's own path, so a build would write there; "
                 "give a folder that is not configured, as after `make distclean`"
             )
 
 
-def _holds(content: bytes, path: re.Pattern[bytes]) -> bool:
+def _is_text_with(content: bytes, path: re.Pattern[bytes]) -> bool:
     return b"\0" not in content and bool(path.search(content))

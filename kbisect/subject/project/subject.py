@@ -1,4 +1,4 @@
-"""A C project as a Subject."""
+"""Presents a C project's baseline to the engine as a Subject."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +18,7 @@ from kbisect.subject.project.coverage import Coverage
 
 @dataclass(frozen=True)
 class Project:
-    """Its units are the compiles of the baseline that the candidate can repeat."""
+    """A C project as a Subject. Its units are the baseline's compiles that the candidate can repeat."""
 
     baseline: Baseline
     cache: Cache
@@ -39,27 +39,27 @@ class Project:
 
     @cached_property
     def units(self) -> Mapping[str, Unit]:
-        """Without those that only make the build's own tools."""
+        """The units by name, without those that only go into the build's own tools."""
         coverage = self.coverage
         return {
             name: Unit(
                 name,
-                escaped_name(one.compile.source),
-                one.oracle_digest,
+                escaped_name(record.compile.source),
+                record.oracle_digest,
                 True,
-                one.key in coverage.loaded_keys,
+                record.key in coverage.loaded_keys,
             )
-            for name, one in self.baseline.index.records.items()
-            if one.place and name not in coverage.units_of_tools
+            for name, record in self.baseline.index.records.items()
+            if record.place and name not in coverage.units_of_tools
         }
 
     def builders(self, units: Collection[str]) -> Sequence[Builder]:
         return [self._builder]
 
     def command(self, unit: str) -> Command:
-        site, index = self.baseline.site, self.baseline.index
+        build_tree, index = self.baseline.site, self.baseline.index
         record = index.records[unit]
-        command = record.compile.command(unit, site.home / record.place, site, index.precompiled)
+        command = record.compile.command(unit, build_tree.home / record.place, build_tree, index.precompiled)
         if any(re.fullmatch(r"-f(no-)?(pic|pie)", flag, re.I) for flag in command.flags):
             return command
         return replace(command, flags=[*index.implied_flags, *command.flags])
@@ -71,5 +71,5 @@ class Project:
         return mix
 
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
-        """The object checks have been shown sound only on kernels."""
+        """Give no flaws, as the object checks have been shown sound only on kernels."""
         return []

@@ -1,4 +1,4 @@
-"""Digests that say which version of a project a finding failed in."""
+"""Makes the digests that say which version of a project a finding failed in."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -24,26 +24,26 @@ _SCRIPT_COMMENT = re.compile(rb"^[ \t]*#(?!!|\s*(?:define|undef|include|if|el|en
 
 def code_digest(tree: Path, cache: Cache) -> str:
     """Give a digest of the project's C as it is written. It labels a version for people."""
-    home = cache.path("notes", digest("code", tree.name))
-    if not (found := load(home, str)):
+    memo = cache.path("notes", digest("code", tree.name))
+    if not (found := load(memo, str)):
         paths = (path for path in tree.rglob("*.[chS]") if path.is_file())
         store(
-            home, found := digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
+            memo, found := digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
         )
     return found
 
 
 def version_digest(tree: Path, test_files: Iterable[Path], cache: Cache) -> str:
     """Give a digest of all that could change a build or a test. Comments and blank lines do not count."""
-    home = cache.path("notes", digest("version", tree.name))
-    if not (found := load(home, str)):
+    memo = cache.path("notes", digest("version", tree.name))
+    if not (found := load(memo, str)):
         paths = (path for path in tree.rglob("*") if path.is_file() and not any(map(path.match, _IGNORED)))
-        meanings = {ascii(str(path.relative_to(tree))): _meaning(path) for path in paths}
-        store(home, found := digest({name: meaning for name, meaning in meanings.items() if meaning}))
-    return digest(found, [*map(_meaning, test_files)])[:12]
+        digests = {ascii(str(path.relative_to(tree))): _stripped_digest(path) for path in paths}
+        store(memo, found := digest({name: value for name, value in digests.items() if value}))
+    return digest(found, [*map(_stripped_digest, test_files)])[:12]
 
 
-def _meaning(path: Path) -> str:
+def _stripped_digest(path: Path) -> str:
     """Give a digest of the file without its comments; "" for what an earlier build left."""
     content = path.read_bytes()
     if content[:4] in _BUILT:

@@ -27,7 +27,10 @@ Changes = frozenset[tuple[str, str]]  # each file with the digest that it had, o
 
 
 def remove_precompiled_headers(tree: Path, commands: Iterable[SeenCommand]) -> dict[str, str]:
-    """Delete them, as they hold the oracle's reading of a header. Gives the header behind each."""
+    """Delete a tree's precompiled headers, and give the header behind each.
+
+    They hold the oracle's reading of a header, which the candidate must not use.
+    """
     headers = {}
     for command in commands:
         words, folder = command.words, Path(command.folder)
@@ -43,11 +46,14 @@ def remove_precompiled_headers(tree: Path, commands: Iterable[SeenCommand]) -> d
 
 
 def places_to_compile(
-    site: BuildTree, compiles: Sequence[Compile], precompiled: Mapping[str, str]
+    build_tree: BuildTree, compiles: Sequence[Compile], precompiled: Mapping[str, str]
 ) -> dict[str, str]:
-    """Give the folder of the site in which each key is to be compiled. A key that has none is left out."""
-    _restore_deleted(site, compiles)
-    finished = _FinishedTree(site)
+    """Give, by key, the folder in which to compile each unit: "tree" or a view.
+
+    A unit that cannot be compiled as the oracle compiled it is left out.
+    """
+    _restore_deleted(build_tree, compiles)
+    finished = _FinishedTree(build_tree)
     changed = {one.key: finished.changes_since(one) for one in compiles}
     views: dict[Changes, str] = {}
     places = {}
@@ -58,46 +64,51 @@ def places_to_compile(
         ):
             changes |= {(next(iter(one.outside)), "")}  # no view can help, but the change may be harmless
         is_rewritten = any(digest for _, digest in changes)
-        if not changes or (not is_rewritten and _gives_the_same(one, site.tree, site, precompiled)):
-            places[one.key] = site.tree.name
+        if not changes or (not is_rewritten and _reproduces(one, build_tree.tree, build_tree, precompiled)):
+            places[one.key] = build_tree.tree.name
         elif changed[one.key] == changes and (changes in views or len(views) < MOST_VIEWS):
             if changes not in views:
                 views[changes] = f"v{len(views):03x}"
-                _make_view(site, site.home / views[changes], changes)
-            if _gives_the_same(one, site.home / views[changes], site, precompiled):
+                _make_view(build_tree, build_tree.home / views[changes], changes)
+            if _reproduces(one, build_tree.home / views[changes], build_tree, precompiled):
                 places[one.key] = views[changes]
     return places
 
 
-def _restore_deleted(site: BuildTree, compiles: Sequence[Compile]) -> None:
-    """Make deletes the sources that it generated on the way. Putting them back is cheaper than a view."""
+def _restore_deleted(build_tree: BuildTree, compiles: Sequence[Compile]) -> None:
+    """Put back the folders and files that compiles used and the build then deleted.
+
+    Make deletes the sources that it generated on the way. Putting them back is cheaper than a view.
+    """
     for one in compiles:
-        if (folder := Path(os.path.normpath(site.tree / one.folder))).is_relative_to(site.home):
+        if (folder := Path(os.path.normpath(build_tree.tree / one.folder))).is_relative_to(build_tree.home):
             folder.mkdir(parents=True, exist_ok=True)
         for name, digest in one.texts.items():
-            if not os.path.lexists(site.tree / name):
-                _put(site, digest, site.tree / name)
+            if not os.path.lexists(build_tree.tree / name):
+                _write_text(build_tree, digest, build_tree.tree / name)
 
 
-def _put(site: BuildTree, digest: str, path: Path) -> None:
+def _write_text(build_tree: BuildTree, digest: str, path: Path) -> None:
+    """Write the recorded text with this digest to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(site.home / "texts" / digest, path)
+    shutil.copyfile(build_tree.home / "texts" / digest, path)
 
 
 class _FinishedTree:
     """Compares the tree as the build left it with what one compile saw."""
 
-    def __init__(self, site: BuildTree) -> None:
-        self._site = site
+    def __init__(self, build_tree: BuildTree) -> None:
+        self._build_tree = build_tree
         self._by_name: dict[str, list[tuple[str, int]]] = {}  # each file, and when it last changed
-        for folder, _, names in os.walk(site.tree):
+        for folder, _, names in os.walk(build_tree.tree):
             for name in names:
                 path = os.path.join(folder, name)
-                found = os.path.relpath(path, site.tree), os.lstat(path).st_ctime_ns
+                found = os.path.relpath(path, build_tree.tree), os.lstat(path).st_ctime_ns
                 self._by_name.setdefault(name, []).append(found)
         self._digest, self._names_in = cache(self._read_digest), cache(self._read_names)
 
     def changes_since(self, one: Compile) -> Changes:
+        """Give the files that the build rewrote or added after this compile, and that could affect it."""
         rewritten = {(name, digest) for name, digest in one.texts.items() if self._digest(name) != digest}
         # A file that came later counts if the unit could ask for it: by #include, __has_include or .incbin.
         names = {os.path.basename(path) for path in (*one.texts, *one.outside)}
@@ -105,32 +116,33 @@ class _FinishedTree:
             (path, "")
             for name in names.union(*map(self._names_in, one.texts.values()))
             for path, changed_at in self._by_name.get(name, ())
-            if changed_at > one.started and path not in one.texts and not is_elf(self._site.tree / path)
+            if changed_at > one.started and path not in one.texts and not is_elf(self._build_tree.tree / path)
         }
         return frozenset(rewritten | later)
 
     def _read_digest(self, name: str) -> str:
-        path = self._site.tree / name
-        return text_digest(path.read_bytes(), str(self._site.tree)) if path.is_file() else ""
+        path = self._build_tree.tree / name
+        return text_digest(path.read_bytes(), str(self._build_tree.tree)) if path.is_file() else ""
 
     def _read_names(self, digest: str) -> set[str]:
-        quoted = set(_QUOTED_NAME.findall((self._site.home / "texts" / digest).read_bytes()))
+        """Give the names of the tree's files that a recorded text holds in quotes or angle brackets."""
+        quoted = set(_QUOTED_NAME.findall((self._build_tree.home / "texts" / digest).read_bytes()))
         return self._by_name.keys() & map(os.fsdecode, quoted)
 
 
-def _make_view(site: BuildTree, view: Path, changes: Changes) -> None:
-    shutil.copytree(site.tree, view, symlinks=True, copy_function=os.link)
+def _make_view(build_tree: BuildTree, view: Path, changes: Changes) -> None:
+    shutil.copytree(build_tree.tree, view, symlinks=True, copy_function=os.link)
     for name, digest in sorted(changes):
         if (path := view / name).parent.resolve().is_relative_to(view):  # a link may lead back to the tree
             path.unlink(missing_ok=True)
             if digest:
-                _put(site, digest, path)
+                _write_text(build_tree, digest, path)
 
 
-def _gives_the_same(one: Compile, tree: Path, site: BuildTree, precompiled: Mapping[str, str]) -> bool:
+def _reproduces(one: Compile, tree: Path, built: BuildTree, precompiled: Mapping[str, str]) -> bool:
     """Say whether the oracle, in this tree, makes the object that it made during the build."""
-    command, again = one.command(one.output, tree, site, precompiled), site.home / "again.o"
-    argv = [*site.recipe.guard, *site.recipe.oracle, *command.flags, "-c", "-o", str(again), command.source]
+    command, again = one.command(one.output, tree, built, precompiled), built.home / "again.o"
+    argv = [*built.recipe.guard, *built.recipe.oracle, *command.flags, "-c", "-o", str(again), command.source]
     if not command.folder.is_dir() or not process.run(argv, cwd=command.folder, env=command.environment).ok:
         return False
-    return again.read_bytes().replace(bytes(tree), bytes(site.tree)) == command.oracle_object.read_bytes()
+    return again.read_bytes().replace(bytes(tree), bytes(built.tree)) == command.oracle_object.read_bytes()

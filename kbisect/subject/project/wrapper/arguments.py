@@ -29,7 +29,10 @@ _PASSED_ALONE = ("-MP", "-MG", "-sys-header-deps")
 
 
 class Call:
-    """One source, compiled to one object. Paths are absolute, but for `given`: the source as it was named."""
+    """The compile of one source to one object.
+
+    Paths are absolute, except `given`, which is the source as the command named it.
+    """
 
     def __init__(self, flags: list[str], given: str, output: str, depfile: str) -> None:
         self.flags, self.given = flags, given
@@ -37,7 +40,7 @@ class Call:
         self.depfile = depfile and os.path.abspath(depfile)
 
     def identity(self, tree: str) -> tuple[tuple[str, str], tuple[str, ...]]:
-        """Give its output and source, and its flags, as they are in every site."""
+        """Give the output and source, and the flags, in a form that is the same in every build tree."""
         output, source, *flags = (
             word.replace(tree, TREE) for word in (self.output, self.source, *self.flags)
         )
@@ -53,11 +56,12 @@ class Arguments:
         self.output = self.language = self._depfile = ""
         self.only_compiles = self._wants_depfile = False
         self._awaited = ""  # an option that was passed through, whose word comes with the next -X
-        rest = iter(_with_short_forms(_expanded(words, folder)))
+        rest = iter(_with_short_forms(_with_response_files(words, folder)))
         for word in rest:
             self._take(word, next(rest, "") if word in _TAKES_A_WORD else None)
 
     def _take(self, word: str, value: str | None) -> None:
+        """Sort one word of the command line, with its value if it takes one, into the fields."""
         name = next((name for name in ("-o", "-x", "-MF", "-MT", "-MQ", "-MJ") if word.startswith(name)), "")
         given = word.removeprefix(name) if value is None else value
         if name == "-o":
@@ -100,7 +104,7 @@ class Arguments:
         return self.output or (f"{stem}.o" if self.only_compiles else "a.out")
 
     def calls(self) -> list[Call]:
-        """Give the units that it compiles."""
+        """Give the units that the command compiles."""
         found = []
         for source in self.inputs if self.only_compiles and self.makes_code else ():
             language = "c" if source.endswith(".c") else "assembler-with-cpp"
@@ -111,13 +115,13 @@ class Arguments:
         return found
 
 
-def _expanded(words: list[str], folder: str) -> list[str]:
+def _with_response_files(words: list[str], folder: str) -> list[str]:
     found = []
     for word in words:
         if word.startswith("@") and os.path.isfile(path := os.path.join(folder, word[1:])):
             import shlex
 
-            found += _expanded(shlex.split(os.fsdecode(read(path))), folder)
+            found += _with_response_files(shlex.split(os.fsdecode(read(path))), folder)
         else:
             found.append(word)
     return found

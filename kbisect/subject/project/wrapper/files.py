@@ -2,7 +2,7 @@
 
 import os
 
-TREE = "\0"  # stands for the path of the tree, which differs from one site to the next
+TREE = "\0"  # stands for the path of the tree, which differs from one build tree to the next
 
 
 def read(path: str) -> bytes:
@@ -23,7 +23,7 @@ def append(path: str, content: bytes) -> None:
 
 
 def text_digest(content: bytes, tree: str) -> str:
-    """Give a digest that is the same in every site, even of a file that holds its tree's path."""
+    """Give a file's digest, which is the same in every build tree even if the file holds the tree's path."""
     from hashlib import sha256
 
     return sha256(content.replace(os.fsencode(tree), TREE.encode())).hexdigest()[:32]

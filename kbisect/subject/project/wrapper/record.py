@@ -10,49 +10,50 @@ from .files import TREE, append, read, text_digest, write
 from .stamps import ORACLE, stamp, stamped
 
 
-def compile_and_record(oracle: list[str], words: list[str], calls: list[Call], site: str) -> int:
-    append(f"{site}/called", b"")
+def compile_and_record(oracle: list[str], words: list[str], calls: list[Call], home: str) -> int:
+    append(f"{home}/called", b"")
     if not calls:
         return os.execvp(oracle[0], [*oracle, *words])
     started = time.time_ns()
     status = os.spawnvp(os.P_WAIT, oracle[0], [*oracle, *words])
     for call in () if status else calls:
-        if not call.output.startswith(f"{site}/tree/"):
-            append(f"{site}/outside", b"")
+        if not call.output.startswith(f"{home}/tree/"):
+            append(f"{home}/outside", b"")
         elif os.path.isfile(call.output):
-            _record(call, _inputs(oracle, call, site), started, site)
+            _record(call, _inputs(oracle, call, home), started, home)
     return status
 
 
-def _record(call: Call, inputs: list[str], started: int, site: str) -> None:
-    tree, texts, outside = f"{site}/tree", {}, {}
+def _record(call: Call, inputs: list[str], started: int, home: str) -> None:
+    """Keep a unit's object, depfile, command and input texts, and stamp the object that the build gets."""
+    tree, texts, outside = f"{home}/tree", {}, {}
     for path in inputs:
         if path.startswith(f"{tree}/"):  # the build may rewrite or delete it
             texts[path.removeprefix(f"{tree}/")] = name = text_digest(content := read(path), tree)
-            if not os.path.exists(f"{site}/texts/{name}"):
-                write(draft := f"{site}/texts/.{os.getpid()}", content)
-                os.rename(draft, f"{site}/texts/{name}")
+            if not os.path.exists(f"{home}/texts/{name}"):
+                write(draft := f"{home}/texts/.{os.getpid()}", content)
+                os.rename(draft, f"{home}/texts/{name}")
         else:
             outside[path] = os.stat(path).st_mtime_ns
     identity, elf = call.identity(tree), read(call.output)
     key = sha256(ascii((identity, texts)).encode()).hexdigest()[:16]
-    os.makedirs(home := f"{site}/records/{key}", exist_ok=True)
-    write(f"{home}/object", elf)
+    os.makedirs(folder := f"{home}/records/{key}", exist_ok=True)
+    write(f"{folder}/object", elf)
     if os.path.isfile(call.depfile):
-        write(f"{home}/depfile", read(call.depfile).replace(os.fsencode(tree), TREE.encode()))
+        write(f"{folder}/depfile", read(call.depfile).replace(os.fsencode(tree), TREE.encode()))
     (output, source), flags = identity
     about = {
         "key": key, "output": output.removeprefix(f"{TREE}/"), "source": source.removeprefix(f"{TREE}/"),
         "folder": os.path.relpath(os.getcwd(), tree), "given": call.given.replace(tree, TREE), "flags": flags,
         "environment": dict(os.environ), "started": started, "texts": texts, "outside": outside,
     }  # fmt: skip
-    write(f"{home}/call", marshal.dumps(about, 4))
+    write(f"{folder}/call", marshal.dumps(about, 4))
     write(call.output, stamped(elf, stamp(key, ORACLE).encode()))
 
 
-def _inputs(oracle: list[str], call: Call, site: str) -> list[str]:
+def _inputs(oracle: list[str], call: Call, home: str) -> list[str]:
     """Ask the oracle for the source and headers that it read. The build's own depfile may lack some."""
-    listing = f"{site}/texts/.{os.getpid()}.d"
+    listing = f"{home}/texts/.{os.getpid()}.d"
     os.makedirs(os.path.dirname(listing), exist_ok=True)
     argv = [*oracle, *call.flags, "-w", "-M", "-MT", "unit", "-MF", listing, call.given]
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
@@ -64,6 +65,9 @@ def _inputs(oracle: list[str], call: Call, site: str) -> list[str]:
 
 
 def _absolute(name: str) -> str:
-    """Keep the links in the path, as the build may point them elsewhere, unless a ".." goes through one."""
+    """Make a path absolute.
+
+    Its links are kept, as the build may point them elsewhere, unless a ".." goes through one.
+    """
     path = os.path.abspath(name)
     return path if os.path.isfile(path) and os.path.samefile(path, name) else os.path.realpath(name)

@@ -5,12 +5,15 @@ ORACLE = "oracle"  # in a stamp, for the baseline's object
 
 
 def stamp(key: str, content: str) -> str:
-    """Spell the stamp for a unit's key and an object's digest."""
+    """Give the text of the stamp for a unit's key and an object's digest."""
     return f"{STAMP}{key}:{content};"
 
 
 def stamped(elf: bytes, text: bytes) -> bytes:
-    """Add the section. Nothing that was there moves, so the linker meets the compiler's own bytes."""
+    """Give an ELF object with a section added that holds `text`.
+
+    Nothing that was there moves, so the linker meets the compiler's own bytes.
+    """
     size = 8 if elf[4] == 2 else 4
     order = "little" if elf[5] == 1 else "big"
 
@@ -21,19 +24,19 @@ def stamped(elf: bytes, text: bytes) -> bytes:
         return b"".join(value.to_bytes(length, order) for value, length in fields)  # type: ignore[arg-type]
 
     at_table, at_count = 24 + 2 * size, 36 + 3 * size
-    table, each, count, names = (
+    table, row_size, count, names_row = (
         get(at_table, size),
         get(at_count - 2, 2),
         get(at_count, 2),
         get(at_count + 2, 2),
     )
-    if elf[:4] != b"\x7fELF" or not 0 < names < count < 0xFEFF:
+    if elf[:4] != b"\x7fELF" or not 0 < names_row < count < 0xFEFF:
         return elf
-    at_names = names * each + 8 + 2 * size
+    at_names = names_row * row_size + 8 + 2 * size
     start, length = get(table + at_names, size), get(table + at_names + size, size)
     strings = elf[start : start + length] + b".kbisect\0"
     padding = bytes(-(len(elf) + len(text) + len(strings)) % 8)
-    rows = bytearray(elf[table : table + count * each])
+    rows = bytearray(elf[table : table + count * row_size])
     rows[at_names : at_names + 2 * size] = put((len(elf) + len(text), size), (len(strings), size))
     rows += put(
         (length, 4), (1, 4), (0, 2 * size), (len(elf), size), (len(text), size), (0, 8), (1, size), (0, size)
