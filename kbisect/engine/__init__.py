@@ -1,1 +1,4 @@
-"""Sample -> findings, and finding -> fixed or not. It sees a Subject and a Judge, never what they are."""
+"""Searches a sample for findings, and tests whether a finding is fixed.
+
+It works through the Subject and Judge protocols, so it cannot tell a kernel from a project.
+"""

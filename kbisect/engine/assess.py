@@ -1,4 +1,4 @@
-"""Does a finding still fail with today's candidate? "Fixed" is said only after a real test."""
+"""Tests whether a finding still fails with the current candidate. Only a real test can call it fixed."""
 
 import re
 from collections.abc import Mapping
@@ -27,16 +27,18 @@ _SAME_OBJECTS = (
 
 @dataclass(frozen=True)
 class Assessment:
+    """The result of testing a finding again, with the reason for it."""
+
     result: Result
     reason: str = ""
     # The finding as it fails now, if it does so on its own account and not behind another error.
     current: Finding | None = None
-    # Errors that only show now that this one is gone.
+    # Errors that this one was hiding.
     uncovered: list[Finding] = field(default_factory=list)
 
     @property
     def is_relapse(self) -> bool:
-        """For a fixed finding. A unit that now fails with another error has a different finding."""
+        """Whether a finding that was fixed is back. A unit with another error has a different finding."""
         return self.result == "failing" and self.current is not None
 
 
@@ -44,11 +46,11 @@ class Assessment:
 class PassRules:
     """What counts as a pass. The defaults are what it takes to close a finding."""
 
-    # Compile twice, whatever the cache has, and judge through the subject's own build too. Otherwise it is
-    # judged only through a builder that is known to show it.
+    # Compile twice, whatever the cache has, and judge through the subject's own build too. Otherwise the
+    # mix is judged only through a builder that is known to show the finding.
     thorough: bool = True
     accept_identical: bool = False
-    skip_missing: bool = False  # pass over the contexts that cannot be had here
+    skip_missing: bool = False  # pass over the setups that cannot be had here
 
 
 QUICK_LOOK = PassRules(thorough=False)
@@ -56,12 +58,15 @@ QUICK_LOOK = PassRules(thorough=False)
 
 @dataclass(frozen=True)
 class Assessor:
+    """Tests findings again on one target."""
+
     scope: Scope
     objects: Objects
     prober: Prober
     describer: Describer
 
     def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
+        """Compile the units of one sighting, and say whether the finding still fails with them."""
         excuses = {unit: "is not in this build" for unit in sighting.units if unit not in self.scope.units}
         present = [unit for unit in sighting.units if unit not in excuses]
         excuses |= {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
@@ -89,6 +94,7 @@ class Assessor:
         compiled: Mapping[str, Compiled],
         excuses: dict[str, str],
     ) -> Assessment:
+        """Assess one set of compile results. `excuses` says why some units cannot be tested."""
         mix = mix_of(compiled)
         if not rules.accept_identical:
             excuses = excuses | {
@@ -99,7 +105,7 @@ class Assessor:
         untested = Assessment("not-tested", " ".join(next(iter(excuses.items())))) if excuses else None
 
         if finding.kind == "compile":
-            assessment = self._compiles(finding, sighting, compiled)
+            assessment = self._test_compile(finding, sighting, compiled)
         elif broken := [unit for unit in compiled if unit not in mix]:
             return Assessment(
                 "failing", f"{broken[0]} no longer compiles: {compiled[broken[0]].errors[0].text}"
@@ -108,7 +114,7 @@ class Assessor:
             return untested
         else:
             through_own_build = rules.thorough or self.prober.place(sighting.builder) != FASTEST
-            assessment = (self._links if finding.kind == "link" else self._runs)(
+            assessment = (self._test_link if finding.kind == "link" else self._test_run)(
                 finding, mix, through_own_build
             )
         if (
@@ -121,13 +127,14 @@ class Assessor:
             untested = Assessment("not-tested", f"check {finding.check} does not pass on this baseline")
         return untested if untested and assessment.result == "fixed" else assessment
 
-    def _runs(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
+    def _test_run(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
+        """Assess a finding that fails at run time, by judging its mix again."""
         probe = Probe(mix, trials=trials_to_clear(finding, self.prober.repeats))
         fast = verdict = self.prober.verdict(probe)
         if verdict.signature != finding.signature and (through_own_build or verdict.kind != "pass"):
             probe = replace(probe, builder=OWN_BUILD)
             verdict = self.prober.verdict(probe, extra=True)
-            if fast.failed and not verdict.failed:  # a new layout can hide memory corruption
+            if fast.failed and not verdict.failed:  # other addresses can hide memory corruption
                 fastest, own = self.prober.builders[0], self.prober.builders[-1]
                 return Assessment("not-tested", f"it passes through {own}, but {fastest} shows {fast.title}")
         if not verdict.failed and finding.signature in filter(
@@ -153,7 +160,8 @@ class Assessor:
             current.but(nature=finding.nature, failure_rate=finding.failure_rate),
         )
 
-    def _links(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
+    def _test_link(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
+        """Assess a link error. It is fixed only if every link is seen to get past it (rule 8)."""
         # One unit can hide another's error by defining what it lacks, so each is linked alone too.
         mixes = [mix] + [{unit: mix[unit]} for unit in mix if len(mix) > 1]
         probes = [Probe(part, judged=False) for part in mixes]
@@ -180,10 +188,11 @@ class Assessor:
                 uncovered[later.id] = uncovered.get(later.id, later).merged_with(later)
             elif probe.builder == OWN_BUILD and later.id not in uncovered:
                 probes += [replace(probe, mix=part) for part in mixes[1:]]
-                jointly = [later] if finding.together else []  # unless one of them shows it alone
+                jointly = [later] if finding.together else []  # reported if no single unit shows an error
         return Assessment("fixed", uncovered=list(uncovered.values()) or jointly)
 
-    def _compiles(self, finding: Finding, sighting: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
+    def _test_compile(self, finding: Finding, seen: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
+        """Assess a compile error or a flaw. It is fixed only if every unit gets past it (rule 8)."""
         now, relative = self.describer.compile_findings(compiled), self.describer.relative
         for unit, result in compiled.items():
             if same := [
@@ -194,29 +203,29 @@ class Assessor:
         for unit, result in compiled.items():
             if finding.is_flaw and any(flaw.message == UNREADABLE for flaw in result.flaws):
                 return Assessment("failing", f"{unit}: hidden by: {UNREADABLE}")
-            if result.errors and not self._is_later(unit, result, finding, sighting.positions.get(unit)):
+            if result.errors and not self._is_later(unit, result, finding, seen.positions.get(unit)):
                 return Assessment("failing", f"{unit}: hidden by: {relative(result.errors[0].text)}")
         return Assessment("fixed", uncovered=[later.but(follows=finding.id) for later in now])
 
     def _is_later(self, unit: str, now: Compiled, finding: Finding, before: Position | None) -> bool:
-        """False where it cannot be shown."""
+        """Say whether a unit's first error comes after the finding's; False where that cannot be shown."""
         error = now.errors[0]
-        if error.message in VAGUE or finding.is_flaw:  # that is looked for last
+        if error.message in VAGUE or finding.is_flaw:  # flaws are looked for last, so any error hides one
             return False
-        # A tool that reads the object runs only once the compiler is through.
+        # A tool that reads the object runs only once the compiler has succeeded.
         if now.stage not in COMPILER_STAGES and now.stage not in finding.console:
             return True
         if not before or not error.line:
             return False
         text = self.describer.relative(self.objects.preprocessed(unit))
-        old, new = _place(text, before), _place(text, (self.describer.relative(error.file), error.line))
+        old, new = _order(text, before), _order(text, (self.describer.relative(error.file), error.line))
         if old is not None and (now.stage == "assemble" or "Assembler messages" in now.output):
             return True
         return old is not None and new is not None and new > old
 
 
-def _place(preprocessed: str, position: Position) -> tuple[int, int] | None:
-    """Where a file and line comes in the unit, once its headers are included."""
+def _order(preprocessed: str, position: Position) -> tuple[int, int] | None:
+    """Give a sort key for where a file and line comes in the preprocessed unit; None if it is not there."""
     file, line = position
     markers = re.findall(r'^# (\d+) "(.*?)"', preprocessed, re.M)
     stretches = [index for index, (first, name) in enumerate(markers) if name == file and int(first) <= line]

@@ -1,4 +1,4 @@
-"""Compiling many units, so that no result is lost and none is put down to the wrong candidate."""
+"""Compiles many units, so that no result is lost and none is put down to the wrong candidate."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,10 @@ CHECKPOINT_SECONDS = 3
 
 
 class Batch:
-    """Its block keeps what was compiled, however it ends."""
+    """Compiles units in parallel. As a context manager, it saves finished results however the block ends.
+
+    `known` has the results that are cached, and `costs` has each unit that is still to be compiled.
+    """
 
     def __init__(
         self,
@@ -30,7 +33,6 @@ class Batch:
         costs: Mapping[str, float],
         keep: Callable[[str, Compiled], None],
     ) -> None:
-        """`costs` has each unit that is still to be compiled."""
         self._subject, self._candidate, self._pool, self._keep = subject, candidate, pool, keep
         self._results, self._costs = dict(known), costs
         self._unchecked: list[str] = []
@@ -44,11 +46,11 @@ class Batch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._shown, suppress(Undecided):  # what ended the block comes first
+        with self._shown, suppress(Undecided):  # do not hide the error that ended the block
             self._checkpoint()
 
     def abandon(self) -> None:
-        """From any thread. A `compile` that is under way gives what it has."""
+        """Make a `compile` that is under way stop early and give what it has. Any thread may call this."""
         self.has_work = False
 
     def compile(self, units: Sequence[str]) -> dict[str, Compiled]:
@@ -71,6 +73,7 @@ class Batch:
         return {unit: self._results[unit] for unit in units if unit in self._results}
 
     def _checkpoint(self) -> None:
+        """Save the results since the last checkpoint. If the candidate has changed, drop them and raise."""
         try:
             if self._unchecked:
                 require_unchanged(self._candidate)

@@ -1,4 +1,4 @@
-"""Collects a hunt's findings, and knows which of them may yet gain units."""
+"""Collects a hunt's findings, and merges those that have the same id."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ class FindingCollector:
         return self._most - len(self._errors)
 
     def set_errors(self, errors: Iterable[Finding]) -> list[Finding]:
-        """Take the compile errors of all units so far. Gives those that are new or have gained units."""
+        """Record the compile errors of all units so far. Give those that are new or have gained units."""
         changed = []
         for error in errors:
             earlier = self._errors.get(error.id)
@@ -31,7 +31,7 @@ class FindingCollector:
         return changed
 
     def add(self, finding: Finding) -> Finding:
-        """Take a confirmed failure. Gives it with the units of earlier ones that have the same id."""
+        """Record a confirmed failure. Give it with the units of earlier ones that have the same id."""
         if earlier := self._failures.get(finding.id):
             finding = earlier.merged_with(finding).but(together=earlier.together and finding.together)
         self._failures[finding.id] = finding

@@ -1,4 +1,4 @@
-"""Running the search on real probes, and confirming what it finds while it goes on."""
+"""Runs the search on real probes, and confirms each culprit while the search goes on."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,10 +27,12 @@ MAX_WIDTH = 7
 
 @dataclass(frozen=True)
 class Culprit:
+    """A mix that the search narrowed a failure to, and that was confirmed to fail."""
+
     mix: Mix
     verdict: Verdict  # through the subject's own build, at full effort
     cumulative: bool
-    builder: str  # one that shows it
+    builder: str  # the name of a builder through which it fails
 
     @property
     def units(self) -> Units:
@@ -39,23 +41,26 @@ class Culprit:
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """What to search, and how far."""
+    """The units to search, the hints that order the search, and its limits."""
 
     waves: Sequence[Sequence[str]]  # each holds the one before, and the last is the whole sample
-    objects: Callable[[Collection[str]], Mix]  # waits for them, and leaves out those with nothing to test
+    # Waits until these units are compiled, and gives their objects. Those with nothing to test are left out.
+    objects: Callable[[Collection[str]], Mix]
     units: Mapping[str, Unit]
     max_probes: int  # for one failure
     suspected: Collection[Units] = ()  # tried first, each on its own
     prior: Callable[[str, str], float] = lambda unit, content: 1  # it multiplies the weight of the evidence
-    max_findings: Callable[[], float] = lambda: inf  # it may fall as objects come
+    max_findings: Callable[[], float] = lambda: inf  # it falls as compile errors are found
     thorough: bool = False  # what passes must pass through the subject's own build too
     is_compiling: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """What a search showed besides its culprits: which units passed, and whether it finished."""
+
     complete: bool
-    could_tell: bool  # for every mix on which the answer rests
+    could_tell: bool  # the judge gave a pass or a failure for every top-level mix
     # Each unit that was in a passing mix, with its coverage where that is known.
     passed: dict[str, tuple[int, int] | None]
     unloaded: list[str]  # these were in passing mixes too, but the test never loaded them
@@ -65,14 +70,17 @@ class SearchResult:
 def find_culprits(
     request: SearchRequest, prober: Prober, pool: Pool, report: Callable[[Culprit], None]
 ) -> SearchResult:
-    """`report` may be called from another thread."""
+    """Search the sample, and start again with more rigour whenever a cheap probe proves wrong.
+
+    `report` gets each confirmed culprit, and may be called from another thread.
+    """
     rigour = Rigour()
     confirmed: list[Culprit] = []
     notices: list[str] = []
     start = prober.counts["probes"]
 
     def so_far() -> str:
-        """Nobody knows how many bugs are left, so there is no time left to give."""
+        """Give the progress line. It has no time estimate, as the number of bugs left is unknown."""
         return f"{count(prober.counts['probes'] - start, 'probe')}, {len(confirmed)} found"
 
     with Progress("searching", detail=so_far):
@@ -93,7 +101,7 @@ def find_culprits(
 
 
 class _Attempt:
-    """One search, for as long as its level holds. Only what was confirmed outlives it."""
+    """One search, which lasts until more rigour is needed. Only its confirmed culprits outlive it."""
 
     def __init__(
         self,
@@ -106,20 +114,20 @@ class _Attempt:
     ) -> None:
         self._request, self._prober, self.rigour, self._confirmed = request, prober, rigour, confirmed
         self._jobs, self._confirming = jobs, confirming
-        self._mix: dict[str, str] = {}  # all that has come so far
+        self._mix: dict[str, str] = {}  # every object received so far
         self._distinct = {_identity(culprit.units, culprit.verdict) for culprit in confirmed}
         self._verdicts: dict[Units, Verdict] = {frozenset(): Verdict(kind="pass")}  # the baseline is proven
         self._set_aside = [culprit.units for culprit in confirmed if not culprit.cumulative]
         # These stay with the oracle from here on.
         self._cumulative = {unit for culprit in confirmed if culprit.cumulative for unit in culprit.units}
         self._needed: Rigour | None = None
-        self._hung: Units | None = None  # the whole that is being narrowed, if it ran out of a lesser effort
+        self._hung: Units | None = None  # a top-level mix that hung, and may only have been slow
         self.complete = not self._cumulative
         self.could_tell = True
         self.doubts: list[str] = []
 
     def run(self, report: Callable[[Culprit], None]) -> Rigour | None:
-        """Gives the level to start again at, if this one could not be believed."""
+        """Search and confirm. Give the rigour to start again with, or None if this one was enough."""
         for found in self._search():
             self._hung = None
             if found.cumulative:
@@ -144,6 +152,7 @@ class _Attempt:
         return self._needed
 
     def passed(self) -> dict[str, tuple[int, int] | None]:
+        """Give each unit that was loaded in a passing mix, with its coverage where that is known."""
         found: dict[str, tuple[int, int] | None] = {}
         for mix in sorted(self._verdicts, key=len):
             if (verdict := self._verdicts[mix]).kind == "pass":
@@ -152,10 +161,12 @@ class _Attempt:
         return dict(sorted(found.items()))
 
     def unloaded(self) -> list[str]:
+        """Give the units that were in a passing mix, but that no passing test loaded."""
         names = {unit for verdict in self._verdicts.values() for unit in verdict.program.unloaded}
         return sorted(names - self.passed().keys())
 
     def output_notices(self) -> list[str]:
+        """Give a notice if a mix passed, but printed something other than the baseline does."""
         changed = [mix for mix, verdict in self._verdicts.items() if verdict.program.changed_output]
         probe = self.rigour.probe(self._objects(max(changed, key=len))) if changed else None
         if not (change := probe and self._prober.changed_output(probe)):
@@ -165,10 +176,12 @@ class _Attempt:
         ]
 
     def _search(self) -> Iterator[Found[str]]:
+        """Search the suspected sets, then the fast units of each wave, then the whole sample."""
         request, ledger = self._request, Ledger(self._test)
         for number, wave in enumerate(request.waves):
             if request.max_findings() < inf:
-                self._confirming.wait()  # or a race would decide between these and the next compile errors
+                # Otherwise timing would decide whether culprits or the next compile errors fill the limit.
+                self._confirming.wait()
             self._mix |= request.objects([*wave, *chain(*request.suspected)])
             if self._is_full():
                 self.complete &= not self._mix and wave is request.waves[-1]
@@ -177,9 +190,9 @@ class _Attempt:
                 suspected = [suspect for suspect in request.suspected if suspect <= self._mix.keys()]
                 ledger.probe_all([suspect for suspect in suspected if suspect not in self._set_aside])
                 for suspect in suspected:
-                    yield from self._stage(sorted(suspect), ledger)
+                    yield from self._search_among(sorted(suspect), ledger)
             # A probe through the subject's own build costs as much as several through the fastest.
-            yield from self._stage(
+            yield from self._search_among(
                 [unit for unit in wave if unit in self._mix and request.units[unit].fast], ledger
             )
             if ledger.is_void:
@@ -188,9 +201,10 @@ class _Attempt:
         wants_own_build = request.thorough or self._prober.own_build_checks_more
         if wants_own_build and self.rigour.builder < own_build:
             self.rigour, ledger = replace(self.rigour, builder=own_build), Ledger(self._test)
-        yield from self._stage(sorted(self._mix), ledger)
+        yield from self._search_among(sorted(self._mix), ledger)
 
-    def _stage(self, units: list[str], ledger: Ledger[str]) -> Iterator[Found[str]]:
+    def _search_among(self, units: list[str], ledger: Ledger[str]) -> Iterator[Found[str]]:
+        """Search these units, leaving out those of cumulative failures."""
         items = [unit for unit in units if unit not in self._cumulative]
         known = [found for found in self._set_aside if found.issubset(items)]
         search = Search(
@@ -209,7 +223,7 @@ class _Attempt:
         return len(self._distinct) >= self._request.max_findings()
 
     def _width(self) -> int:
-        """Probes side by side are sooner done, and are more work."""
+        """Give how many probes to run at once. More at once finish sooner, but do more work in all."""
         if self._request.is_compiling():
             return 1
         return max(1, min(self._jobs - self._confirming.busy(), MAX_WIDTH))
@@ -222,15 +236,16 @@ class _Attempt:
         return {unit: self._mix[unit] for unit in sorted(mix)}
 
     def _test(self, mixes: list[Units]) -> list[Symptom] | None:
-        real = [mix for mix in mixes if mix]
-        if (hung := self._hung) and any(len(mix) > 1 and mix < hung for mix in real):
+        """Probe the mixes and give their symptoms, or None if a verdict calls for more rigour."""
+        nonempty = [mix for mix in mixes if mix]
+        if (hung := self._hung) and any(len(mix) > 1 and mix < hung for mix in nonempty):
             self._hung = None
             needed = doubt_hang(self._prober, self._objects(hung), self._verdicts[hung], self.rigour)
             if needed != self.rigour:
                 self._needed = needed
                 return None
-        verdicts = self._prober.verdicts([self.rigour.probe(self._objects(mix)) for mix in real])
-        for mix, verdict in zip(real, verdicts, strict=True):
+        verdicts = self._prober.verdicts([self.rigour.probe(self._objects(mix)) for mix in nonempty])
+        for mix, verdict in zip(nonempty, verdicts, strict=True):
             is_whole = self._is_whole(mix)
             self._verdicts[mix] = verdict
             if verdict.kind == "skip":
@@ -247,6 +262,10 @@ class _Attempt:
         return [CANNOT_TELL if verdict.kind == "skip" else verdict.symptom for verdict in answers]
 
     def _glance(self, failing: Units, parts: list[Units]) -> list[Symptom] | None:
+        """Probe parts of a failing mix cheaply: only the link, or only the stage in which it failed.
+
+        Gives None if this failure has no such shortcut.
+        """
         seen = self._verdicts[failing]
         if seen.kind != "link" and not seen.stage:
             return None
@@ -257,6 +276,10 @@ class _Attempt:
         return [verdict.symptom for verdict in self._prober.verdicts(probes)]
 
     def _is_whole(self, mix: Units) -> bool:
+        """Say whether a mix is top-level, rather than a subset tried while narrowing a larger one.
+
+        A larger mix that holds a set found already does not count, as its failure is explained.
+        """
         return not any(
             mix < other and not any(found <= other for found in self._set_aside) for other in self._verdicts
         )
@@ -264,6 +287,7 @@ class _Attempt:
     def _confirm(
         self, found: Found[str], seen: Verdict, rigour: Rigour, report: Callable[[Culprit], None]
     ) -> Rigour | None:
+        """Confirm a set that the search found and report it, or give the rigour to search again with."""
         mix = self._objects(found.items)
         shown_before = seen.kind == "link" and any(
             earlier.verdict.symptom == seen.symptom for earlier in self._confirmed
@@ -275,7 +299,7 @@ class _Attempt:
             return needed
         if not shown_before:
             self._prober.require_control(Probe(mix, OWN_BUILD, judged=result.kind != "link"))
-        # The search may have followed another symptom, which says nothing of where this one shows.
+        # If the search followed another symptom, only the subject's own build is known to show this one.
         is_same = result.symptom == seen.symptom
         builder = self._prober.builder_for(rigour.probe(mix)) if is_same else self._prober.builders[-1]
         culprit = Culprit(mix, result, found.cumulative, builder)
@@ -285,4 +309,5 @@ class _Attempt:
 
 
 def _identity(units: Units, verdict: Verdict) -> object:
+    """Give a key that is equal for failures which make one finding. Link errors go by their message."""
     return verdict.signature if verdict.kind == "link" else units

@@ -1,4 +1,4 @@
-"""From compile results and verdicts to findings."""
+"""Turns compile results and verdicts into findings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ LAST_LINES = 3
 
 @dataclass(frozen=True)
 class Describer:
+    """Makes the findings of one target."""
+
     arch: str
     setup: Setup
     units: Mapping[str, Unit]
@@ -38,7 +40,7 @@ class Describer:
     found_with: Sequence[str]
 
     def compile_findings(self, compiled: Mapping[str, Compiled]) -> list[Finding]:
-        """One for each message, however many units share it."""
+        """Give one finding for each error or flaw message, however many units share it."""
         groups: dict[str, dict[str, Diagnostic]] = {}
         for unit, result in compiled.items():
             for complaint in result.complaints:
@@ -52,7 +54,7 @@ class Describer:
             lines = _excerpt(compiled[unit].output, first.text[:60])
             finding = self._finding("compile", errors, message, first.text, lines)
             if message.startswith(FLAW):
-                # A wrong size may come from a wrong layout, which is yet to be looked for.
+                # A wrong size may come from a wrong struct layout, which is yet to be looked for.
                 examined = None if message == WRONG_SIZE else message
                 links = CauseLinks(examined=examined, from_objects=evidence_for_flaw(message, self.arch))
                 finding = finding.but(is_flaw=True, links=links, console=f"{unit}: {first.text}")
@@ -60,7 +62,7 @@ class Describer:
         return findings
 
     def probe_finding(self, mix: Mix, verdict: Verdict, builder: str) -> Finding:
-        """`builder` is one that showed it."""
+        """Give the finding for a mix that failed. `builder` names a builder through which it failed."""
         lines = _excerpt(verdict.output, verdict.title[:60] if verdict.kind == "link" else verdict.detail)
         finding = self._finding(cast(Kind, verdict.kind), mix, verdict.signature, verdict.title, lines)
         objects = objects_digest(mix) if verdict.trials else ""
@@ -71,6 +73,7 @@ class Describer:
         return (finding.arch, finding.subject) == (self.arch, self.setup.subject)
 
     def relative(self, text: str) -> str:
+        """Remove the source folder from the paths in a text."""
         return text.replace(f"{self.source}/", "")
 
     def _finding(
@@ -103,14 +106,17 @@ def objects_digest(mix: Mix) -> str:
 
 
 def _message_evidence(message: str) -> Evidence | None:
-    """On one arch that is one finding, so this joins only those of several."""
+    """Give evidence keyed by the error message, so that the same error on several arches is one cause.
+
+    On one arch, the units that share a message are one finding already. A vague message is no evidence.
+    """
     return None if message in VAGUE else Evidence(f"message {message}", f"the message: {message}")
 
 
-def _excerpt(output: str, clue: str) -> list[str]:
-    """From just before the line with the clue, and always with the last lines."""
+def _excerpt(output: str, wanted: str) -> list[str]:
+    """Give a few lines of output, from just before the first that contains `wanted`, and the last few."""
     lines = printable(output).rstrip().splitlines()
-    start = next((index for index, line in enumerate(lines) if clue and clue in line), len(lines))
+    start = next((index for index, line in enumerate(lines) if wanted and wanted in line), len(lines))
     lines = lines[max(min(start - 2, len(lines) - EXCERPT_LINES), 0) :]
     if len(lines) > EXCERPT_LINES:
         lines[EXCERPT_LINES - LAST_LINES - 1 : -LAST_LINES] = ["..."]

@@ -1,7 +1,8 @@
-"""When a cheap probe cannot be believed, and what to use instead.
+"""Decides when a cheap probe cannot be believed, and what to use instead.
 
 A search starts with the fastest builder, the least effort and one trial. Each of those is checked where a
-finding or a pass would rest on it, and one that proves wrong is raised for the whole search.
+finding or a pass would rest on it. If one proves wrong, the search starts again with a slower builder, more
+effort or more trials.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +18,10 @@ from kbisect.search.search import LARGEST_EXACT_SET
 
 @dataclass(frozen=True)
 class Rigour:
-    """Places in the lists of builders and of efforts, counted from 0, and the trials that make a pass."""
+    """How carefully a search probes: its builder, its effort, and how many trials make a pass.
+
+    `builder` and `effort` are indexes, from 0, into the lists of builders and of efforts.
+    """
 
     builder: int = FASTEST
     effort: int = LEAST
@@ -33,9 +37,10 @@ class Rigour:
 
 
 def second_look(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, is_whole: bool) -> Rigour:
-    """The level that this verdict calls for.
+    """Give the rigour that a verdict calls for: more effort if it was slow, more trials if it is flaky.
 
-    A part of a mix that failed is only a step in narrowing it. All else rests on the wholes.
+    Only top-level mixes (`is_whole`) are repeated to measure flakiness. The subsets that are tried while
+    narrowing one are not.
     """
     if verdict.slow and rigour.effort < len(prober.efforts) - 1:
         return replace(rigour, effort=rigour.effort + 1)
@@ -47,31 +52,37 @@ def second_look(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, i
 
 
 def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour) -> Rigour:
-    """For one that no single unit gave. Mere slowness would send the search after every hot unit."""
+    """Run a large mix that hung again at full effort, and give a rigour with more effort if it was only slow.
+
+    This is for a hang that no single unit gave. Mere slowness would send the search after every hot unit.
+    """
     if rigour.effort < len(prober.efforts) - 1 and len(mix) > LARGEST_EXACT_SET:
-        patient = prober.verdict(replace(rigour.probe(mix), effort=FULL), extra=True)
-        if patient.slow or patient.signature != verdict.signature:
+        at_full_effort = prober.verdict(replace(rigour.probe(mix), effort=FULL), extra=True)
+        if at_full_effort.slow or at_full_effort.signature != verdict.signature:
             return replace(rigour, effort=rigour.effort + 1)
     return rigour
 
 
 def confirm(prober: Prober, mix: Mix, seen: Verdict, rigour: Rigour) -> Verdict | Rigour:
-    """The failure, through the subject's own build at full effort; or else the level to search again at."""
-    patient = replace(rigour.probe(mix), effort=FULL)
+    """Confirm a failure through the subject's own build at full effort, and give that verdict.
+
+    If it does not fail there, give the rigour to search again with.
+    """
+    at_full_effort = replace(rigour.probe(mix), effort=FULL)
     if seen.trials:
-        return _confirm_by_trials(prober, patient, rigour)
-    verdict = prober.verdict(replace(patient, builder=OWN_BUILD), extra=True)
+        return _confirm_by_trials(prober, at_full_effort, rigour)
+    verdict = prober.verdict(replace(at_full_effort, builder=OWN_BUILD), extra=True)
     if verdict.failed:
         return verdict
-    if prober.verdict(patient, extra=True).failed:
+    if prober.verdict(at_full_effort, extra=True).failed:
         return replace(rigour, builder=rigour.builder + 1)
     return replace(rigour, effort=rigour.effort + 1)
 
 
 def confirm_parts(prober: Prober, mix: Mix, rigour: Rigour) -> Rigour | None:
-    """A set fails "only together" if each part passes, and a lucky pass would accuse an innocent unit.
+    """Check that the mix passes with any one unit left out. If not, give the rigour to search again with.
 
-    Gives the level to search again at, if one does not.
+    A set fails "only together" if each part passes, and a lucky pass would accuse an innocent unit.
     """
     trials = max(rigour.trials, prober.repeats)
     for unit in mix:
@@ -83,9 +94,10 @@ def confirm_parts(prober: Prober, mix: Mix, rigour: Rigour) -> Rigour | None:
     return None
 
 
-def _confirm_by_trials(prober: Prober, patient: Probe, rigour: Rigour) -> Verdict | Rigour:
+def _confirm_by_trials(prober: Prober, at_full_effort: Probe, rigour: Rigour) -> Verdict | Rigour:
+    """Confirm a failure under a judge that can be flaky, by counting the failures in several trials."""
     trials = max(rigour.trials, RATE_TRIALS if rigour.trials > 1 else prober.repeats)
-    counted = replace(patient, trials=trials, count=True)
+    counted = replace(at_full_effort, trials=trials, count=True)
     verdict = prober.verdict(replace(counted, builder=OWN_BUILD), extra=True)
     if verdict.kind == "link":
         return verdict
@@ -107,6 +119,7 @@ def _confirm_by_trials(prober: Prober, patient: Probe, rigour: Rigour) -> Verdic
 
 
 def _more_trials(rigour: Rigour, too_few: int) -> Rigour:
+    """Give a rigour with more trials, after `too_few` gave no steady answer. Raise if it is at the limit."""
     if rigour.trials >= MAX_TRIALS:
         raise Undecided("--test failed too rarely to pin down; make it try harder within one run")
     return replace(rigour, trials=min(max(2 * rigour.trials, trials_for(1 / too_few)), MAX_TRIALS))

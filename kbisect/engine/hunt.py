@@ -1,4 +1,7 @@
-"""The steps of one hunt: compiling a sample, searching it, and summing up. commands/hunt.py calls them in turn."""
+"""Holds the steps of one hunt: compiling a sample, searching it, and summing up.
+
+commands/hunt.py calls them in turn.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +26,7 @@ from kbisect.engine.weights import CULPRIT_PRIOR, PASSED_PRIOR
 from kbisect.model.finding import Finding
 from kbisect.model.unit import Compiled, Mix
 
-Batches = Iterator[Callable[[], Results]]  # for each wave, what waits until its new units are compiled
+Batches = Iterator[Callable[[], Results]]  # for each wave, a function that waits for its new units
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,18 @@ class Hunter:
     mix_check: bool = False
 
     def not_yet_passed(self, units: Sequence[str]) -> list[str]:
+        """Give the units whose current object has not been seen to pass, including those not yet compiled."""
         passed = self.passed.read()
         compiled = {unit: self.objects.cached(unit) for unit in units}
         return [unit for unit, result in compiled.items() if not result or passed.get(unit) != result.object]
 
 
 class Hunt:
-    """One sample on its way to findings."""
+    """The state of one hunt through one sample. The units of the `known` findings are tried first."""
 
     def __init__(
         self, hunter: Hunter, sample: Sequence[str], known: Collection[Finding], max_findings: int | None
     ) -> None:
-        """The `known` findings are tried first."""
         self._hunter, self._sample = hunter, list(sample)
         self._known = [one for one in known if hunter.describer.is_of_this_target(one) and not one.is_flaw]
         sets = (units for finding in self._known for units in _failing_sets(finding))
@@ -74,7 +77,7 @@ class Hunt:
     def searching(
         self, batches: Batches, object_prior: Callable[[str], float], *, thorough: bool
     ) -> Iterator[Iterator[Finding]]:
-        """Search on another thread. Gives each finding once it is confirmed, and again if it gains units."""
+        """Search on another thread. Give each finding once it is confirmed, and again if it gains units."""
         hunter = self._hunter
         request = SearchRequest(
             self._waves,
@@ -93,13 +96,17 @@ class Hunt:
         self._result: SearchResult = result.result()
 
     def _wait_for(self, batches: Batches, units: Collection[str]) -> Mix:
-        """Take in batches only as the search asks for them, so that timing cannot change its course."""
+        """Wait until these units are compiled, and give the objects to test.
+
+        Batches are taken in only as the search asks for them, so that timing cannot change its course.
+        """
         while not self._compiled.keys() >= set(units):
             self._compiled = dict(sorted((self._compiled | next(batches)()).items()))
             self._events.put(self._compiled)
         return self._to_test({unit: self._compiled[unit] for unit in units})
 
     def _findings_in(self, event: Results | Culprit) -> list[Finding]:
+        """Record compile results or a culprit, and give the findings that are new or changed."""
         describer = self._hunter.describer
         if not isinstance(event, Culprit):
             return self._found.set_errors(describer.compile_findings(event))
@@ -120,18 +127,18 @@ class Hunt:
         )
 
     def outcome(self) -> Outcome:
-        """Sum up, once compiling and searching have ended."""
+        """Sum up the hunt, once compiling and searching have ended."""
         hunter, result = self._hunter, self._result
-        # Asked any sooner, the answer would depend on how far compiling had come.
+        # With several waves, "mix-only" is decided here. Sooner, it would depend on how far compiling was.
         for finding in self._found.failures if len(self._waves) > 1 else ():
             if finding.nature == "plain" and self._all_candidate_passes:
                 self._found.add(finding.but(nature="mix-only"))
         mix, findings = self._to_test(self._compiled), self._found.findings
-        guilty = {unit for finding in findings if not finding.is_flaw for unit in finding.units}
-        innocent = {unit: coverage for unit, coverage in result.passed.items() if unit not in guilty}
-        passed = {unit: coverage for unit, coverage in innocent.items() if hunter.scope.units[unit].can_run}
-        unloaded = [unit for unit in result.unloaded if unit not in guilty]
-        hunter.passed.add({unit: mix[unit] for unit in innocent})
+        in_findings = {unit for finding in findings if not finding.is_flaw for unit in finding.units}
+        cleared = {unit: coverage for unit, coverage in result.passed.items() if unit not in in_findings}
+        passed = {unit: coverage for unit, coverage in cleared.items() if hunter.scope.units[unit].can_run}
+        unloaded = [unit for unit in result.unloaded if unit not in in_findings]
+        hunter.passed.add({unit: mix[unit] for unit in cleared})
         return Outcome(
             sample=self._sample,
             findings=findings,
@@ -139,16 +146,18 @@ class Hunt:
             could_tell=result.could_tell,
             identical=[unit for unit in mix_of(self._compiled) if unit not in mix],
             passed=passed,
-            compiled_only=sorted({*innocent, *unloaded} - passed.keys()),
+            compiled_only=sorted({*cleared, *unloaded} - passed.keys()),
             unloaded=unloaded,
             notices=result.notices,
         )
 
     def _to_test(self, compiled: Mapping[str, Compiled]) -> Mix:
+        """Give the objects that compiled and that differ from the oracle's."""
         mix = mix_of(compiled)
         return {unit: mix[unit] for unit in mix if not self._hunter.objects.is_the_oracles(unit, mix[unit])}
 
     def _prior(self, object_prior: Callable[[str], float]) -> Callable[[str, str], float]:
+        """Give a function that says how suspect a unit and its object are before any probe."""
         passed, culprits = self._hunter.passed.read(), {unit for one in self._known for unit in one.units}
 
         def prior(unit: str, content: str) -> float:

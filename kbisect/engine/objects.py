@@ -1,4 +1,4 @@
-"""Unit -> the candidate's object, cached and counted."""
+"""Gives the candidate's object for each unit, from the cache where it can, and counts the compiles."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,11 +15,16 @@ from kbisect.model.unit import Compiled, Switch
 
 
 def mix_of(compiled: Mapping[str, Compiled]) -> dict[str, str]:
-    """The units that compiled."""
+    """Give the mix of the units that compiled: each unit with its object's digest."""
     return {unit: result.object for unit, result in compiled.items() if result.object}
 
 
 class Objects:
+    """Compiles units with the candidate, and caches the results.
+
+    Results outlive the command only if the candidate is known by content (rule 1).
+    """
+
     def __init__(
         self,
         subject: Subject,
@@ -34,7 +39,7 @@ class Objects:
         self._is_known = not candidate.why_unknown
         self._use_cache, self._log = use_cache and self._is_known, log
         self._this_run: dict[tuple[str, str], Compiled] = {}
-        self._ahead: Batch | None = None
+        self._background_batch: Batch | None = None
         self.compiles = 0
 
     @property
@@ -46,9 +51,11 @@ class Objects:
         return self._candidate.switches
 
     def is_the_oracles(self, unit: str, content: str) -> bool:
+        """Say whether an object's digest is that of the oracle's object for this unit."""
         return content == self._subject.units[unit].oracle_digest
 
     def preprocessed(self, unit: str) -> str:
+        """Give the unit's text after the oracle's preprocessor."""
         return self._candidate.preprocessed_by_oracle(self._subject.command(unit))
 
     def cached(self, unit: str) -> Compiled | None:
@@ -57,6 +64,7 @@ class Objects:
     def compile(
         self, units: Sequence[str], *, fresh: bool = False, switch: Switch | None = None
     ) -> dict[str, Compiled]:
+        """Compile the units, under a switch if one is given. `fresh` ignores cached results."""
         candidate = self._candidate.switched(switch) if switch else self._candidate
         with self._batch(candidate, units, fresh) as batch:
             return batch.compile(units)
@@ -65,12 +73,15 @@ class Objects:
     def in_turn(
         self, parts: Sequence[Sequence[str]], cost: Callable[[str], float]
     ) -> Iterator[Sequence[Callable[[], dict[str, Compiled]]]]:
-        """For each part, what waits for it. The later ones are compiled meanwhile, until the block ends."""
+        """Compile the parts in order, and give for each a function that waits for its results.
+
+        Later parts are compiled in the background until the block ends.
+        """
         with (
             self._batch(self._candidate, list(chain(*parts)), False, cost) as batch,
             self._pool.ahead(batch.compile, parts) as results,
         ):
-            self._ahead = batch
+            self._background_batch = batch
             try:
                 yield results
             finally:
@@ -78,7 +89,8 @@ class Objects:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._ahead and self._ahead.has_work)
+        """Whether `in_turn` still has units to compile."""
+        return bool(self._background_batch and self._background_batch.has_work)
 
     @contextmanager
     def _batch(
@@ -100,15 +112,16 @@ class Objects:
         if compiled.errors:
             self._log(f"compile {unit}: {compiled.errors[0].text}")
         if self._is_known:
-            store(self._home(unit, key), compiled)
+            store(self._cache_path(unit, key), compiled)
 
     def _recall(self, unit: str, key: str) -> Compiled | None:
+        """Give a cached result, unless its object is gone from the cache."""
         found = self._this_run.get((unit, key))
         if not found and self._use_cache:
-            found = load(self._home(unit, key), Compiled)
+            found = load(self._cache_path(unit, key), Compiled)
         return (
             found if found and (not found.object or self._cache.object_path(found.object).exists()) else None
         )
 
-    def _home(self, unit: str, key: str) -> Path:
+    def _cache_path(self, unit: str, key: str) -> Path:
         return self._cache.path("compiles", digest(RULES_VERSION, key, self._subject.key, unit))

@@ -1,4 +1,4 @@
-"""What a hunt showed of its sample."""
+"""Holds what a hunt showed of its sample."""
 
 from dataclasses import dataclass, field
 
@@ -21,16 +21,20 @@ class Outcome:
     # None where the trace cannot see them.
     passed: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     compiled_only: list[str] = field(default_factory=list)
-    unloaded: list[str] = field(default_factory=list)  # of those: the test was seen not to load them
+    unloaded: list[str] = field(default_factory=list)  # the part of compiled_only that the test did not load
     notices: list[str] = field(default_factory=list)
 
     @property
     def ran(self) -> list[str]:
+        """The passing units in which at least one function ran."""
         return [unit for unit, coverage in self.passed.items() if coverage and coverage[0]]
 
     @property
     def is_decided(self) -> bool:
-        """A finding can explain why a search stopped. It cannot stand in for a judge that could not tell."""
+        """Whether the hunt has an answer: the judge could tell, and the search finished or found something.
+
+        A finding can explain why a search stopped early, but cannot make up for a judge that could not tell.
+        """
         return self.could_tell and (self.complete or bool(self.findings))
 
     def why_untested(self, accept_identical: bool = False) -> str:

@@ -1,4 +1,7 @@
-"""One probe from end to end: build a mix, judge it, and say what happened. It runs on cluster workers too."""
+"""Runs one probe from end to end: builds a mix, judges it, and gives the verdict.
+
+This code runs on cluster workers too.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +21,7 @@ from kbisect.model.protocols import Builder, Judge, Subject
 from kbisect.model.unit import Mix
 from kbisect.model.verdict import KEPT_OUTPUT, Function, Reference, Verdict
 
-# Places in the list of builders, and in the list of efforts.
+# Indexes into the list of builders, and into the list of efforts.
 FASTEST, OWN_BUILD = 0, -1
 LEAST, FULL = 0, -1
 
@@ -27,11 +30,13 @@ _LEFT_BEHIND = "remove what a failed test left behind, and have it keep its file
 
 @dataclass(frozen=True)
 class Probe:
+    """A mix, with how to build it and how to judge it."""
+
     mix: Mix
     builder: int = FASTEST  # a mix that this one cannot take goes to the next that can
     effort: int = FULL
     judged: bool = True  # if not, being built is a pass
-    stage: str = ""  # a glance: the judge does only this part of its work, so a pass clears no unit
+    stage: str = ""  # if set, the judge does only this part of its work, so a pass clears no unit
     # For a judge that can be flaky: how often to ask it, and whether to go on after a failure, to get a rate.
     trials: int = 1
     count: bool = False
@@ -39,6 +44,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Runner:
+    """Builds and judges probes for one subject. It caches no verdicts; the Prober does that."""
+
     subject: Subject
     judge: Judge[Any]
     cache: Cache
@@ -46,15 +53,16 @@ class Runner:
 
     @property
     def key(self) -> str:
-        """Stands for all that a verdict depends on, besides the probe."""
+        """A digest of all that a verdict depends on, besides the probe."""
         return _key(self.subject, self.judge)
 
     @property
     def functions(self) -> list[Function]:
-        """The baseline's."""
+        """The baseline's functions; empty if no builder gives a link map."""
         return next((found.functions for found in self.references.values() if found.functions), [])
 
     def builder_for(self, probe: Probe) -> Builder:
+        """Give the fastest builder that can take the mix, and is no faster than the probe asks for."""
         allowed = list(self.references)[probe.builder :]
         return next(builder for builder in self.subject.builders(probe.mix) if builder.name in allowed)
 
@@ -75,12 +83,12 @@ class Runner:
             return self._judged(built, probe, self.reference_for(probe))
 
     def rerun(self, probe: Probe) -> Verdict:
-        """After a tool refused the mix. The oracle's objects go the same way first, and must get through."""
+        """Run a probe again after a tool refused its mix. Its control runs first, and raises if it fails."""
         self.control(probe)
         return self.run(probe)
 
     def control(self, probe: Probe) -> Verdict:
-        """Send the oracle's object the way of this probe, and raise if that fails too."""
+        """Run the probe with only the oracle's object for one of its units, and raise if that fails too."""
         control = self.subject.oracle_objects(list(probe.mix)[:1])
         builder = list(self.references).index(self.builder_for(probe).name)
         verdict = self.run(replace(probe, mix=control, builder=builder, effort=FULL, trials=1))
@@ -90,6 +98,7 @@ class Runner:
         return verdict
 
     def _refused(self, failure: BuildFailure, mix: Mix) -> Verdict:
+        """Give the verdict for a mix that did not link."""
         error, *others = link_errors(failure.output)
         return Verdict(
             kind="link",
@@ -102,6 +111,7 @@ class Runner:
         )
 
     def _judged(self, artifact: Artifact, probe: Probe, reference: Reference) -> Verdict:
+        """Judge a built mix, over several trials if the judge can be flaky."""
         judge, failures = self.judge, []
         if probe.stage:
             reference = reference.for_stage(probe.stage)
@@ -122,6 +132,7 @@ class Runner:
 
 @contextmanager
 def built_by(builder: Builder, mix: Mix, cache: Cache) -> Iterator[Artifact | BuildFailure]:
+    """Build a mix in a scratch folder, and release the artifact when the block ends."""
     with cache.scratch() as scratch:
         built = builder.build(mix, scratch)
         try:
@@ -132,20 +143,25 @@ def built_by(builder: Builder, mix: Mix, cache: Cache) -> Iterator[Artifact | Bu
 
 
 def verified_runner(subject: Subject, judge: Judge[Any], cache: Cache, jobs: int) -> Runner:
-    """The baseline must pass through the subject's own build. A faster builder that fails it is not used."""
-    if not judge.is_deterministic:  # one at a time, as a clash between two would pass for a bad baseline
+    """Test the baseline through each builder, and give a Runner that uses those through which it passes.
+
+    Raises BaselineFails if it fails through the subject's own build.
+    """
+    if not judge.is_deterministic:  # one at a time: two tests that clash would look like a bad baseline
         return Runner(subject, judge, cache, _references(subject, judge, cache, Pool(1)))
     key = _key(subject, judge)
-    home = cache.path("verdicts", digest(key, "references"))
-    references = load(home, dict[str, Reference])
+    path = cache.path("verdicts", digest(key, "references"))
+    references = load(path, dict[str, Reference])
     if not references:
         with cache.lock(key, "test of the baseline"):
-            references = load(home, dict[str, Reference]) or _references(subject, judge, cache, Pool(jobs))
-            store(home, references)
+            references = load(path, dict[str, Reference]) or _references(subject, judge, cache, Pool(jobs))
+            store(path, references)
     return Runner(subject, judge, cache, references)
 
 
 def _references(subject: Subject, judge: Judge[Any], cache: Cache, pool: Pool) -> dict[str, Reference]:
+    """Give what the judge learns from the baseline, for each builder through which it passes."""
+
     def learn(builder: Builder) -> Reference | BaselineFails:
         with built_by(builder, {}, cache) as built:
             if isinstance(built, BuildFailure):

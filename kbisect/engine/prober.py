@@ -1,4 +1,4 @@
-"""Probe -> verdict, cached and counted."""
+"""Gives the verdict for each probe, from the cache where it can, and counts the probes."""
 
 import threading
 from collections import Counter
@@ -15,6 +15,11 @@ from kbisect.model.verdict import Verdict
 
 
 class Prober:
+    """Runs probes in parallel, and caches and counts their verdicts.
+
+    `repeats` is how often a judge that can be flaky is asked, where a result rests on its answer.
+    """
+
     def __init__(
         self,
         runner: Runner,
@@ -25,7 +30,6 @@ class Prober:
         use_cache: bool,
         log: Callable[[str], None],
     ) -> None:
-        """`repeats` is how often a judge that can be flaky is asked where it matters."""
         self._runner, self._cache, self._pool = runner, cache, pool
         self._use_cache, self._log = use_cache, log
         self.key = runner.key
@@ -39,7 +43,7 @@ class Prober:
         self.own_build_checks_more = not checks[-1] <= checks[0]
         self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"
         self._this_run: dict[str, Verdict] = {}
-        self._refusals: set[str] = set()  # each came twice, while the oracle's objects got through
+        self._refusals: set[str] = set()  # signatures of refusals that a second try and a control confirmed
         self._lock = threading.Lock()
 
     def builder_for(self, probe: Probe) -> str:
@@ -49,7 +53,10 @@ class Prober:
         return self.verdicts([probe], extra=extra)[0]
 
     def verdicts(self, probes: Sequence[Probe], *, extra: bool = False) -> list[Verdict]:
-        """In parallel. `extra` probes are those that the search did not ask for."""
+        """Give each probe's verdict, running the uncached ones in parallel.
+
+        `extra` counts them as probes that the search did not ask for.
+        """
         known = {index: verdict for index, probe in enumerate(probes) if (verdict := self._recall(probe))}
         missing = [index for index in range(len(probes)) if index not in known]
         with self._lock:
@@ -58,7 +65,7 @@ class Prober:
             )
         for place, verdict in self._pool.each(self._runner.run, [probes[index] for index in missing]):
             probe = probes[missing[place]]
-            known[missing[place]] = verdict = self._vouched_for(probe, verdict)
+            known[missing[place]] = verdict = self._recheck_refusal(probe, verdict)
             self._remember(probe, verdict)
             builder = self.builder_for(probe)
             way = f" through {builder}" if builder != self.builders[0] else ""
@@ -67,8 +74,11 @@ class Prober:
             self._log(f"probe{way}: {units}: {verdict.kind} {verdict.title}")
         return [known[index] for index in range(len(probes))]
 
-    def _vouched_for(self, probe: Probe, verdict: Verdict) -> Verdict:
-        """A tool may refuse a mix because of the machine, in words that we do not know."""
+    def _recheck_refusal(self, probe: Probe, verdict: Verdict) -> Verdict:
+        """Give the verdict, or that of a second try if a tool refused the mix with a new error.
+
+        A tool may refuse a mix because of the machine, with a message that kbisect does not recognize.
+        """
         if not verdict.refused or verdict.signature in self._refusals:
             return verdict
         with self._lock:
@@ -83,9 +93,10 @@ class Prober:
         return again
 
     def require_control(self, probe: Probe) -> None:
-        """Raise unless the oracle's objects pass now. A failure counts only if they do (rule 14).
+        """Raise unless the oracle's objects still pass. A failure counts only if they do (rule 14).
 
-        A test can come to fail for good, as when a crash leaves its lock file. A boot keeps nothing.
+        A test can start to fail for good, as when a crash leaves its lock file. A deterministic judge, such
+        as a boot, keeps no state and needs no control.
         """
         if not self.is_deterministic:
             self._uncached(self._runner.control, probe)
@@ -106,30 +117,32 @@ class Prober:
         return self._pool.map(run, [probe])[0]
 
     def place(self, builder: str) -> int:
-        """Of the builder with this name. Any other name stands for the subject's own build."""
+        """Give the index of the builder with this name. An unknown name means the subject's own build."""
         return self.builders.index(builder) if builder in self.builders else OWN_BUILD
 
     def _key(self, probe: Probe, effort: Effort) -> str:
         how = (probe.judged, probe.stage, effort, probe.trials, probe.count)
         return digest(self.key, probe.mix, self.builder_for(probe), how)
 
-    def _home(self, key: str, effort: Effort) -> Path:
+    def _cache_path(self, key: str, effort: Effort) -> Path:
         # Running out of a lesser effort is no verdict. It is kept apart, only to steer a resumed search.
         return self._cache.path("verdicts" if effort == self.efforts[FULL] else "notes", key)
 
     def _recall(self, probe: Probe) -> Verdict | None:
+        """Give a cached verdict, preferring one at full effort to one at the probe's own effort."""
         for effort in dict.fromkeys((self.efforts[FULL], self.efforts[probe.effort])):
             key = self._key(probe, effort)
             verdict = self._this_run.get(key)
             if not verdict and self._use_cache and self.is_deterministic:
-                verdict = load(self._home(key, effort), Verdict)
+                verdict = load(self._cache_path(key, effort), Verdict)
             if verdict:
                 return verdict
         return None
 
     def _remember(self, probe: Probe, verdict: Verdict) -> None:
+        """Cache a verdict. Only a hang depends on the effort, so any other is kept as at full effort."""
         effort = self.efforts[probe.effort if verdict.kind == "hang" else FULL]
         key = self._key(probe, effort)
         self._this_run[key] = verdict
         if self.is_deterministic:
-            store(self._home(key, effort), verdict)
+            store(self._cache_path(key, effort), verdict)

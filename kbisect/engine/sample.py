@@ -1,4 +1,7 @@
-"""Which units go to the candidate. Each unit's place depends on its name and the seed alone."""
+"""Chooses which units go to the candidate.
+
+Whether a unit is drawn depends on its name and the seed, never on the other units.
+"""
 
 import hashlib
 import posixpath
@@ -17,6 +20,7 @@ def _hash(*parts: object) -> int:
 
 
 def seed_for(name: str) -> int:
+    """Derive a stable seed from an agent's name."""
     return _hash("agent", name) >> 33
 
 
@@ -28,11 +32,14 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def tidy_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Normalize path patterns, and turn `**/` into `*`, which matches across folders."""
     return tuple(posixpath.normpath(pattern.strip()).replace("**/", "*") for pattern in patterns)
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """The options that select a sample: a seeded fraction, path patterns and a shard."""
+
     seed: int = 0
     fraction: float = 1.0
     only: tuple[str, ...] = ()
@@ -55,13 +62,14 @@ class Scope:
     """The units that may go to the candidate at all."""
 
     units: Mapping[str, Unit]
-    pinned: tuple[str, ...] = ()  # patterns
+    pinned: tuple[str, ...] = ()  # patterns for the units that always stay with the oracle
     asm: bool = False
 
     def is_pinned(self, unit: str) -> bool:
         return self.units[unit].matches(self.pinned)
 
     def eligible(self) -> list[Unit]:
+        """Give the units that are not pinned. Assembly units count only if `asm` is set."""
         return [
             unit
             for unit in self.units.values()
@@ -76,6 +84,7 @@ class Scope:
         ]
 
     def draw(self, sampling: Sampling) -> list[str]:
+        """Draw a sample of the eligible units. Raise if an --only pattern matches none of them."""
         eligible = self.eligible()
         for pattern in sampling.only:
             if not any(unit.matches([pattern]) for unit in eligible):

@@ -1,4 +1,4 @@
-"""How suspect each unit of a failed mix is. It orders the search and never decides it."""
+"""Weighs how suspect each unit of a failed mix is. Weights order the search, and never decide its result."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,12 +13,15 @@ CANNOT_RUN_PRIOR = 0.1
 
 
 def weigh(mix: Iterable[Unit], verdict: Verdict, prior: Callable[[str], float]) -> dict[str, float]:
+    """Give each unit's weight: how strongly the verdict points at it, times its prior."""
+
     def evidence(unit: Unit) -> float:
         if unit.name in verdict.suspects:
             return verdict.suspects[unit.name]
         return unnamed(unit) * (1 if unit.can_run else CANNOT_RUN_PRIOR)
 
     def unnamed(unit: Unit) -> float:
+        """Give the weight of a unit that is not among the verdict's suspects."""
         if not verdict.suspects:
             return 1
         # A trace sees only the units that the fastest builder puts in. A linker sees them all.
@@ -30,7 +33,10 @@ def weigh(mix: Iterable[Unit], verdict: Verdict, prior: Callable[[str], float]) 
 
 
 def link_suspects(output: str, mix: Iterable[str], functions: Iterable[Function]) -> dict[str, float]:
-    """The objects that the linker names, and those that should have defined the symbols that it names."""
+    """Weigh the units that a linker's output names, and those that should define the symbols it names.
+
+    The earlier a name comes in the output, the more it weighs.
+    """
     words = list(dict.fromkeys(re.findall(r"[\w./-]+", output[:20000])))
     place = {word.replace(".stub.o", ".o").replace(".pi.o", ".o"): index for index, word in enumerate(words)}
     for function in functions:

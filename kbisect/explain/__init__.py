@@ -1,1 +1,1 @@
-"""Finding -> all that it takes to start on it."""
+"""Works out what it takes to start on a finding: its functions, a slice, its cures and its evidence."""

@@ -1,4 +1,4 @@
-"""A finding as it fails with today's candidate: what each experiment on it starts from."""
+"""Holds a finding as it fails with the current candidate, which is where each experiment on it starts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,13 +14,16 @@ from kbisect.model.verdict import Verdict
 
 
 def units_to_study(finding: Finding) -> list[str]:
-    """Of many units with one error, one is enough."""
+    """Give all of a finding's units if they fail only together. Otherwise the first is enough."""
     return finding.units if finding.together else finding.units[:1]
 
 
 @dataclass(frozen=True)
 class Case:
-    """The search and its confirmation have made nearly all of these probes already."""
+    """A finding, with its compiled units and the probes that show its failure.
+
+    Those probes cost little, as the search and its confirmation have made nearly all of them already.
+    """
 
     finding: Finding
     compiled: Mapping[str, Compiled]
@@ -32,11 +35,12 @@ class Case:
 
     @property
     def is_built(self) -> bool:
+        """Whether there is a mix to probe: it is no compile finding, and every unit compiled."""
         return self.finding.kind != "compile" and len(self.mix) == len(self.compiled)
 
     @cached_property
     def probe(self) -> Probe:
-        """The cheapest that shows it. Only the fastest builder's has a trace."""
+        """The cheapest probe that shows the finding. Only one through the fastest builder has a trace."""
         probe = Probe(self.mix, FASTEST, LEAST, trials=trials_to_clear(self.finding, 1))
         if self.finding.kind != "hang" and self.verdict(probe).kind == "hang":  # the candidate is slow
             probe = replace(probe, effort=FULL)
@@ -45,11 +49,12 @@ class Case:
 
     @cached_property
     def seen(self) -> Verdict:
+        """The verdict of `probe`."""
         return self.verdict(self.probe)
 
     @cached_property
     def in_full(self) -> Verdict:
-        """With all that it printed."""
+        """The verdict with all of its output. A hang may have been cut short, so it is run at full effort."""
         was_cut_short = self.seen.kind == "hang" and self.prober.is_deterministic
         return self.verdict(Probe(self.mix, OWN_BUILD)) if was_cut_short else self.seen
 
@@ -57,4 +62,5 @@ class Case:
         return self.prober.verdict(probe, extra=True)
 
     def with_mix(self, mix: Mix) -> Verdict:
+        """Give the verdict for another mix, probed in the same way."""
         return self.verdict(replace(self.probe, mix=mix))

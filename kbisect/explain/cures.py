@@ -1,4 +1,4 @@
-"""Which of the candidate's switches make a finding go away, and so which pass is at fault."""
+"""Finds which of the candidate's switches make a finding go away, and so which pass is at fault."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -22,11 +22,13 @@ NO_PASS = "not tried: it fails without any of the passes too"
 
 @dataclass(frozen=True)
 class Cures:
+    """Each switch that was considered, with its result in words."""
+
     results: Sequence[tuple[Switch, str]] = ()
 
     @property
     def curing(self) -> list[Switch]:
-        """Single passes first: they change least."""
+        """The switches that cure the finding. Single passes come first, as they change least."""
         found = [switch for switch, result in self.results if result == CURES]
         if any(switch.is_pass for switch in found):
             found = [switch for switch in found if switch.name != ALL_OFF]
@@ -34,16 +36,21 @@ class Cures:
 
     @property
     def only_pass(self) -> str:
+        """The name of the single pass that cures the finding; "" unless exactly one does."""
         passes = [switch.name for switch in self.curing if switch.is_pass]
         return passes[0] if len(passes) == 1 else ""
 
 
 def _swaps_a_tool(switch: Switch) -> bool:
-    """Another preprocessor or assembler can change tables, and leave the code alone."""
+    """Say whether a switch uses another tool, such as a preprocessor or an assembler.
+
+    Such a switch can change an object's tables and leave its code alone.
+    """
     return bool(switch.preprocess or switch.assemble or switch.is_tool)
 
 
 def all_passes_off(passes: Sequence[Switch]) -> Switch:
+    """Combine the switches that each turn off one pass into a switch that turns off them all."""
     names = dict.fromkeys(name for switch in passes for name in switch.env)
     return Switch(
         ALL_OFF,
@@ -54,15 +61,18 @@ def all_passes_off(passes: Sequence[Switch]) -> Switch:
 
 @dataclass(frozen=True)
 class Switcher:
+    """Tries the candidate's switches on one finding."""
+
     case: Case
     objects: Objects
     pool: Pool
-    # False where a slice shows that it leaves the functions at fault alone, which spares a whole compile.
+    # False if a slice shows that a switch leaves the functions at fault alone. That saves compiling the unit.
     may_change: Callable[[Switch], bool]
     # Equal for two mixes in which those functions have the same code; None if there are none.
     code: Callable[[Mix], str | None]
 
     def try_switches(self) -> list[tuple[Switch, str]]:
+        """Give each switch's result. Single passes are skipped if a tool cures it, or if all off does not."""
         passes = [switch for switch in self.objects.switches if switch.is_pass]
         results = self._results([switch for switch in self.objects.switches if not switch.is_pass])
         if tool := next((one.name for one, result in results if _swaps_a_tool(one) and result == CURES), ""):
@@ -80,6 +90,7 @@ class Switcher:
             return list(zip(switches, trying.wait(), strict=True))
 
     def result(self, switch: Switch) -> str:
+        """Try one switch, and give its result in words. The probe is skipped if the code stays the same."""
         goes_by_code = not _swaps_a_tool(switch)
         try:
             if goes_by_code and not self.may_change(switch):
@@ -107,7 +118,11 @@ class Switcher:
     def first_bad_pass(
         self, passes: Sequence[str], limited: Callable[[int], Switch]
     ) -> list[tuple[Switch, str]]:
-        """`limited` runs so many of the `passes`. Too few may not even compile, which is taken as too few."""
+        """Bisect for the first pass that brings the failure, and give the result of stopping before it.
+
+        `limited(n)` gives a switch that runs only the first n `passes`. If the unit does not compile under
+        it, n is taken to be too small.
+        """
         by_code: dict[str, str] = {}
 
         @cache
@@ -126,5 +141,5 @@ class Switcher:
         if not first:
             return [(replace(limited(0), name="stopping before the first pass"), NO_CHANGE)]
         before = replace(limited(first - 1), name=f"stopping before {passes[first - 1]}", is_pass=True)
-        # Equal code stood in for probes so far.
+        # The bisection reused results between mixes with equal code, so try this switch itself.
         return [(before, self.result(before))]

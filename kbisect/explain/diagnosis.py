@@ -1,4 +1,4 @@
-"""A finding -> its functions, a slice around them, and the switches that cure it."""
+"""Finds a finding's functions, a slice around them, and the switches that cure it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,14 +21,17 @@ from kbisect.model.unit import Mix, Switch
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """All that the experiments on one finding showed."""
+
     narrowing: Narrowing
     slices: Mapping[str, Slice] = field(default_factory=dict)  # by unit
     why_no_slice: str = ""
     cures: Cures = Cures()  # noqa: RUF009
     evidence: Sequence[Evidence] = ()
-    sanitizer: str = ""  # what one says of the oracle's build of those functions
+    sanitizer: str = ""  # what UBSan or ASan reports of the oracle's build of those functions
 
     def applied_to(self, finding: Finding) -> Finding:
+        """Give the finding with this diagnosis as its explanation."""
         explanation = Explanation(
             examined=finding.signature,
             from_objects=finding.links.from_objects,
@@ -43,6 +46,8 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Diagnoser:
+    """Runs the experiments that suit each kind of finding."""
+
     objects: Objects
     object_tools: ObjectTools
     pool: Pool
@@ -77,6 +82,7 @@ class Diagnoser:
         return Diagnosis(narrowing, slices, problem, cures, evidence, complaint)
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:
+        """Give the slice of a compile or link error by unit, and the reason if there is none."""
         if len(case.compiled) > 1:
             return {}, "it takes several units"
         [(unit, compiled)] = case.compiled.items()
@@ -86,6 +92,7 @@ class Diagnoser:
             return {}, str(error)
 
     def _slices(self, case: Case, narrowing: Narrowing) -> tuple[dict[str, Slice], str]:
+        """Give a slice around each unit's functions at fault, and the reason if one could not be made."""
         slices, problem = {}, ""
         for unit, functions in narrowing.functions.items():
             try:
@@ -97,6 +104,7 @@ class Diagnoser:
     def _cures(
         self, case: Case, functions: Mapping[str, Sequence[str]], slices: Mapping[str, Slice]
     ) -> Cures:
+        """Try the candidate's switches, and then bisect its passes if it can stop after any of them."""
         examiner, slicer = self.object_tools.examiner, self.object_tools.slicer
         is_sliced = bool(functions) and all(unit in slices and slices[unit].is_verified for unit in functions)
 

@@ -18,13 +18,15 @@ from kbisect.model.protocols import Subject
 from kbisect.model.unit import Switch
 
 TRACED_FUNCTIONS = 6
-LARGE_FRAME = 512  # bytes; a smaller one is not worth a word
+LARGE_FRAME = 512  # bytes; a smaller one is not reported
 
 _OVERFLOW = re.compile(r"stack (guard|overflow|space)|corrupted stack", re.I)
 
 
 @dataclass(frozen=True)
 class StackUse:
+    """The size of one function's stack frame with the candidate, and with the oracle."""
+
     function: str
     size: int
     oracle_size: int | None  # None where the oracle inlined it
@@ -34,25 +36,29 @@ class StackUse:
         return self.size - (self.oracle_size or 0)
 
     def __str__(self) -> str:
-        theirs = (
+        oracle_use = (
             "the oracle inlines it" if self.oracle_size is None else f"the oracle's takes {self.oracle_size}"
         )
-        return f"{self.function} takes {self.size} bytes of stack ({theirs})"
+        return f"{self.function} takes {self.size} bytes of stack ({oracle_use})"
 
 
 @dataclass(frozen=True)
 class Examiner:
+    """Inspects the candidate's objects, and what they did in a failing boot."""
+
     subject: Subject
     candidate: Candidate
     cache: Cache
 
-    def shows(self, content: str, mark: Evidence) -> bool:
+    def shows(self, content: str, evidence: Evidence) -> bool:
+        """Say whether an object has the section or the instruction that the evidence names."""
         path = self.cache.object_path(content)
-        if mark.section:
-            return mark.section.encode() + b"\0" in path.read_bytes()
-        return mark.instruction in mnemonics(self.candidate.arch, path)
+        if evidence.section:
+            return evidence.section.encode() + b"\0" in path.read_bytes()
+        return evidence.instruction in mnemonics(self.candidate.arch, path)
 
     def shapes(self, content: str, functions: Sequence[str]) -> dict[str, list[str]]:
+        """Give the code of these functions in a form that can be compared between objects."""
         return shapes(self.candidate.arch, self.cache.object_path(content), functions, named=True)
 
     def passes_on(self, unit: str) -> list[str]:
@@ -62,32 +68,35 @@ class Examiner:
         return self.candidate.stopping_after(passes)
 
     def trail(self, case: Case, first: Sequence[str] = (), most: int = TRACED_FUNCTIONS) -> ExecutedPath:
-        """Of these functions, and of the likeliest of the others that ran."""
+        """Give the executed path of the functions in `first`, and of the `most` likeliest that ran."""
         seen = case.seen
         with built_by(self.subject.builders(case.mix)[0], case.mix, self.cache) as built:
             if not isinstance(built, Artifact):
                 return {}
-            layout = AddressMap(built.kernel.symbols, built.kernel.link_map)
+            address_map = AddressMap(built.kernel.symbols, built.kernel.link_map)
             ran = {
                 found[0]: block - found[1]
                 for block in seen.boot.blocks
-                if (found := layout.function_at(block))
+                if (found := address_map.function_at(block))
             }
-            ends = dict(pairwise(address for address, *_ in layout.code))
+            ends = dict(pairwise(address for address, *_ in address_map.code))
             names = [name for name in seen.functions if name in ran]
             chosen = dict.fromkeys([*(name for name in names if stem(name) in first), *names[:most]])
             spans = {name: range(ran[name], ends.get(ran[name], ran[name])) for name in chosen}
             return follow(self.candidate.arch, built.kernel.elf, spans, seen.boot.blocks, seen.boot.live_code)
 
     def large_frames(self, case: Case, functions: Sequence[str]) -> list[StackUse]:
-        """Largest first. Of these functions, and of any that the stack ran out in."""
+        """Give the stack frames that are far larger than the oracle's, largest excess first.
+
+        It looks at these functions and, after a stack overflow, at those on the stack.
+        """
         names = {*functions, *(self._on_the_stack(case) if _OVERFLOW.search(case.seen.title) else ())}
         arch, frames = self.candidate.arch, []
         for unit, content in case.mix.items() if names else ():
             oracle = routines(arch, self.subject.command(unit).oracle_object)
-            theirs = {stem(name): code.frame(arch) for name, code in oracle.items() if ".cold" not in name}
+            in_oracle = {stem(name): one.frame(arch) for name, one in oracle.items() if ".cold" not in name}
             for name, code in routines(arch, self.cache.object_path(content)).items():
-                frame = StackUse(stem(name), code.frame(arch), theirs.get(stem(name)))
+                frame = StackUse(stem(name), code.frame(arch), in_oracle.get(stem(name)))
                 if frame.function in names and frame.size >= max(LARGE_FRAME, 4 * (frame.oracle_size or 0)):
                     frames.append(frame)
         return sorted(frames, key=lambda frame: -frame.excess)

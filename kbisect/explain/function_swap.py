@@ -1,4 +1,4 @@
-"""The two ways to take a real unit apart by function."""
+"""Holds the two ways to take a real unit apart by function."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +16,8 @@ from kbisect.model.protocols import Subject
 
 
 class _Spliced:
+    """A Split that makes its objects with a Splice, and keeps them in the cache."""
+
     def __init__(self, splice: Splice, oracle_object: Path, cache: Cache) -> None:
         self._splice, self._oracle_object, self._cache = splice, oracle_object, cache
         self.calls: Mapping[str, Collection[str]] = splice.calls
@@ -36,25 +38,29 @@ class _Spliced:
 
 @dataclass(frozen=True)
 class Splitter:
+    """Prepares units so that each function can come from either compiler."""
+
     subject: Subject
     candidate: Candidate
     cache: Cache
 
     @property
     def ways(self) -> Sequence[Way]:
+        """The ways to split a unit. The first leaves the candidate's code as it was compiled."""
         return (self._as_compiled, self._from_source)
 
     def _as_compiled(self, unit: str, content: str) -> Split:
+        """Split the very object that failed, beside a twin that the oracle compiles to match it."""
         with _readable(), self._twin_maker(unit) as maker:
             functions, variables = _defined(self.cache.object_path(content))
             has_clones = any(name.partition(".cold")[0] != stem(name) for name in functions)
-            levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
-            twin = maker.alike(functions, levels) if has_clones else None
+            opt_levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
+            twin = maker.alike(functions, opt_levels) if has_clones else None
             twin = twin or maker.alone({*map(stem, functions), *variables})[0]
             return self._split(unit, content, twin, not self.candidate.profile.changes_static_calls)
 
     def _from_source(self, unit: str, content: str) -> Split:
-        """The candidate too compiles each function to stand alone."""
+        """Split a new object, in which the candidate too compiles each function to stand alone."""
         with _readable(), self._twin_maker(unit) as maker:
             functions, variables = _defined(self.cache.object_path(content))
             twin, names = maker.alone({*map(stem, functions), *variables})
@@ -79,7 +85,7 @@ class Splitter:
 
 
 def _defined(path: Path) -> tuple[set[str], set[str]]:
-    """Its functions and its variables."""
+    """Give the names of the functions, and of the variables, that an object defines."""
     symbols = [symbol for symbol in Object.read(path).symbols if not symbol.is_undefined]
     functions, variables = ({one.name for one in symbols if one.kind == kind} for kind in (FUNC, OBJECT))
     return functions, variables
@@ -87,6 +93,7 @@ def _defined(path: Path) -> tuple[set[str], set[str]]:
 
 @contextmanager
 def _readable() -> Iterator[None]:
+    """Turn an unreadable object's error into CannotSplit."""
     try:
         yield
     except Unreadable as error:

@@ -1,4 +1,8 @@
-"""A failing mix -> the smallest set of the candidate's functions that still fails. Found by experiment."""
+"""Narrows a failing mix, by experiment, to the smallest set of the candidate's functions that still fails.
+
+A function is "kept" if it has the candidate's code. Any other is switched to its "twin", the oracle's code
+for the same function.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,38 +24,40 @@ Places = frozenset[Place]
 
 
 class Split(Protocol):
-    """One unit, ready to take each function from either compiler. The candidate keeps the data."""
+    """One unit, ready to take each function from either compiler. Its data is always the candidate's."""
 
     @property
     def calls(self) -> Mapping[str, Collection[str]]:
-        """Every function, with those that it calls directly."""
+        """The unit's functions, each with those that it calls directly."""
 
     @property
     def function_of(self) -> Mapping[str, str]:
-        """For each symbol, as a trace names it."""
+        """The function that each symbol belongs to, by the symbol's name in a trace."""
 
     @property
     def without_twin(self) -> Collection[str]:
-        """These cannot be switched, and go with their callers."""
+        """The functions that cannot be switched alone, and so go with their callers."""
 
     @property
     def from_twin(self) -> Collection[str]:
         """The symbols whose code is the oracle's when no function is kept."""
 
     def object(self, kept: Collection[str]) -> str:
-        """The digest of one in which only these functions are the candidate's."""
+        """Make an object in which only the `kept` functions are the candidate's, and give its digest."""
 
     def over_the_oracle(self) -> str:
-        """The same with none kept, made from the oracle's own object."""
+        """Make the control: the oracle's own object with every function switched. Give its digest."""
 
 
-Way = Callable[[str, str], Split]  # from a unit and its object's digest; raises CannotSplit
+Way = Callable[[str, str], Split]  # splits a unit, given its object's digest; raises CannotSplit
 
 
 @dataclass(frozen=True)
 class Narrowing:
+    """How far a failure was narrowed: to functions, to data, or only to its units."""
+
     narrowed: Narrowed
-    remark: str = ""  # for `unit`, the reason
+    remark: str = ""  # any doubt; or, if it was narrowed only to units, the reason
     functions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by unit, as in the source
     probes: int = 0
 
@@ -61,37 +67,43 @@ class Narrowing:
 
     @property
     def is_exact(self) -> bool:
+        """Whether it was narrowed to functions, with no doubt to remark on."""
         return self.narrowed == "function" and not self.remark
 
 
 def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, budget: int) -> Narrowing:
-    """`ways` after the first compile the unit anew, which may disturb the bug."""
+    """Narrow a failing probe to functions, trying each way to split its units, within `budget` probes.
+
+    The `ways` after the first compile the unit anew, which may disturb the bug.
+    """
     if len(failing.mix) > LARGEST_EXACT_SET:
         return Narrowing("unit", f"it takes more than {LARGEST_EXACT_SET} units")
     if not seen.failed:
         return Narrowing("unit", "it did not fail again")
     reasons: list[str] = []
     tried: list[Probe] = []
-    rough = None
+    inexact = None
     for way in ways:
         try:
             splits = {unit: way(unit, content) for unit, content in failing.mix.items()}
-            experiment = _Experiment(failing, seen, splits, prober, budget, tried)
-            found = experiment.run(may_be_data=not (reasons or rough))
+            search = _FunctionSearch(failing, seen, splits, prober, budget, tried)
+            found = search.run(may_be_data=not (reasons or inexact))
         except CannotSplit as error:
             reasons.append(one_line(str(error), 180))
             continue
-        if not rough and found.remark and len(found.names) > 1:
-            rough = found  # the next way may part those that this one could not
-        elif not rough or {*found.names} < {*rough.names}:
+        if not inexact and found.remark and len(found.names) > 1:
+            inexact = found  # the next way may separate functions that this one could not
+        elif not inexact or {*found.names} < {*inexact.names}:
             return replace(found, probes=len(tried))
-    if rough:
-        return replace(rough, probes=len(tried))
+    if inexact:
+        return replace(inexact, probes=len(tried))
     return Narrowing("unit", "; with the source split, ".join(dict.fromkeys(reasons)), probes=len(tried))
 
 
 @dataclass
-class _Experiment:
+class _FunctionSearch:
+    """One search for the functions at fault, with one way of splitting the units."""
+
     failing: Probe
     seen: Verdict
     splits: Mapping[str, Split]
@@ -100,9 +112,11 @@ class _Experiment:
     tried: list[Probe]
     _shown: dict[Places, tuple[Probe, Verdict]] = field(default_factory=dict)
     _followed: Symptom = None
-    _kept: dict[Places, Places] = field(default_factory=dict)  # what was asked for, with what had to go along
+    # For each set that was asked for: that set, and the callees that had to be kept with it.
+    _kept: dict[Places, Places] = field(default_factory=dict)
 
     def run(self, may_be_data: bool) -> Narrowing:
+        """Search for the functions at fault. Raise CannotSplit if this way of splitting cannot show them."""
         places = [
             (unit, function)
             for unit, split in self.splits.items()
@@ -113,22 +127,23 @@ class _Experiment:
         whole = self._try(frozenset(places), self._with_callees(places))
         if whole.kind != self.seen.kind:
             raise CannotSplit(f"with every function kept, {_outcome(whole)}")
-        # That is still the candidate's code alone, but the twin beside it has moved things.
+        # Follow this symptom, not the original: the code is the same, but adding the twin moved addresses.
         self._followed = whole.symptom
         if ledger.probe(frozenset()) or self._shown[frozenset()][1].failed:
-            return self._data(self._shown[frozenset()][1], may_be_data)
+            return self._blame_data(self._shown[frozenset()][1], may_be_data)
         found = next(iter(Search(places, ledger, weigh=self._weigh, arrange=self._callees_first)))
         return self._confirmed(found.items)
 
-    def _data(self, switched: Verdict, may_be_data: bool) -> Narrowing:
+    def _blame_data(self, switched: Verdict, may_be_data: bool) -> Narrowing:
+        """Blame the data for a failure that stays with every function switched. Raise if that is unproven."""
         problem = f"with every function switched to the oracle, {_outcome(switched)}"
         if not may_be_data or switched.symptom != self.seen.symptom:
             raise CannotSplit(problem)
         twinless = [name for split in self.splits.values() for name in sorted(split.without_twin)]
         if twinless and not switched.boot.coverage:
             raise CannotSplit(f"{problem}, and there is no trace to show whether {some(twinless, 3)} ran")
-        oracles = {name for split in self.splits.values() for name in split.from_twin}
-        if stayed := [name for name in switched.functions if name not in oracles]:
+        oracle_symbols = {name for split in self.splits.values() for name in split.from_twin}
+        if stayed := [name for name in switched.functions if name not in oracle_symbols]:
             raise CannotSplit(f"{problem}, but {some(stayed, 3)} could not be switched")
         control = {unit: split.over_the_oracle() for unit, split in self.splits.items()}
         if self._verdict(replace(self.failing, mix=control)).kind != "pass":
@@ -137,6 +152,7 @@ class _Experiment:
         return Narrowing("data")
 
     def _confirmed(self, found: Places) -> Narrowing:
+        """Confirm the functions that the search found, and give them with a remark on any doubt."""
         self._require_no_mere_delay(found)
         verdict = self._shown[found][1]
         ran = self._ran(verdict)
@@ -158,7 +174,10 @@ class _Experiment:
         return Narrowing("function", "; ".join(remarks[:2]), functions)
 
     def _gone_along(self, found: Places) -> Places:
-        """Callees that had to be kept with it. Those that pass under the oracle's callers are cleared."""
+        """Give the callees that had to be kept with the found functions, and so may be at fault too.
+
+        Callees that pass when their callers are the oracle's are left out.
+        """
         twinless = self._with_callees(found, only_twinless=True)
         others = self._kept[found] - twinless
         closed = self._with_callees(others)
@@ -166,12 +185,17 @@ class _Experiment:
         return (twinless if is_clear else self._kept[found]) - found
 
     def _require_no_mere_delay(self, kept: Places) -> None:
+        """Raise if these functions hang only for lack of time, and do not fail at full effort."""
         probe, verdict = self._shown[kept]
         if verdict.kind == "hang" and not self._verdict(replace(probe, effort=FULL)).failed:
             raise CannotSplit("its parts are only slow, and do not hang")
 
     def _symptom(self, kept: Places) -> Symptom:
-        """Only the whole unit's counts. Another may come from parting functions that count on each other."""
+        """Say whether keeping these functions gives the same symptom as keeping them all.
+
+        Another symptom may come from parting functions that rely on each other, so then the probe is repeated
+        with all of their callees kept.
+        """
         verdict = self._try(kept, self._with_callees(kept, only_twinless=True))
         closed = self._with_callees(kept)
         if verdict.failed and verdict.symptom != self._followed and closed != kept:
@@ -181,6 +205,7 @@ class _Experiment:
         return verdict.symptom == self._followed
 
     def _try(self, asked: Places, kept: Places) -> Verdict:
+        """Probe with the `kept` functions, and record the result under the set that was `asked` for."""
         mix = {
             unit: split.object({name for owner, name in kept if owner == unit})
             for unit, split in self.splits.items()
@@ -201,6 +226,7 @@ class _Experiment:
         return [(unit, callee) for callee in sorted(self.splits[unit].calls[function])]
 
     def _with_callees(self, places: Iterable[Place], *, only_twinless: bool = False) -> Places:
+        """Give these functions and all that they reach by direct calls, or only by calls to twinless ones."""
         pending, found = list(places), set()
         while pending:
             if (place := pending.pop()) not in found:
@@ -210,7 +236,7 @@ class _Experiment:
         return frozenset(found)
 
     def _callees_first(self, places: list[Place]) -> list[Place]:
-        """Then the sets that the bisection tries hold all that they call."""
+        """Order callees before their callers, so that the sets which bisection tries hold all they call."""
         ordered: list[Place] = []
         entered: set[Place] = set()
         pending = [(place, False) for place in reversed(places)]
@@ -224,7 +250,7 @@ class _Experiment:
         return list(filter(set(places).__contains__, ordered))
 
     def _ran(self, verdict: Verdict) -> list[Place]:
-        """Likeliest first."""
+        """Give the functions that ran in a probe, likeliest culprit first."""
         return [
             (unit, split.function_of[name])
             for name in verdict.functions
@@ -233,6 +259,7 @@ class _Experiment:
         ]
 
     def _weigh(self, kept: Places) -> dict[Place, float]:
+        """Weigh each function by how high it and its twinless callees rank among those that ran."""
         ranks = {place: rank for rank, place in enumerate(dict.fromkeys(self._ran(self.seen)), 1)}
         return {
             place: sum(
@@ -243,6 +270,7 @@ class _Experiment:
 
 
 def _outcome(verdict: Verdict) -> str:
+    """Describe a verdict as a clause, such as "it passes"."""
     if verdict.kind == "pass":
         return "it passes"
     return verdict.title if verdict.kind == "skip" else f"it gives {verdict.kind}: {verdict.title}"

@@ -1,4 +1,7 @@
-"""All of `explain` that runs tools on real objects. The rest is policy, and is tested without them."""
+"""Gathers the parts of `explain` that run tools on real objects.
+
+The rest of the package is policy, and is tested without them.
+"""
 
 from dataclasses import dataclass
 
@@ -14,6 +17,8 @@ from kbisect.model.protocols import Subject
 
 @dataclass(frozen=True)
 class ObjectTools:
+    """The parts that run compilers and binutils for one target. Tests put scripted ones in their place."""
+
     bundle_files: BundleFiles
     examiner: Examiner
     splitter: Splitter

@@ -1,4 +1,4 @@
-"""Is it the project's own bug? The oracle's build of the function at fault is run under UBSan and ASan."""
+"""Looks for a bug in the project itself, by running the oracle's build of a unit under UBSan and ASan."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,13 @@ NEAR_FRAMES = 3  # a report may come from a helper, or from memcpy
 
 @dataclass(frozen=True)
 class Sanitizer:
+    """Runs a finding's test on units that the oracle compiled with a sanitizer."""
+
     subject: Subject
     candidate: Candidate
 
     def complaint(self, case: Case, functions: Mapping[str, Sequence[str]]) -> str:
-        """Empty if neither has one about these functions."""
+        """Give the first UBSan or ASan report about these functions, in one line; "" if there is none."""
         oracle = self.candidate.as_the_oracle()
         names = {name for some in functions.values() for name in some}
         for option, title in SANITIZERS.items():

@@ -1,4 +1,4 @@
-"""The one page that says what a finding is and where to start."""
+"""Renders the brief: the one page that says what a finding is and where to start."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ CODE_LINES = 36
 
 @dataclass(frozen=True)
 class SliceNote:
+    """What the brief says of one slice."""
+
     path: str
     lines: int
     is_verified: bool
@@ -25,6 +27,8 @@ class SliceNote:
 
 @dataclass
 class BriefData:
+    """What the brief shows besides the finding itself. It is filled in as the bundle's files are written."""
+
     detail: str = ""
     printed: str = ""
     log: list[str] = field(default_factory=list)  # from the guest's memory
@@ -33,8 +37,8 @@ class BriefData:
     differences: list[str] = field(default_factory=list)
     disassembly: str = ""
     instruction: str = ""
-    frames: list[str] = field(default_factory=list)  # those far larger than the oracle's
-    # The rest comes with an explanation.
+    frames: list[str] = field(default_factory=list)  # stack frames far larger than the oracle's
+    # The rest is filled in only when the finding is explained.
     remark: str = ""
     sanitizer: str = ""
     source: list[str] = field(default_factory=list)
@@ -46,11 +50,12 @@ class BriefData:
 
 
 def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str:
+    """Give the brief as Markdown. `files` names the other files in the bundle."""
     jointly = " Only together do these fail." if finding.together else ""
     lines = [
         f"# {finding.id}: {finding.kind}: {code_span(finding.title)}",
         "",
-        *(f"- {line}" for line in _answer(finding, data)),
+        *(f"- {line}" for line in _summary_points(finding, data)),
         "",
         f"Fails when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
         *([_NATURES[finding.nature].format(rate=finding.failure_rate)] if finding.nature in _NATURES else []),
@@ -62,7 +67,7 @@ def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str
         "The cause may be in the compiler, or in code that only the oracle forgives.",
         f"After a change, run `kbisect recheck {finding.id}`.",
     ]
-    # What the console never showed, as when its driver is the culprit.
+    # The end of the kernel's log that never reached the console, as when the console's driver is the culprit.
     unprinted = list(takewhile(lambda line: line not in data.printed, reversed(data.log)))[::-1]
     is_unsaid = finding.kind == "wrong-result" and data.detail not in finding.console.splitlines()
     guesses = [] if finding.narrowed in ("function", "data") else data.functions
@@ -84,8 +89,9 @@ def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str
     return "\n".join(lines) + "\n"
 
 
-def _answer(finding: Finding, data: BriefData) -> Iterator[str]:
-    yield _place(finding, code_span(data.remark, 400) if data.remark else "")
+def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
+    """Give the points that open the brief: the function, the pass, the evidence and the slice."""
+    yield _narrowing_point(finding, code_span(data.remark, 400) if data.remark else "")
     if data.sanitizer:
         yield f"The bug is probably the project's: the oracle's code trips {code_span(data.sanitizer, 300)}."
     if finding.curing_pass:
@@ -109,7 +115,8 @@ def _answer(finding: Finding, data: BriefData) -> Iterator[str]:
         yield f"No slice: {code_span(data.why_no_slice)}."
 
 
-def _place(finding: Finding, remark: str) -> str:
+def _narrowing_point(finding: Finding, remark: str) -> str:
+    """Say how far the finding was narrowed, and what shows that."""
     if finding.narrowed == "data":
         return (
             "Data: it fails with the oracle's code for every function that ran. Suspect a variable or table."
@@ -133,10 +140,11 @@ def _first(lines: Sequence[str], most: int) -> list[str]:
 
 
 def _near_the_stop(rows: Sequence[str]) -> list[str]:
+    """Cut a side-by-side listing to the rows that lead up to where the candidate's code stopped."""
     if len(rows) <= CODE_LINES:
         return list(rows)
-    ours = [index for index, row in enumerate(rows) if not row.endswith("|")]
-    end = next((index for index in ours if "|=>" in rows[index]), ours[-1]) + 3
+    candidate_rows = [index for index, row in enumerate(rows) if not row.endswith("|")]
+    end = next((index for index in candidate_rows if "|=>" in rows[index]), candidate_rows[-1]) + 3
     start = max(end - CODE_LINES, 0)
     headings = [row for row in rows[:start] if not row.startswith(" ")][-1:]
     return [f"... all {len(rows)} are in lines-that-ran.txt", *headings, *rows[start : start + CODE_LINES]]

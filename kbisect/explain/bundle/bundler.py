@@ -1,4 +1,4 @@
-"""The folder that holds all that it takes to start on a finding."""
+"""Writes a finding's bundle: the folder that holds all that it takes to start on it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,11 +26,14 @@ EXCERPT_LINES = 24
 
 
 def folder_of(unit: str) -> str:
+    """Give the name of a unit's folder within a bundle."""
     return unit.removesuffix(".o").replace("/", "-")
 
 
 @dataclass(frozen=True)
 class Bundler:
+    """Writes the bundles of one target's findings, and reuses those that are up to date."""
+
     folder: Path  # each bundle lies below, under its finding's id
     objects: Objects
     prober: Prober
@@ -41,7 +44,10 @@ class Bundler:
     tell: Callable[[str], None]
 
     def write(self, finding: Finding, *, explain: bool) -> Finding:
-        """Gives the finding back with what the experiments showed. A failure costs only this bundle."""
+        """Write a finding's bundle, and give the finding back with what the experiments showed.
+
+        An error is reported and not raised, so that it costs only this bundle.
+        """
         finding = self.evidence_cache.with_evidence(finding)
         try:
             return self.write_or_fail(finding, explain=explain)
@@ -54,15 +60,16 @@ class Bundler:
             return finding
 
     def write_or_fail(self, finding: Finding, *, explain: bool) -> Finding:
-        home = self.folder / finding.id
+        """Write a finding's bundle unless it is up to date, and give the finding with its explanation."""
+        bundle = self.folder / finding.id
         case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
         outcomes = [result.object or result.errors for result in case.compiled.values()]
         seen = (finding.units, finding.symptom_key, finding.nature)
         plain = digest(RULES, self.objects.key, outcomes, self.prober.key, *seen)
         explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
-        stamp, earlier = explained if explain else plain, load(home / "finding.json", Finding)
-        if earlier and load(home / ".stamp", str) in (stamp, explained):
-            (home / ".stamp").touch()
+        stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
+        if earlier and load(bundle / ".stamp", str) in (stamp, explained):
+            (bundle / ".stamp").touch()
             return finding.with_explanation(earlier.explanation)
         title = f"{'explaining' if explain else 'bundling'} {finding.id}"
         with Progress(title), self.cache.scratch() as draft:
@@ -71,13 +78,14 @@ class Bundler:
         return finding
 
     def _install(self, finding: Finding, draft: Path, stamp: str) -> None:
-        home = self.folder / finding.id
+        bundle = self.folder / finding.id
         (draft / "finding.json").write_bytes(pretty_json(finding))
-        with self.cache.lock(digest(str(home)), "bundle"):
-            install(draft, home)
-            store(home / ".stamp", stamp)
+        with self.cache.lock(digest(str(bundle)), "bundle"):
+            install(draft, bundle)
+            store(bundle / ".stamp", stamp)
 
     def _fill(self, case: Case, diagnosis: Diagnosis | None, draft: Path) -> Finding:
+        """Write the bundle's files into `draft`, and give the finding with its diagnosis and disassembly."""
         finding = diagnosis.applied_to(case.finding) if diagnosis else case.finding
         data, path = BriefData(functions=finding.functions), {}
         if case.is_built:
@@ -95,6 +103,7 @@ class Bundler:
         return finding
 
     def _add_probe(self, case: Case, draft: Path, data: BriefData) -> executed_path.ExecutedPath:
+        """Add what the failing probe showed to the draft and the brief data, and give the executed path."""
         finding, seen, full, examiner = case.finding, case.seen, case.in_full, self.object_tools.examiner
         proven = data.functions
         data.functions = list(dict.fromkeys([*proven, *seen.functions]))
@@ -107,7 +116,7 @@ class Bundler:
         write_text(draft / "functions.txt", "\n".join(seen.functions))
         if not seen.boot.blocks:
             return {}
-        path = examiner.trail(case, proven)  # it has none of a module's functions
+        path = examiner.trail(case, proven)  # the path leaves out functions in modules
         write_text(draft / "path-taken.txt", executed_path.render(path, seen.boot.addresses) if path else "")
         stops = (
             step for steps in path.values() for step in steps if [step.address] == seen.boot.addresses[:1]
@@ -119,6 +128,7 @@ class Bundler:
     def _add_functions(
         self, case: Case, diagnosis: Diagnosis, path: executed_path.ExecutedPath, draft: Path, data: BriefData
     ) -> None:
+        """Add the slices, the source of the functions at fault, and their lines that ran."""
         bundle_files = self.object_tools.bundle_files
         data.remark, data.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
         data.sanitizer = diagnosis.sanitizer
@@ -134,6 +144,7 @@ class Bundler:
         write_text(draft / "lines-that-ran.txt", "\n".join(data.lines_that_ran))
 
     def _add_cures(self, case: Case, diagnosis: Diagnosis, draft: Path, data: BriefData) -> None:
+        """Add each switch's result, and the instructions that the first cure changes."""
         data.switches = [(switch.name, result) for switch, result in diagnosis.cures.results]
         write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in data.switches))
         for cure in diagnosis.cures.curing[:1] if case.is_built else ():

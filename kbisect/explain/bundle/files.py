@@ -1,4 +1,4 @@
-"""The files of a bundle that come from tools: source, objects and disassembly."""
+"""Makes the files of a bundle that come from tools: source, objects and disassembly."""
 
 import os
 import shlex
@@ -23,36 +23,39 @@ from kbisect.explain.bundle.brief import BriefData
 from kbisect.model.protocols import Subject
 from kbisect.model.unit import Command, Compiled, Switch
 
-WITH_LINES = "-gdwarf-4"  # for version 5, objdump can give a line of a header to the source itself
+WITH_LINES = "-gdwarf-4"  # with DWARF 5, objdump can attribute a header's line to the main source file
 
 
 def write_text(path: Path, text: str) -> None:
-    """What is empty is left out of a bundle."""
+    """Write a text file of a bundle, unless the text is empty."""
     if text:
         path.write_text(printable(text).rstrip("\n") + "\n", encoding="utf-8")
 
 
 @dataclass(frozen=True)
 class BundleFiles:
+    """Runs the compilers and binutils to make a bundle's files and listings."""
+
     subject: Subject
     candidate: Candidate
     cache: Cache
 
     def add_unit(self, unit: str, compiled: Compiled, folder: Path, data: BriefData) -> None:
+        """Write a unit's source, compile script, both objects and their differences into `folder`."""
         command, oracle_object = self.subject.command(unit), folder / "oracle.o"
         shutil.copyfile(command.oracle_object, oracle_object)
         script = self._script(command, self._preprocess(command, folder))
         (folder / "compile.sh").write_bytes(os.fsencode(f"{script}\n"))
         write_text(folder / "compiler.txt", compiled.output)
         if compiled.object:
-            ours = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
-            disassembly = listing.side_by_side(self.candidate.arch, oracle_object, ours, data.functions)
+            candidate = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
+            disassembly = listing.side_by_side(self.candidate.arch, oracle_object, candidate, data.functions)
             write_text(folder / "disassembly.txt", disassembly)
             write_text(
-                folder / "elf-differences.txt", "\n".join(listing.elf_differences(oracle_object, ours))
+                folder / "elf-differences.txt", "\n".join(listing.elf_differences(oracle_object, candidate))
             )
             data.disassembly = data.disassembly or disassembly
-            data.differences += listing.telling_differences(oracle_object, ours)
+            data.differences += listing.telling_differences(oracle_object, candidate)
 
     def _preprocess(self, command: Command, folder: Path) -> Path:
         expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
@@ -60,6 +63,7 @@ class BundleFiles:
         return expanded
 
     def _script(self, command: Command, expanded: Path) -> str:
+        """Give the text of compile.sh, which compiles the unit again."""
         exact = [shlex.join(step.argv) for step in self.candidate.steps(command, Path("/OUT/candidate.o"))]
         alone = [*self.candidate.argv(without_includes(command.flags)), "-c", "-o", "again.o", expanded.name]
         return "\n".join([
@@ -79,7 +83,10 @@ class BundleFiles:
         return listing.instruction_diff(self.candidate.arch, before, after, first)
 
     def source_of(self, unit: str, functions: Sequence[str]) -> list[str]:
-        """Found in the oracle's text: a young compiler may count lines wrongly."""
+        """Give the source lines of these functions.
+
+        They are located in the oracle's preprocessed text, as the candidate may count lines wrongly.
+        """
         from kbisect.compiler.csource import CSource  # libclang is slow to load
 
         text = self.candidate.preprocessed_by_oracle(self.subject.command(unit))
@@ -92,14 +99,19 @@ class BundleFiles:
         return rows
 
     def _text(self, unit: str, file: str) -> list[str]:
+        """Give the lines of a file that a unit's line markers name; none if it is missing."""
         path = self.subject.command(unit).folder / file
         return path.read_text(errors="replace").split("\n") if path.is_file() else []
 
     def lines_that_ran(
-        self, unit: str, functions: Sequence[str], trail: ExecutedPath, stop: int | None
+        self, unit: str, functions: Sequence[str], path: ExecutedPath, stop: int | None
     ) -> list[str]:
-        names = [name for name in trail if stem(name) in functions]
-        ours, theirs = (
+        """List the executed instructions of these functions by source line, beside the oracle's code.
+
+        `stop` is the address at which the failure stopped the CPU, if that is known.
+        """
+        names = [name for name in path if stem(name) in functions]
+        emitted, oracle_code = (
             (self._candidate_lines(unit), self._oracle_lines(unit, functions)) if names else ({}, {})
         )
 
@@ -110,10 +122,10 @@ class BundleFiles:
 
         rows = []
         for name in names[::-1]:  # the likeliest ran last
-            steps = source_lines.with_lines(trail[name], ours[name].instructions if name in ours else ())
+            steps = source_lines.with_lines(path[name], emitted[name].instructions if name in emitted else ())
             oracle = [
                 one
-                for other, code in theirs.items()
+                for other, code in oracle_code.items()
                 if stem(other) == stem(name)
                 for one in code.instructions
             ]
@@ -121,12 +133,14 @@ class BundleFiles:
         return rows
 
     def _candidate_lines(self, unit: str) -> dict[str, Routine]:
+        """Disassemble the candidate's code with source lines; empty if that compile fails."""
         candidate, command = self.candidate.switched(Switch("", add=[WITH_LINES])), self.subject.command(unit)
         with self.cache.scratch() as scratch:
             compiled, _ = attempt(candidate, replace(command, tail=""), scratch / "unit.o")
             return {} if compiled.errors else routines(candidate.arch, scratch / "unit.o", with_lines=True)
 
     def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, Routine]:
+        """Disassemble the oracle's code for these functions with source lines; empty on a failure."""
         with self.cache.scratch() as scratch, suppress(CannotSplit):
             maker = TwinMaker(
                 self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout

@@ -1,4 +1,4 @@
-"""Putting a new bundle in the place of the old. What an agent saved or edited there is kept."""
+"""Puts a new bundle in the place of the old one, and keeps what an agent saved or edited there."""
 
 import shutil
 from itertools import count
@@ -6,32 +6,37 @@ from pathlib import Path
 
 from kbisect.base.files import file_digest, load, store
 
-_MANIFEST = ".files"
+_MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
 
-def install(draft: Path, home: Path) -> None:
+def install(draft: Path, bundle: Path) -> None:
+    """Copy a draft into the bundle's folder. Edited files that it would overwrite are set aside."""
     new = {str(path.relative_to(draft)): file_digest(path) for path in draft.rglob("*") if path.is_file()}
-    old = load(home / _MANIFEST, dict[str, str]) or _unlisted(home, new)
+    old = load(bundle / _MANIFEST, dict[str, str]) or _inferred_manifest(bundle, new)
     for name in sorted(old.keys() | new.keys()):
-        path = home / name
+        path = bundle / name
         if path.is_file() and file_digest(path) in (old.get(name), new.get(name)):
             path.unlink()
         elif path.exists() and name in new:
             set_aside(path)
     for name in new:
-        (home / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(draft / name, home / name)
-    store(home / _MANIFEST, new)
+        (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(draft / name, bundle / name)
+    store(bundle / _MANIFEST, new)
 
 
 def set_aside(path: Path) -> None:
+    """Rename a file to the first free NAME.yours-N, keeping its suffix."""
     spare = (path.with_stem(f"{path.stem}.yours-{number}") for number in count(1))
     path.rename(next(other for other in spare if not other.exists()))
 
 
-def _unlisted(home: Path, names: dict[str, str]) -> dict[str, str]:
-    """An earlier release kept no list, and wrote its stamp last."""
-    stamp, paths = home / ".stamp", {name: home / name for name in names}
+def _inferred_manifest(bundle: Path, names: dict[str, str]) -> dict[str, str]:
+    """Infer the manifest of a bundle from an earlier release, which kept none.
+
+    That release wrote its stamp last, so a file that is no newer than the stamp has not been edited.
+    """
+    stamp, paths = bundle / ".stamp", {name: bundle / name for name in names}
     return {
         name: file_digest(path)
         for name, path in paths.items()

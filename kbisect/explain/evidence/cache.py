@@ -18,6 +18,8 @@ RULES = 4  # raise it when a change to a rule makes old evidence wrong
 
 @dataclass(frozen=True)
 class EvidenceCache:
+    """Runs the object rules on findings, and caches the evidence that they give."""
+
     objects: Objects
     prober: Prober
     examiner: Examiner
@@ -25,7 +27,10 @@ class EvidenceCache:
     log: Callable[[str], None]
 
     def with_evidence(self, finding: Finding) -> Finding:
-        """With what its objects and its trace show. That takes a link, a brief compile and rarely a probe."""
+        """Give the finding with the evidence from its objects and trace, or unchanged on an error.
+
+        That takes a link, a short compile and, rarely, a probe.
+        """
         if finding.links.examined == finding.signature or finding.nature == "flaky":
             return finding
         try:
@@ -37,19 +42,20 @@ class EvidenceCache:
             return finding
 
     def with_evidence_from(self, case: Case) -> Finding:
+        """Give a case's finding with the evidence from its objects, from the cache if that has it."""
         finding, signature = case.finding, case.finding.signature
-        home = self.cache.path("notes", digest("marks", RULES, self.prober.key, case.mix, signature))
-        links = load(home, CauseLinks)
+        path = self.cache.path("notes", digest("marks", RULES, self.prober.key, case.mix, signature))
+        links = load(path, CauseLinks)
         if not links:
-            mark = (
+            evidence = (
                 rules.evidence_from_objects(Experiment(case, self.examiner))
                 if len(case.mix) == len(case.compiled)
                 else None
             )
             links = CauseLinks(
                 examined=signature,
-                from_objects=mark or (finding.links.from_objects if finding.is_flaw else None),
+                from_objects=evidence or (finding.links.from_objects if finding.is_flaw else None),
             )
             if self.prober.is_deterministic:
-                store(home, links)
+                store(path, links)
         return finding.but(links=links)

@@ -1,4 +1,4 @@
-"""The steps that rules share: read the failing objects, change them, probe the change, and run its control."""
+"""Holds the steps that rules share: read the failing objects, change them, and probe beside a control."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Experiment:
 
     @property
     def is_boot_failure(self) -> bool:
-        """Whether a kernel failed to boot. Only that has a trace, and repeats exactly."""
+        """Whether a kernel's boot failed. Only such a failure has a trace, and repeats exactly."""
         return not self.case.finding.is_flaw and self.case.prober.is_deterministic
 
     def candidate_object(self, unit: str) -> Path:

@@ -9,20 +9,22 @@ HINT_PRIOR = 20.0
 
 
 class KnownCauseHints:
-    """How much more suspect an object is for showing what a known cause shows. Any thread may add to it."""
+    """Rates an object as more suspect if it shows a known cause's evidence. Any thread may add to it."""
 
     def __init__(self, examiner: Examiner, findings: Iterable[Finding]) -> None:
         self._examiner = examiner
-        self._marks: dict[tuple[str, str], Evidence] = {}
+        self._evidence: dict[tuple[str, str], Evidence] = {}
         for finding in findings:
             self.add(finding)
 
     def add(self, finding: Finding) -> None:
-        marks = () if finding.fixed else finding.evidence
-        self._marks |= {
-            (one.instruction, one.section): one for one in marks if one.instruction or one.section
+        """Remember the instructions and sections in a finding's evidence, unless it is fixed."""
+        evidence = () if finding.fixed else finding.evidence
+        self._evidence |= {
+            (one.instruction, one.section): one for one in evidence if one.instruction or one.section
         }
 
     def prior(self, content: str) -> float:
-        is_telling = any(self._examiner.shows(content, mark) for mark in list(self._marks.values()))
+        """Give the factor by which the object with this digest is more suspect."""
+        is_telling = any(self._examiner.shows(content, one) for one in list(self._evidence.values()))
         return HINT_PRIOR if is_telling else 1

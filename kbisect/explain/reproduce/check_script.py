@@ -1,4 +1,7 @@
-"""The script that checks a small C file against the candidate. Slicing, C-Vise and the user all run it."""
+"""Writes and runs check.sh, which tries a small C file on the candidate.
+
+Slicing, C-Vise and the user all run that script.
+"""
 
 import re
 import shlex
@@ -37,21 +40,25 @@ candidate() {{
 
 @dataclass(frozen=True)
 class Check:
+    """What a check script tests for, as a sentence and as shell code."""
+
     meaning: str
     test: str  # shell
-    runs_tail: bool = False
+    runs_tail: bool = False  # also run what the build runs on the object, such as objtool
 
 
 def on_its_own(command: Command, source: str) -> Command:
+    """Adapt a unit's command to a file that is preprocessed already."""
     return replace(command, flags=without_preprocessing(command.flags), source=source)
 
 
 def source_name(command: Command) -> str:
-    """The unit's own, which a compiler may go by."""
+    """Give the name for a copy of the unit's source. It keeps the unit's own, which a compiler may go by."""
     return PurePosixPath(command.source).with_suffix(".c").name
 
 
 def render(check: Check, candidate: Candidate, command: Command) -> str:
+    """Give the text of check.sh for one check on one unit."""
     command = on_its_own(command, f"./{source_name(command)}")
     steps = []
     for step in candidate.steps(replace(command, tail=""), Path("candidate.o")):
@@ -77,7 +84,7 @@ def run(script: Path, source: Path) -> process.Result:
 
 
 def same_error(message: str, stage: str) -> Check | None:
-    """None for a failure that a script cannot tell from any other."""
+    """Give a check for the same compile error; None if a script cannot tell it from any other."""
     if message == messages.CRASHED:
         shows = f"[ $status -gt 128 ] || grep -Eq {shlex.quote(messages.CRASH_WORDS)} said"
     elif message == messages.TIMED_OUT:
@@ -94,14 +101,17 @@ def same_error(message: str, stage: str) -> Check | None:
     )
 
 
-def same_difference(candidate: Candidate, message: str, ours: Path, theirs: Path) -> Check | None:
-    """For a link error: by a symbol, relocation or section that it names, and that only one object has."""
+def same_difference(candidate: Candidate, message: str, compiled: Path, oracle: Path) -> Check | None:
+    """Give a check for a link error, by a symbol, relocation or section that only one of the objects has.
+
+    `compiled` is the candidate's object. Gives None if the message names no such thing.
+    """
     nm, objdump = (candidate.arch.tool(name) for name in ("nm", "objdump"))
     listers = ([nm, "-u"], [nm, "-g", "--defined-only"], [objdump, "-r"], [objdump, "-h"])
     names = re.findall(r"[`']([\w.$]+)'|\b(R_\w+)|symbol: ([\w.$]+)", message)
     for lister in listers:
         listings = [
-            set(re.findall(r"[\w.$]+", process.run([*lister, path]).output)) for path in (ours, theirs)
+            set(re.findall(r"[\w.$]+", process.run([*lister, path]).output)) for path in (compiled, oracle)
         ]
         for name in ("".join(groups) for groups in names):
             if (name in listings[0]) != (name in listings[1]):
@@ -116,7 +126,10 @@ def same_difference(candidate: Candidate, message: str, ours: Path, theirs: Path
 
 
 def same_code(candidate: Candidate, functions: Sequence[str], checksum: str) -> Check:
-    """The script prints the checksum of today's code."""
+    """Give a check that the code of these functions still has this checksum.
+
+    The script prints the checksum that it finds, which is how a caller first learns it.
+    """
     objdump = f"{candidate.arch.tool('objdump')} -d --no-show-raw-insn"
     test = f"""\
 candidate || exit 2

@@ -1,4 +1,4 @@
-"""A slice of a compile or link finding -> a few lines, by C-Vise."""
+"""Reduces the slice of a compile or link finding to a few lines, with C-Vise."""
 
 import os
 import shlex
@@ -19,11 +19,13 @@ from kbisect.explain.reproduce import check_script
 from kbisect.explain.reproduce.slicing import SLICE
 
 REDUCED = "reduced.c"
-_OURS = ".reduced"  # the digest of the reduced.c that we wrote
+_REDUCED_DIGEST = ".reduced"  # holds the digest of reduced.c as kbisect wrote it, to notice edits
 
 
 @dataclass(frozen=True)
 class Reduction:
+    """The reduced file, its length before and after, and whether C-Vise finished in time."""
+
     path: Path
     lines_before: int
     lines: int
@@ -36,7 +38,10 @@ def require_cvise() -> None:
 
 
 def reduce(folder: Path, cache: Cache, jobs: int, seconds: float) -> Reduction:
-    """`folder` has the slice and its check. It goes on from an earlier result that still shows the error."""
+    """Reduce the slice in `folder`, against the check script beside it, for at most `seconds`.
+
+    It goes on from an earlier result, if that still shows the error.
+    """
     script, result = folder / check_script.SCRIPT, folder / REDUCED
 
     def shows_it(path: Path) -> bool:
@@ -49,17 +54,18 @@ def reduce(folder: Path, cache: Cache, jobs: int, seconds: float) -> Reduction:
     with cache.scratch() as scratch:
         draft = Path(shutil.copyfile(start, scratch / REDUCED))
         is_finished = _run_cvise(script, draft, jobs, seconds)
-        # It may have been stopped while writing, or after a step that adds text so as to remove more.
+        # C-Vise may have been stopped while writing, or after a step that adds text so as to remove more.
         is_better = draft.stat().st_size <= start.stat().st_size and shows_it(draft)
         text = (draft if is_better else start).read_bytes()
-    if result.exists() and file_digest(result) != load(folder / _OURS, str):
+    if result.exists() and file_digest(result) != load(folder / _REDUCED_DIGEST, str):
         set_aside(result)
     write_atomically(result, text)
-    store(folder / _OURS, file_digest(result))
+    store(folder / _REDUCED_DIGEST, file_digest(result))
     return Reduction(result, lines_before, _lines(result), is_finished)
 
 
 def _run_cvise(script: Path, draft: Path, jobs: int, seconds: float) -> bool:
+    """Run C-Vise on `draft` in place, and say whether it finished in time."""
     test = draft.with_name("interesting.sh")
     test.write_text(
         f"#!/bin/sh\nsh {shlex.quote(str(script))} {draft.name}\n[ $? = {check_script.STILL_THERE} ]\n"
@@ -69,7 +75,7 @@ def _run_cvise(script: Path, draft: Path, jobs: int, seconds: float) -> bool:
     deadline, said = time.monotonic() + seconds, b""
     with (
         Progress("reducing"),
-        TemporaryDirectory(ignore_cleanup_errors=True) as short,  # it keeps a socket there, so no long path
+        TemporaryDirectory(ignore_cleanup_errors=True) as short,  # C-Vise's socket needs a short path
         process.started(argv, cwd=draft.parent, env=os.environ | {"TMPDIR": short}) as child,
     ):
         while (left := deadline - time.monotonic()) > 0:

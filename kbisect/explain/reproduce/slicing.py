@@ -1,4 +1,7 @@
-"""A unit -> a slice: one function and only the declarations that it needs. Its test is a compile."""
+"""Cuts a unit down to a slice: one function and only the declarations that it needs.
+
+A slice is tested by compiling it, never by running it.
+"""
 
 import os
 import re
@@ -24,16 +27,18 @@ if TYPE_CHECKING:
     from kbisect.compiler.csource import CSource
 
 SLICE = "slice.c"
-REPAIRS = 12
+REPAIRS = 12  # how many tries a slice gets at adding the declarations that the oracle misses
 LONGEST = 8000  # lines; past this, a short slice that is not verified is of more use
 
 
 class CannotSlice(Exception):
-    """Says why."""
+    """No slice could be made. The message says why."""
 
 
 @dataclass(frozen=True)
 class Slice:
+    """A small C file cut from a unit, with the script that checks it."""
+
     text: str  # Latin-1, as CSource has it
     script: str
     is_verified: bool  # the candidate emits the same code for it, or gives the same error
@@ -46,51 +51,60 @@ class Slice:
 
 @dataclass(frozen=True)
 class Slicer:
+    """Makes the slices of one target's units."""
+
     subject: Subject
     candidate: Candidate
     cache: Cache
 
     def around(self, unit: str, content: str, functions: Sequence[str]) -> Slice:
+        """Make the smallest slice for which the candidate emits the same code for these functions.
+
+        If there is no such slice, give the first that the oracle accepts, marked as not verified.
+        """
         arch, path = self.candidate.arch, self.cache.object_path(content)
         code = {name: one for name, one in routines(arch, path).items() if stem(name) in functions}
         wanted = {name: one.shape() for name, one in code.items()}
         called, emitted = {name for one in code.values() for name in one.mentions()}, _emitted(path)
-        has_code = {*map(stem, wanted)} == {*functions}  # the source split can name one that was inlined
+        has_code = {*map(stem, wanted)} == {*functions}  # narrowing can name an inlined function
         with self.cache.scratch() as scratch:
-            bench = SliceTester(self.candidate, self.subject.command(unit), scratch)
+            tester = SliceTester(self.candidate, self.subject.command(unit), scratch)
             best = None
-            for source in bench.sources():
+            for source in tester.sources():
                 roots = [place for name in functions if (place := source.definition(name)) is not None]
-                for text in bench.slices(source, roots, emitted, called):
-                    is_same = has_code and bench.shapes(self.candidate, text, functions) == wanted
+                for text in tester.slices(source, roots, emitted, called):
+                    is_same = has_code and tester.shapes(self.candidate, text, functions) == wanted
                     made = Slice(text, "", is_same, functions)
                     best = made if is_same else best or made
                     if is_same:
-                        return bench.with_code_check(best)
+                        return tester.with_code_check(best)
             if not best:
-                raise CannotSlice(bench.problem or "its source was not found")
-            return bench.with_code_check(best)
+                raise CannotSlice(tester.problem or "its source was not found")
+            return tester.with_code_check(best)
 
     def of_error(self, unit: str, compiled: Compiled, finding: Finding) -> Slice:
-        """Around the declaration that completes the shortest start of the unit that gives the error."""
+        """Make a slice that shows a compile or link error.
+
+        It is cut around the last declaration of the shortest prefix of the unit that gives the error.
+        """
         command = self.subject.command(unit)
         if finding.kind == "compile":
             test = check_script.same_error(finding.signature, compiled.stage)
         else:
-            ours = self.cache.object_path(compiled.object)
-            test = check_script.same_difference(self.candidate, finding.title, ours, command.oracle_object)
+            path = self.cache.object_path(compiled.object)
+            test = check_script.same_difference(self.candidate, finding.title, path, command.oracle_object)
         if not test:
             raise CannotSlice("its message names nothing that a check of one small file could look for")
         script, emitted = check_script.render(test, self.candidate, command), _emitted(command.oracle_object)
         with self.cache.scratch() as scratch:
-            bench = SliceTester(self.candidate, command, scratch)
+            tester = SliceTester(self.candidate, command, scratch)
 
             def shows(text: str) -> bool:
-                return bench.check(script, text).status == check_script.STILL_THERE
+                return tester.check(script, text).status == check_script.STILL_THERE
 
-            for source in bench.sources():
+            for source in tester.sources():
                 if (root := _first_to_show(source, emitted, shows)) is not None:
-                    slices = filter(shows, bench.slices(source, [root], emitted, ()))
+                    slices = filter(shows, tester.slices(source, [root], emitted, ()))
                     text = next(slices, "")
                     function = text and source.declarations[root].function
                     text = text or source.prefix(root + 1, emitted)
@@ -98,19 +112,25 @@ class Slicer:
         raise CannotSlice("the error does not come once the unit is preprocessed")
 
     def code_of(self, unit: str, made: Slice, switch: Switch | None = None) -> object:
-        """Shows whether a switch touches its functions. That takes a moment, where the unit takes seconds."""
+        """Give the code of a slice's functions, under a switch if one is given.
+
+        This shows whether a switch changes them. A slice compiles in a moment, where its unit takes seconds.
+        """
         compiler = self.candidate.switched(switch) if switch else self.candidate
         with self.cache.scratch() as scratch:
-            bench = SliceTester(self.candidate, self.subject.command(unit), scratch)
-            return bench.shapes(compiler, made.text, made.functions, named=True)
+            tester = SliceTester(self.candidate, self.subject.command(unit), scratch)
+            return tester.shapes(compiler, made.text, made.functions, named=True)
 
 
 def _emitted(path: Path) -> set[str]:
+    """Give the source names of the functions and variables that an object defines."""
     symbols = Object.read(path).symbols
     return {stem(one.name) for one in symbols if one.kind in (FUNC, OBJECT) and not one.is_undefined}
 
 
 def _first_to_show(source: "CSource", emitted: Collection[str], shows: Callable[[str], bool]) -> int | None:
+    """Give the index of the declaration that ends the shortest prefix which shows the error, or None."""
+
     @cache
     def shows_up_to(place: int) -> bool:
         return shows(source.prefix(place + 1, emitted))
@@ -118,7 +138,7 @@ def _first_to_show(source: "CSource", emitted: Collection[str], shows: Callable[
     last = len(source.declarations) - 1
     if last < 0 or not shows_up_to(last) or shows_up_to(-1):
         return None
-    # Among the unit's own functions first: nearly all else is headers.
+    # Bisect among the unit's own functions first: nearly all else is headers.
     cuts = [-1, *(at for at, one in enumerate(source.declarations) if one.function in emitted), last]
     index = bisect_left(cuts, True, 1, len(cuts) - 1, key=shows_up_to)
     if not shows_up_to(cuts[index] - 1):
@@ -127,7 +147,7 @@ def _first_to_show(source: "CSource", emitted: Collection[str], shows: Callable[
 
 
 class SliceTester:
-    """Where files are tried on both compilers."""
+    """Tries slices of one unit on both compilers, in a scratch folder."""
 
     def __init__(self, candidate: Candidate, command: Command, folder: Path) -> None:
         self._candidate, self._unit, self._folder = candidate, command, folder
@@ -136,7 +156,10 @@ class SliceTester:
         self.problem = ""
 
     def sources(self) -> Iterator["CSource"]:
-        """Headers choose by compiler, so the candidate's own text comes first."""
+        """Give the unit as preprocessed by the candidate, and then by the oracle.
+
+        Headers can choose their text by compiler, so the candidate's own comes first.
+        """
         from kbisect.compiler.csource import CSource  # libclang is slow to load
 
         if self._unit.source.endswith(".S"):
@@ -147,7 +170,10 @@ class SliceTester:
     def slices(
         self, source: "CSource", roots: Sequence[int], emitted: Collection[str], called: Collection[str]
     ) -> Iterator[str]:
-        """Smallest first. Each has more of the callees that the candidate may have inlined."""
+        """Give slices around `roots` that the oracle accepts, smallest first.
+
+        Each has the bodies of more of the callees that the candidate may have inlined.
+        """
         repairs: set[int] = set()
         seen = set()
         for declared_only in (emitted, called, ()) if roots else ():
@@ -167,7 +193,10 @@ class SliceTester:
                 repairs |= source.named(missing)
 
     def _missing(self, text: str) -> set[str] | None:
-        """What the oracle's errors name; None if it has none. libclang passes over what only GCC can read."""
+        """Compile a text with the oracle, and give the names in its errors; None if it compiles.
+
+        A slice can lack declarations, as libclang passes over what only GCC can read.
+        """
         self._file.write_text(text, "latin-1")
         flags = [*self._command.flags, *check_script.STRICT, "-c", "-o", "oracle.o", str(self._file)]
         result = process.run(
@@ -183,6 +212,7 @@ class SliceTester:
     def shapes(
         self, candidate: Candidate, text: str, functions: Sequence[str], *, named: bool = False
     ) -> dict[str, list[str]] | None:
+        """Compile a text, and give the comparable code of these functions; None if it does not compile."""
         self._file.write_text(text, "latin-1")
         output = self._folder / "candidate.o"
         compiled, _ = attempt(candidate, self._command, output)
@@ -193,6 +223,7 @@ class SliceTester:
         return check_script.run(self._folder / check_script.SCRIPT, self._folder / SLICE)
 
     def with_code_check(self, made: Slice) -> Slice:
+        """Give the slice with a script that checks whether the candidate still emits the same code."""
         candidate, output = self._candidate, self._folder / "candidate.o"
         if self.shapes(candidate, made.text, made.functions) is None:
             raise CannotSlice("the candidate does not compile it")

@@ -1,7 +1,8 @@
-"""The rules that join findings into causes. To add one, write its file here and name it in a list below.
+"""Holds the rules that join findings into causes. To add one, write its file here and list it below.
 
-Findings whose evidence has the same key are one cause, and two bugs under one cause would hide one of them. So a
-shared symptom or cure is not enough: a rule needs something in the candidate's code that the failure comes from.
+Findings whose evidence has the same key are one cause, and two bugs under one cause would hide one of them.
+So a shared symptom or cure is not enough: a rule needs something in the candidate's code that the failure
+comes from.
 """
 
 from importlib import import_module
@@ -34,6 +35,6 @@ def evidence_from_narrowing(experiment: Experiment) -> list[Evidence]:
 
 
 def _apply(name: str, experiment: Experiment) -> Evidence | None:
-    """Call the `find` of a rule's file. It is imported only now, as libclang is slow to load."""
+    """Call the `find` of a rule's file. The file is imported on first use, as libclang is slow to load."""
     found: Evidence | None = import_module(f"{__name__}.{name}").find(experiment)
     return found

@@ -15,14 +15,17 @@ def find(experiment: Experiment) -> Evidence | None:
     return experiment.proven_by_repair(repair)
 
 
-def repair(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Evidence | None:
-    """Some tables point at an operand, which is patched at run time. The oracle's show at which."""
+def repair(arch: Architecture, candidate: Object, path: Path, oracle: Path) -> Evidence | None:
+    """Correct the candidate's table entries that miss their operand, and give evidence if there were any.
+
+    Some tables point at an operand that is patched at run time. The oracle's object shows which operand.
+    """
     places: dict[str, set[tuple[str, int]]] = {}
     for table, _, instruction, before_end in _Code(arch, oracle).entries(Object.read(oracle)):
         places.setdefault(table, set()).add((instruction.mnemonic, before_end))
     operands = {table: min(seen) for table, seen in places.items() if len(seen) == 1 and min(seen)[1]}
     errors = []
-    for table, entry, instruction, before_end in _Code(arch, path).entries(ours) if operands else ():
+    for table, entry, instruction, before_end in _Code(arch, path).entries(candidate) if operands else ():
         mnemonic, wanted = operands.get(table, ("", 0))
         if instruction.mnemonic == mnemonic and before_end != wanted and entry.addend is not None:
             entry.addend += before_end - wanted
@@ -35,24 +38,29 @@ def repair(arch: Architecture, ours: Object, path: Path, oracle: Path) -> Eviden
 
 
 class _Code:
+    """The disassembled instructions of one object, by section."""
+
     def __init__(self, arch: Architecture, path: Path) -> None:
         self._sections: dict[str, list[Instruction]] = {}
         for section, instruction in disassemble(arch, path):
             self._sections.setdefault(section, []).append(instruction)
 
     def entries(self, source: Object) -> Iterator[tuple[str, Relocation, Instruction, int]]:
-        """Each with its table, the instruction that it points into or just past, and how far from its end."""
+        """Give each table entry that points at code, as (table, entry, instruction, distance).
+
+        The entry points into the instruction or just past it. The distance is in bytes before its end.
+        """
         for table, entry in source.relocations():
-            home = entry.symbol.section
+            section = entry.symbol.section
             if (
-                home
-                and home.is_code
+                section
+                and section.is_code
                 and table.flags & ALLOC
                 and not table.is_code
                 and entry.addend is not None
             ):
-                code, aim = self._sections.get(home.name, []), entry.symbol.value + entry.addend
-                after = bisect_right(code, aim - 1, key=lambda one: one.address)
+                code, address = self._sections.get(section.name, []), entry.symbol.value + entry.addend
+                after = bisect_right(code, address - 1, key=lambda one: one.address)
                 if after:
-                    end = code[after].address if after < len(code) else home.size
-                    yield table.name, entry, code[after - 1], end - aim
+                    end = code[after].address if after < len(code) else section.size
+                    yield table.name, entry, code[after - 1], end - address

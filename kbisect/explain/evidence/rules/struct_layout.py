@@ -24,21 +24,28 @@ MOST_FORMS = 4  # for each unit
 
 @dataclass(frozen=True)
 class LayoutDifference:
+    """A struct whose member offsets, size or alignment differ between the candidate and the oracle."""
+
     struct: Struct
-    ours: Numbers
-    theirs: Numbers
+    candidate: Numbers
+    oracle: Numbers
 
     @property
     def places(self) -> list[int]:
-        return [at for at, number in enumerate(self.ours) if number != self.theirs[at]]
+        """The indexes of the numbers that differ."""
+        return [at for at, number in enumerate(self.candidate) if number != self.oracle[at]]
 
     @property
     def is_too_small(self) -> bool:
-        return self.ours[self.places[0]] < self.theirs[self.places[0]]
+        """Whether the first number that differs is smaller with the candidate."""
+        return self.candidate[self.places[0]] < self.oracle[self.places[0]]
 
     @property
     def form(self) -> str:
-        """Of the declaration at which it first goes wrong. One bug has one form, in any struct."""
+        """The pattern of the declaration where the layout first goes wrong; "" for an ordinary member.
+
+        One bug has the same pattern in any struct.
+        """
         members, first = self.struct.members, self.places[0]
         if first < len(members) and members[first].form:
             return members[first].form
@@ -47,7 +54,7 @@ class LayoutDifference:
 
     @property
     def kind(self) -> tuple[str, bool]:
-        """With no form, nothing ties one struct's fault to another's."""
+        """A key that is equal for differences with one fault. With no form, each struct has its own key."""
         return self.form or self.struct.name, self.is_too_small
 
     @property
@@ -58,11 +65,11 @@ class LayoutDifference:
         first = self.places[0]
         *members, _ = (f"has {member.name} at" for member in self.struct.members)
         what = [*members, "has the size", "is aligned to"][first]
-        return f"{self.struct.name}, which {what} {self.ours[first]}, not {self.theirs[first]}"
+        return f"{self.struct.name}, which {what} {self.candidate[first]}, not {self.oracle[first]}"
 
 
 class CompilerView:
-    """One compiler's view of a unit."""
+    """Measures and pads the structs of a unit, as one compiler sees them."""
 
     def __init__(self, compiler: Candidate, command: Command, folder: Path) -> None:
         self._compiler, self._file = compiler, folder / check_script.source_name(command)
@@ -71,10 +78,12 @@ class CompilerView:
         self.structs = Structs(next(compiler.preprocessings(command), b""), compiler.arch.triple, folder)
 
     def layouts(self, padded_to: Mapping[str, Numbers]) -> dict[str, Numbers]:
+        """Give each struct's layout after this padding; empty if the unit does not compile."""
         path = self._compiled(self.structs.offsets_table_source(padded_to), replace(self._command, tail=""))
         return self.structs.answers(path) if path else {}
 
     def object(self, padded_to: Mapping[str, Numbers], is_padded: bool) -> str:
+        """Compile the unit, padded or as an unpadded control. Give its digest, or "" on an error."""
         path = self._compiled(self.structs.text(padded_to if is_padded else {}), self._command)
         return self._compiler.keep(path, self._command) if path else ""
 
@@ -94,28 +103,29 @@ def find(experiment: Experiment) -> Evidence | None:
 
 
 def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | None:
+    """Give evidence if padding a struct that is laid out wrongly in this unit decides the failure."""
     compiler, command = experiment.examiner.candidate, experiment.examiner.subject.command(unit)
-    ours = CompilerView(compiler, command, scratch)
-    structs, layouts = ours.structs.by_name, ours.layouts({})
+    candidate_view = CompilerView(compiler, command, scratch)
+    structs, layouts = candidate_view.structs.by_name, candidate_view.layouts({})
     if all(numbers == structs[name].expected for name, numbers in layouts.items()):
         return None
-    theirs = CompilerView(compiler.as_the_oracle(), command, scratch)
-    right = {
+    oracle_view = CompilerView(compiler.as_the_oracle(), command, scratch)
+    oracle_layouts = {
         name: numbers
-        for name, numbers in theirs.layouts({}).items()
-        if name in layouts and structs[name].questions == theirs.structs.by_name[name].questions
+        for name, numbers in oracle_view.layouts({}).items()
+        if name in layouts and structs[name].questions == oracle_view.structs.by_name[name].questions
     }
-    for alike in _by_form(_differences(structs, layouts, right))[:MOST_FORMS]:
+    for alike in _by_form(_differences(structs, layouts, oracle_layouts))[:MOST_FORMS]:
         first, name = alike[0], alike[0].struct.name
         if first.is_too_small:
-            side, goal = ours, _padding_for(ours, alike, right)
+            view, goal = candidate_view, _padding_for(candidate_view, alike, oracle_layouts)
             proof = "padding such structs ends this failure"
         else:
-            side, goal = theirs, {one.struct.name: one.ours for one in alike}
+            view, goal = oracle_view, {one.struct.name: one.candidate for one in alike}
             proof = "padded likewise, the oracle's object fails too"
-        is_padded = side.layouts(goal).get(name, ())[:-1] == goal[name][:-1]
+        is_padded = view.layouts(goal).get(name, ())[:-1] == goal[name][:-1]
         if is_padded and experiment.change_decides(
-            unit, partial(side.object, goal), fails_unchanged=side is ours
+            unit, partial(view.object, goal), fails_unchanged=view is candidate_view
         ):
             where = f" at {first.form}, as in" if first.form else " of"
             key = first.form or f"{name} on {experiment.arch.name}"
@@ -124,34 +134,40 @@ def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | Non
 
 
 def _differences(
-    structs: Mapping[str, Struct], ours: Mapping[str, Numbers], theirs: Mapping[str, Numbers]
+    structs: Mapping[str, Struct], candidate: Mapping[str, Numbers], oracle: Mapping[str, Numbers]
 ) -> dict[str, LayoutDifference]:
     return {
-        name: LayoutDifference(structs[name], ours[name], numbers)
-        for name, numbers in theirs.items()
-        if ours.get(name, numbers) != numbers
+        name: LayoutDifference(structs[name], candidate[name], numbers)
+        for name, numbers in oracle.items()
+        if candidate.get(name, numbers) != numbers
     }
 
 
 def _padding_for(
-    side: CompilerView, alike: list[LayoutDifference], right: Mapping[str, Numbers]
+    view: CompilerView, alike: list[LayoutDifference], oracle_layouts: Mapping[str, Numbers]
 ) -> dict[str, Numbers]:
-    """A struct that holds one of them is padded only if it then turns out to have the same fault itself."""
+    """Give the layouts to pad the candidate's structs to, so as to correct these differences.
+
+    A struct that holds one of them is padded only if it then turns out to have the same fault itself.
+    """
     kind, goal = alike[0].kind, dict[str, Numbers]()
-    while more := {one.struct.name: one.theirs for one in alike if one.struct.name not in goal}:
+    while more := {one.struct.name: one.oracle for one in alike if one.struct.name not in goal}:
         goal |= more
-        left = _by_form(_differences(side.structs.by_name, side.layouts(goal), right))
+        left = _by_form(_differences(view.structs.by_name, view.layouts(goal), oracle_layouts))
         alike = next((group for group in left if group[0].kind == kind), [])
     return goal
 
 
 def _by_form(wrong: Mapping[str, LayoutDifference]) -> list[list[LayoutDifference]]:
-    """Those that are not wrong through a struct that they hold. What moves the most members comes first."""
+    """Group the differences by kind, with the group that moves the most members first.
+
+    A struct that holds another of the wrong size or alignment is left out, as that may be its only fault.
+    """
 
     def moved(alike: Iterable[LayoutDifference]) -> int:
         return sum(len(one.places) for one in _with_holders(alike, wrong))
 
-    resized = {name for name, one in wrong.items() if one.ours[-2:] != one.theirs[-2:]}
+    resized = {name for name, one in wrong.items() if one.candidate[-2:] != one.oracle[-2:]}
     groups: dict[tuple[str, bool], list[LayoutDifference]] = {}
     for one in wrong.values():
         if resized.isdisjoint(one.struct.holds):
@@ -163,6 +179,7 @@ def _by_form(wrong: Mapping[str, LayoutDifference]) -> list[list[LayoutDifferenc
 def _with_holders(
     some: Iterable[LayoutDifference], wrong: Mapping[str, LayoutDifference]
 ) -> list[LayoutDifference]:
+    """Give these differences, and those of the structs that hold them, directly or not."""
     names = {one.struct.name for one in some}
     while more := {name for name, one in wrong.items() if one.struct.holds & names} - names:
         names |= more

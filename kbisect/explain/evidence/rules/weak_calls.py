@@ -16,6 +16,7 @@ def find(experiment: Experiment) -> Evidence | None:
 
 
 def repair(arch: Architecture, candidate: Object, path: Path, oracle: Path) -> Evidence | None:
+    """Add the missing relocations to the candidate's weak calls, and give evidence if there were any."""
     sections, has_addends = {section.name: section for section in candidate.sections}, candidate.has_addends
     callees = set()
     for caller, end, callee in unrelocated_weak_calls(arch, candidate, path):
