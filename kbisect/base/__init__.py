@@ -1,1 +1,1 @@
-"""Processes, files, the cache, errors, text and progress. Nothing here knows of compilers."""
+"""Holds the helpers for processes, files, the cache, errors, text and progress."""

@@ -1,4 +1,4 @@
-"""The cache folder. Everything in it is keyed by content and can be made again."""
+"""Manages the cache folder. Everything in it is keyed by content and can be made again."""
 
 import fcntl
 import os
@@ -28,6 +28,8 @@ _in_use: dict[Path, int] = {}
 
 @dataclass(frozen=True)
 class Entry:
+    """One file or folder in the cache, with its size on disk and the time of its last use."""
+
     path: Path
     size: int
     last_used: float
@@ -35,10 +37,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class Cache:
+    """The cache folder. Each of its subfolders (a shelf) holds one kind of entry."""
+
     root: Path
 
     @staticmethod
     def open(folder: Path) -> "Cache":
+        """Create the cache's folders if need be, and register this process as one of its users."""
         root = folder.resolve() / FORMAT
         if not re.fullmatch(r"[\w@+./-]+", str(root)):
             raise UsageError(
@@ -48,7 +53,7 @@ class Cache:
             for shelf in (*SHELVES, "locks"):
                 (root / shelf).mkdir(parents=True, exist_ok=True)
             if root not in _in_use:
-                # Held until exit, and shared: it tells `prune` that somebody is at work here.
+                # Held until exit, and shared: it tells `prune` that a run is using this cache.
                 _in_use[root] = os.open(root / "locks/in-use", os.O_CREAT | os.O_RDWR, 0o666)
                 fcntl.flock(_in_use[root], fcntl.LOCK_SH)
         except OSError as error:
@@ -58,7 +63,7 @@ class Cache:
         return Cache(root)
 
     def path(self, shelf: str, key: str) -> Path:
-        """Where an entry lives. Asking counts as use."""
+        """Give the path of an entry, and record it as just used, so that `prune` drops it last."""
         path = self.root / shelf / key
         with suppress(OSError):
             os.utime(path)
@@ -68,40 +73,44 @@ class Cache:
         return self.path("objects", f"{content}.o")
 
     def keep_object(self, path: Path) -> str:
-        """Moves it in under its own digest, which says nothing about who made it."""
+        """Move an object into the cache, and give its digest. The name does not say who compiled it."""
         content = file_digest(path)
         path.replace(self.object_path(content))
         return content
 
-    def keep_object_like(self, path: Path, essence: str) -> str:
-        """Or else give the one that was first kept with this essence, whose verdicts are known."""
-        memo = self.path("notes", digest("essence", essence))
+    def keep_object_like(self, path: Path, canonical_digest: str) -> str:
+        """Store an object and give its digest, unless an equivalent object is stored already.
+
+        In that case give the stored object's digest, so that its verdicts are reused.
+        """
+        memo = self.path("notes", digest("essence", canonical_digest))
         content = load(memo, str)
         if not content or not self.object_path(content).exists():
             store(memo, content := self.keep_object(path))
         return content
 
     def keep_copy(self, path: Path, content: str) -> None:
-        """Of an object whose digest is known."""
+        """Copy an object whose digest is `content` into the cache, unless it is there already."""
         if not self.object_path(content).exists():
             write_atomically(self.object_path(content), path.read_bytes())
 
     @contextmanager
     def lock(self, key: str, waiting_for: str) -> Iterator[None]:
-        """Those who wait for it see the progress of the one who has it."""
+        """Hold a lock that all runs share. A run that waits for it shows the holder's progress."""
         from filelock import FileLock
 
-        lock, news = FileLock(self.root / "locks" / key), self.root / "locks" / f"{key}.progress"
-        with Progress(f"waiting for another run's {waiting_for}", detail=lambda: load(news, str) or ""):
+        lock, report = FileLock(self.root / "locks" / key), self.root / "locks" / f"{key}.progress"
+        with Progress(f"waiting for another run's {waiting_for}", detail=lambda: load(report, str) or ""):
             lock.acquire()
         try:
-            with _progress_written_to(news):
+            with _progress_written_to(report):
                 yield
         finally:
             lock.release()
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
+        """Give an empty folder that is deleted when the block ends."""
         folder = Path(tempfile.mkdtemp(dir=self.root / "tmp"))
         try:
             yield folder
@@ -109,7 +118,10 @@ class Cache:
             shutil.rmtree(folder, ignore_errors=True)
 
     def file_digest(self, path: Path) -> str:
-        """Large files are read once. The ctime in the memo's key shows a rewrite that kept the mtime."""
+        """Give a file's digest, and remember it if the file is large.
+
+        The key includes the ctime, which reveals a rewrite that kept the mtime.
+        """
         stat = path.stat()
         if stat.st_size < 1 << 18:
             return file_digest(path)
@@ -130,22 +142,22 @@ class Cache:
         return found
 
     def prune(self, limit: int, *, spare_recent: bool = False) -> int:
-        """Drop the least recently used entries until `limit` bytes are left; gives the bytes freed.
+        """Drop the least recently used entries until `limit` bytes are left, and give the bytes freed.
 
         What was used in the last day stays if another run is at work, or with `spare_recent`.
         """
         freed = 0
-        with self._alone() as alone:
+        with self._try_exclusive_use() as alone:
             entries = sorted(self.entries(), key=lambda entry: entry.last_used)
             total = sum(entry.size for entry in entries)
             for entry in entries:
                 may_be_needed = (spare_recent or not alone) and time.time() - entry.last_used < DAY
                 if not may_be_needed and (total - freed > limit or entry.path.parent.name == "tmp"):
-                    # Moved first, so that half a baseline is never taken for a whole one.
-                    with self.scratch() as bin_, suppress(FileNotFoundError):
-                        entry.path.rename(bin_ / "entry")
+                    # Move it before deleting it, so that half a baseline is never taken for a whole one.
+                    with self.scratch() as trash, suppress(FileNotFoundError):
+                        entry.path.rename(trash / "entry")
                         freed += entry.size
-            # A baseline's commands name its source, and a source unpacked again has new mtimes.
+            # Drop each baseline whose source is gone: unpacking the source again would change its mtimes.
             for baseline in (self.root / "baselines").iterdir():
                 if (baseline / "tree/source").is_symlink() and not (baseline / "tree/source").exists():
                     freed += _disk_use(baseline)
@@ -153,6 +165,7 @@ class Cache:
         return freed
 
     def prune_daily(self, limit: int) -> None:
+        """Prune the cache if a day has passed since this last did, sparing recently used entries."""
         stamp = self.root / "locks/pruned"
         if not stamp.exists():
             stamp.touch()
@@ -161,7 +174,8 @@ class Cache:
             self.prune(limit, spare_recent=True)
 
     @contextmanager
-    def _alone(self) -> Iterator[bool]:
+    def _try_exclusive_use(self) -> Iterator[bool]:
+        """Say whether no other run is using the cache. If so, keep others out until the block ends."""
         try:
             fcntl.flock(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
             alone = True
@@ -176,6 +190,7 @@ class Cache:
 
 @contextmanager
 def _progress_written_to(path: Path) -> Iterator[None]:
+    """Keep writing this run's progress to a file during the block, for waiting runs to show."""
     finished = threading.Event()
 
     def write() -> None:
@@ -193,6 +208,7 @@ def _progress_written_to(path: Path) -> Iterator[None]:
 
 
 def _disk_use(path: Path) -> int:
+    """Give the bytes that a file or folder takes on disk. Hard links share a file's size evenly."""
     size = path.lstat().st_blocks * 512
     for folder, _, names in os.walk(path):
         stats = (os.lstat(os.path.join(folder, name)) for name in names)

@@ -14,7 +14,7 @@ R = TypeVar("R")
 class Channel(Generic[T]):
     """A queue whose writers wait until the reader has dealt with each value.
 
-    So a writer never runs ahead of what its last value changed, and with one job the order of all steps is fixed.
+    A writer therefore sees the effects of its last value, and with one job the order of all steps is fixed.
     """
 
     def __init__(self) -> None:
@@ -33,6 +33,7 @@ class Channel(Generic[T]):
                 self._is_closed = True
 
     def put(self, value: T) -> None:
+        """Send a value and wait until the reader has dealt with it. Raise CancelledError if it has left."""
         dealt_with = threading.Event()
         self._queue.put((value, dealt_with))
         while not dealt_with.wait(0.05):

@@ -1,4 +1,4 @@
-"""A pool on an existing Dask cluster whose workers share the cache folder."""
+"""Runs tasks on an existing Dask cluster whose workers share the cache folder."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ _vetted: set[str] = set()
 
 @cache
 def _client(address: str) -> Any:
+    """Connect to the Dask scheduler, once for each address."""
     try:
         from distributed import Client
     except ImportError:
@@ -32,8 +33,13 @@ def _client(address: str) -> Any:
 
 
 class ClusterPool(Pool):
+    """A pool that runs its tasks on a Dask cluster's workers.
+
+    `vet` runs on each worker, and raises if it lacks the cache or has other tools. `key` names what `vet`
+    checks.
+    """
+
     def __init__(self, address: str, key: str, vet: Callable[[], None]) -> None:
-        """`vet` raises on a machine that lacks the cache or has other tools. `key` names what it checks."""
         self._client, self._key, self._vet = _client(address), key, vet
         self._wait_for_a_worker()
         for worker, problem in self._client.run(_vetted_call, key, vet, bool, 0, on_error="return").items():
@@ -77,7 +83,7 @@ class ClusterPool(Pool):
 
 
 def _vetted_call(key: str, vet: Callable[[], None], task: Callable[[A], R], item: A) -> R:
-    """A worker that joins later is checked too."""
+    """Run a task on a worker, after running `vet` there once. This also checks workers that join later."""
     if key not in _vetted:
         vet()
         _vetted.add(key)

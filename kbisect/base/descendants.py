@@ -22,15 +22,16 @@ def tagging_prefix(tag: int) -> list[str]:
 
 
 def kill_tagged(tag: int) -> None:
-    while tagged := [pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _has(pid, tag)]:
+    while tagged := [pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _has_tag(pid, tag)]:
         for pid in tagged:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
 
-def _has(pid: int, tag: int) -> bool:
+def _has_tag(pid: int, tag: int) -> bool:
+    """Say whether a process carries the tag and is still alive, rather than a zombie."""
     try:
-        is_ours = resource.prlimit(pid, resource.RLIMIT_RTTIME)[0] == tag
-        return is_ours and Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][0] not in b"ZX"
+        is_tagged = resource.prlimit(pid, resource.RLIMIT_RTTIME)[0] == tag
+        return is_tagged and Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][0] not in b"ZX"
     except OSError:  # it has ended, or is another user's
         return False

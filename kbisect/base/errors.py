@@ -1,7 +1,9 @@
-"""Every error that reaches the user. Each message is one line with the cause and the cure."""
+"""Defines every error that reaches the user. Each message is one line with the cause and the cure."""
 
 
 class KbisectError(Exception):
+    """An error that is shown as one line, and that ends the command with `exit_status`."""
+
     exit_status = 3
 
 

@@ -1,4 +1,4 @@
-"""Reading, writing and fingerprinting files."""
+"""Reads, writes and fingerprints files."""
 
 import codecs
 import hashlib
@@ -19,7 +19,7 @@ MAX_TEXT_BYTES = 4 << 20
 
 
 def data_folder(name: str) -> Path:
-    """A shipped folder: inside the package in a wheel, beside it in a checkout."""
+    """Give the path of a shipped folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -34,6 +34,7 @@ def encode_json(value: object, *, order: Literal["deterministic"] | None = None,
 
 
 def digest(*parts: object) -> str:
+    """Give a stable hash of values that can be encoded as JSON."""
     return hashlib.sha256(encode_json(parts, order="deterministic")).hexdigest()[:32]
 
 
@@ -43,7 +44,7 @@ def file_digest(path: Path | str) -> str:
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Readers see the old file or the new one, even if we are killed or the disk fills."""
+    """Write a file so that readers see the old content or the new, even after a kill or a full disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
@@ -75,7 +76,10 @@ def pretty_json(value: object) -> bytes:
 
 
 def load(path: Path, shape: type[T]) -> T | None:
-    """A record that can be made again: a missing or damaged one is simply not there."""
+    """Read a JSON record of the given type, or give None if it is missing or damaged.
+
+    Use it only for records that can be made again.
+    """
     try:
         content = path.read_bytes()
         if b"\\udc" in content:  # see `encode_json`
@@ -86,11 +90,12 @@ def load(path: Path, shape: type[T]) -> T | None:
 
 
 def store(path: Path, value: object) -> None:
+    """Write a value as JSON, atomically, for `load` to read."""
     write_atomically(path, encode_json(value))
 
 
 def read_user_text(path: Path) -> str:
-    """A file as people save it: with or without a BOM, with any line ends."""
+    """Read a text file that a user wrote, with or without a BOM, and with any kind of line end."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)

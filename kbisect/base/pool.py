@@ -1,4 +1,4 @@
-"""The one module that runs work side by side: on threads here, or on a Dask cluster through joblib.
+"""Runs work in parallel: on local threads, or on a Dask cluster through joblib.
 
 Threads only wait for child processes, and `slots` caps those.
 """
@@ -13,12 +13,12 @@ from typing import Any, Generic, TypeVar
 A = TypeVar("A")
 R = TypeVar("R")
 
-# Leaving a loop over `each` early is how an error or a signal ends it.
+# joblib warns when a loop over `each` is left early, which is normal after an error or a signal.
 warnings.filterwarnings("ignore", module="joblib")
 
 
 class Background(Generic[R]):
-    """Work that goes on beside its caller's. With one job it is done at once instead."""
+    """Runs tasks while the caller goes on. With one job, each task is done at once instead."""
 
     def __init__(self, threads: ThreadPoolExecutor | None) -> None:
         self._threads = threads
@@ -33,10 +33,11 @@ class Background(Generic[R]):
             self._futures.append(done)
 
     def busy(self) -> int:
+        """Count the tasks that have not finished."""
         return sum(not future.done() for future in self._futures)
 
     def finished(self) -> list[R]:
-        """Raises what any of them raised."""
+        """Give the results of the tasks that have finished, or raise what one of them raised."""
         return [future.result() for future in self._futures if future.done()]
 
     def wait(self) -> list[R]:
@@ -44,6 +45,8 @@ class Background(Generic[R]):
 
 
 class Pool:
+    """Runs tasks on up to `jobs` threads of this process."""
+
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
 
@@ -52,8 +55,8 @@ class Pool:
         return self._jobs
 
     def each(self, task: Callable[[A], R], items: Sequence[A]) -> Iterator[tuple[int, R]]:
-        """Each result with its item's index, as they finish."""
-        if len(items) <= 1 or self._jobs == 1:  # spares a finished run the import of joblib
+        """Run `task` on every item, and give each result with its item's index as it finishes."""
+        if len(items) <= 1 or self._jobs == 1:  # importing joblib would slow down a fully cached run
             return enumerate(map(task, items))
         return self._parallel(task, dict(enumerate(items)), self._jobs, backend="threading")
 
@@ -63,7 +66,7 @@ class Pool:
 
     @contextmanager
     def background(self) -> Iterator[Background[Any]]:
-        """Always on this machine. The block ends when all of the work has."""
+        """Give a Background that runs tasks on local threads. The block ends when all of them have."""
         if self.size == 1:
             yield Background(None)
             return
@@ -76,9 +79,9 @@ class Pool:
 
     @contextmanager
     def ahead(self, task: Callable[[A], R], items: Sequence[A]) -> Iterator[Sequence[Callable[[], R]]]:
-        """For each item, what waits for its result. They are done in order, beside the caller's own work.
+        """Work through the items in order on another thread, and give a waiting function for each result.
 
-        With one job, each is done when it is asked for.
+        With one job, each item is done only when its result is asked for.
         """
         if len(items) <= 1 or self.size == 1:
             yield [cache(partial(task, item)) for item in items]

@@ -1,4 +1,4 @@
-"""The one module that starts processes, so that none of them outlives kbisect."""
+"""Starts every child process, and makes sure that none of them outlives kbisect."""
 
 import os
 import resource
@@ -18,7 +18,7 @@ from kbisect.base.errors import Stopped, Undecided
 from kbisect.base.stopwatch import Stopwatch
 
 OUTPUT_LIMIT = 1 << 20
-PATIENCE = 30  # times its time-out, in wall time, that a starved child is waited for
+PATIENCE = 30  # a child that is starved of CPU is waited for this many times its time-out, in wall time
 
 # Tools translate their messages, and kbisect reads them.
 FIXED_LOCALE = {"LC_ALL": "C", "LANGUAGE": "C"}
@@ -53,15 +53,17 @@ _this_thread = threading.local()
 
 @dataclass(frozen=True)
 class Result:
+    """How a command ended, and what it printed."""
+
     status: int  # negative for death by signal
     output: str  # stdout and stderr, interleaved
     timed_out: bool = False
-    flooded: bool = False
+    flooded: bool = False  # it was killed for printing more than the limit
     slept: bool = False  # it spent most of its time asleep
 
     @property
     def signal(self) -> int:
-        """The one that ended it, or 0. A shell between us and a tool reports that as 128 + its number."""
+        """The signal that ended the command, or 0. A shell in between reports it as 128 + its number."""
         number = -self.status if self.status < 0 else self.status - 128
         return number if 0 < number < signal.NSIG else 0
 
@@ -75,7 +77,7 @@ class Result:
 
 
 def stop_on_signals() -> None:
-    """From now on these signals kill every child and raise Stopped in every thread."""
+    """Make SIGINT, SIGTERM, SIGHUP and SIGALRM kill every child and raise Stopped in every thread."""
 
     def stop(number: int, _frame: FrameType | None) -> None:
         global _stop_signal
@@ -91,7 +93,10 @@ def stop_on_signals() -> None:
 
 @contextmanager
 def stop_deferred() -> Iterator[None]:
-    """For code that would swallow Stopped, as asyncio does. It must end by itself once the children die."""
+    """Put off raising Stopped until the block ends, for code that would swallow it, as asyncio does.
+
+    The block must end by itself once the children die.
+    """
     before, _this_thread.defers = _stop_signal, True
     try:
         yield
@@ -108,12 +113,14 @@ def kill_children() -> None:
 
 
 def raise_if_stopped() -> None:
+    """Raise Stopped if a signal has come, unless this is the main thread."""
     # The main thread has had its exception from the handler, and may now run tools to clean up.
     if _stop_signal and threading.current_thread() is not threading.main_thread():
         raise Stopped(_stop_signal)
 
 
 def _tell_reaper(change: str, name: int | str) -> None:
+    """Add ("+") or remove ("-") a process group or a tag in the reaper's list. Start it if need be."""
     global _reaper
     with _lock:
         if _reaper is None:
@@ -130,7 +137,7 @@ def _tell_reaper(change: str, name: int | str) -> None:
 
 
 def one_slot() -> AbstractContextManager[None]:
-    """For a chain of processes that should not queue again between each two."""
+    """Hold one job slot for the block, so that a chain of processes queues only once."""
     return slots.held(raise_if_stopped)
 
 
@@ -192,7 +199,7 @@ def _in_its_own_group(
 
 
 def read_some(child: subprocess.Popen[bytes], seconds: float) -> bytes | None:
-    """What the child has printed: b"" at the end of its output, None if it stayed silent."""
+    """Read what the child has printed. Give b"" at the end of its output, or None if it stays silent."""
     assert child.stdout
     poller = select.poll()
     poller.register(child.stdout, select.POLLIN)
@@ -252,7 +259,7 @@ def run(
 def output_of(
     argv: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> str:
-    """The output of a tool that has no reason to fail."""
+    """Run a tool that has no reason to fail, and give its output. Raise Undecided if it does fail."""
     result = run(argv, cwd=cwd, env=env, timeout=600, limit=256 << 20)
     if not result.ok:
         raise Undecided(f"{argv[0]} failed: {result.last_line}; run `kbisect doctor`")

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, otherwise a line after 5 seconds and then one every 30."""
+"""Shows progress on stderr: a bar on a terminal, otherwise a line after 5 seconds and then one every 30."""
 
 import sys
 import threading
@@ -8,7 +8,7 @@ from typing import Self
 
 FIRST_LINE_SECONDS = 5
 QUIET_SECONDS = 30
-SHOWN = 3
+SHOWN = 3  # the most steps that one line names
 # Before this much of the work is done, its pace says little.
 LEAST_SHARE = 0.05
 
@@ -18,6 +18,7 @@ _reporter: "_Reporter | None" = None
 
 
 def duration(seconds: float) -> str:
+    """Spell a length of time in a unit that suits it, such as "3 min"."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
@@ -25,18 +26,20 @@ def duration(seconds: float) -> str:
 
 
 def status() -> str:
-    """Of the steps under way, in any thread."""
+    """Describe in one line the latest steps that are under way, in any thread."""
     with _lock:
         return "; ".join(list(dict.fromkeys(map(str, _active)))[-SHOWN:])
 
 
 class Progress:
-    """One step. Those that overlap share a line."""
+    """Shows one step of work for as long as its block lasts. Steps that overlap share a line.
+
+    Give `work`, the step's size, only if it is known and the pace is even. The time left is then shown.
+    """
 
     def __init__(
         self, title: str, total: int = 0, *, work: float = 0, detail: Callable[[], str] = str
     ) -> None:
-        """`work` is for a step whose size is known and whose pace is even. No other gives the time left."""
         self.title, self.total, self.done = title, total, 0
         self._work, self._work_done, self._detail = work, 0.0, detail
         self._start = time.monotonic()
@@ -69,6 +72,8 @@ class Progress:
 
 
 class _Reporter:
+    """The thread that prints the progress while any step is under way."""
+
     def __init__(self) -> None:
         self._start, self._finished = time.monotonic(), threading.Event()
         self._thread = threading.Thread(target=self._bar if sys.stderr.isatty() else self._lines, daemon=True)

@@ -20,7 +20,7 @@ exec "$@"
 def read_only_prefix(folder: Path, writable: Path) -> tuple[str, ...]:
     """Give the words to put before a command, under which `folder` is read-only but for `writable`.
 
-    There are none if this machine allows us no namespace, as in most containers.
+    There are no words if the host allows no such namespace, as in most containers.
     """
     folder = folder.resolve()
     mount = ("/bin/sh", "-c", _MOUNT, "sh", str(folder), str(writable) * writable.is_relative_to(folder))

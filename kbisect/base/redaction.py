@@ -44,7 +44,7 @@ def redacted_command(command: str, *, comparable: bool = False) -> str:
 
 
 def redacted_line(line: str) -> str:
-    """Do the same for a shell line whose words are commands in turn."""
+    """Apply `redacted_command` to each word of a shell line, as each may be a command itself."""
     return shlex.join(map(redacted_command, shlex.split(line)))
 
 
@@ -70,5 +70,5 @@ def redacted_output(text: str, commands: Iterable[str]) -> str:
 
 @cache
 def _checksum(name: str, value: str) -> str:
-    """It is slow and short, so that it is of little use for guessing the value."""
+    """Give a checksum of a variable's value. It is slow and short, to be of little use for guessing it."""
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), name.encode(), 100_000).hex()[:6]

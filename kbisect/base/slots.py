@@ -1,4 +1,4 @@
-"""The cap that -j sets. Every child process holds one slot while it runs, whichever thread started it.
+"""Enforces the cap that -j sets: every child process holds one slot while it runs.
 
 The slots are tokens in a pipe, which is GNU make's jobserver protocol, so make's own jobs count too.
 """
@@ -14,6 +14,8 @@ from functools import cache
 
 @dataclass(frozen=True)
 class Jobserver:
+    """The pipe that holds the slots, and the MAKEFLAGS that tell make to use it."""
+
     descriptors: tuple[int, int]
     makeflags: str
 
@@ -23,7 +25,11 @@ _this_thread = threading.local()
 
 
 def limit(jobs: int) -> None:
-    """Until this is called nothing waits, and make runs one job: a cluster's worker counts its own tasks."""
+    """Set the number of slots.
+
+    Until this is called nothing waits, and make runs one job. That suits a cluster's worker, which limits its
+    own tasks.
+    """
     global _current
     _current = _jobserver(jobs)
 
@@ -42,8 +48,11 @@ def _jobserver(jobs: int) -> Jobserver:
 
 @contextmanager
 def held(while_waiting: Callable[[], None]) -> Iterator[None]:
-    """A thread that has a slot uses it for each process that it starts, one after another."""
-    if not _current or getattr(_this_thread, "has_one", False):
+    """Hold a slot for the block, and call `while_waiting` repeatedly until one is free.
+
+    A thread that has a slot already reuses it for each process that it starts.
+    """
+    if not _current or getattr(_this_thread, "has_slot", False):
         yield
         return
     read, write = _current.descriptors
@@ -55,8 +64,8 @@ def held(while_waiting: Callable[[], None]) -> Iterator[None]:
             if poller.poll(200):
                 with suppress(BlockingIOError):  # another thread was first
                     token = os.read(read, 1)
-        _this_thread.has_one = True
+        _this_thread.has_slot = True
         yield
     finally:
-        _this_thread.has_one = False
+        _this_thread.has_slot = False
         os.write(write, token)

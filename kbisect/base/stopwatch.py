@@ -1,4 +1,4 @@
-"""The time that a child process has really had: on a CPU, or asleep by its own choice."""
+"""Measures the time that a child process has really had: on a CPU, or asleep by its own choice."""
 
 import os
 import time
@@ -11,6 +11,8 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class _Thread(NamedTuple):
+    """One thread's state and CPU time, as /proc gives them."""
+
     state: str
     cpu: float  # seconds
     children_cpu: float = 0  # of the children that its process has waited for; given for one thread of each
@@ -21,7 +23,7 @@ class Stopwatch:
 
     def __init__(self, session: int) -> None:
         self._session = session
-        self._started = self._looked = time.monotonic()
+        self._started = self._read_at = time.monotonic()
         self._before: dict[Path, _Thread] = {}
         self.working = self.asleep = 0.0
 
@@ -30,10 +32,11 @@ class Stopwatch:
         return time.monotonic() - self._started
 
     def read(self) -> float:
+        """Bring the count up to date, and give the seconds spent working or asleep so far."""
         now = time.monotonic()
-        if (passed := now - self._looked) >= TICK_SECONDS:
+        if (passed := now - self._read_at) >= TICK_SECONDS:
             threads = _threads(self._session)
-            # Of several that want a CPU, the one that got least: a busy sibling may be what starves it.
+            # Of the threads that want a CPU, count the one that got least: a busy sibling may be starving it.
             served = [
                 thread.cpu - (self._before[path].cpu if path in self._before else 0)
                 for path, thread in threads.items()
@@ -43,11 +46,11 @@ class Stopwatch:
                 self.working += min(served) + min(self._cpu_of_ended(threads), passed)
             else:
                 self.asleep += min(passed, 2 * TICK_SECONDS)  # we may have been suspended too
-            self._before, self._looked = threads, now
+            self._before, self._read_at = threads, now
         return self.working + self.asleep
 
     def _cpu_of_ended(self, threads: dict[Path, _Thread]) -> float:
-        """Give the CPU time that programs had after the last look, and that ended before this one."""
+        """Give the CPU time used since the last reading by programs that have ended meanwhile."""
         gained = sum(one.children_cpu for one in threads.values())
         gained -= sum(one.children_cpu for one in self._before.values())
         return max(gained - sum(one.cpu for path, one in self._before.items() if path not in threads), 0)

@@ -1,4 +1,4 @@
-"""Text from compilers, consoles and boards, made safe to show."""
+"""Formats text from compilers, consoles and boards so that it is safe to show."""
 
 import os
 import re
@@ -14,7 +14,10 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Keeps tabs and line ends. What is left reads in order, and is safe on a terminal and in XML."""
+    """Strip escape sequences and replace control characters, but keep tabs and line ends.
+
+    The result cannot reorder text on screen, and is safe on a terminal and in XML.
+    """
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
 
 
@@ -29,27 +32,30 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def code_span(text: str, width: int = 200) -> str:
-    """One line that Markdown shows as it is."""
+    """Quote text as one line of code, which Markdown shows as it is."""
     line = one_line(text, width)
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"`{line}`" if len(fence) == 1 else f"{fence} {line} {fence}"
 
 
 def code_block(text: str) -> list[str]:
-    """Lines that Markdown shows as they are, and that cannot pass for our own."""
+    """Indent text as a Markdown code block, so that it cannot pass for kbisect's own words."""
     return [f"    {line}" for line in printable(text).splitlines()]
 
 
 def count(number: int, noun: str) -> str:
+    """Give a number with its noun, such as "1 unit" or "3 units"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some(items: Sequence[str], most: int) -> str:
+    """List the first `most` items, and say how many more there are."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return one_line(", ".join(items[:most]), 400) + more
 
 
 def split_words(text: str, what: str) -> list[str]:
+    """Split text into words as a shell would. `what` names the text in the error message."""
     try:
         return shlex.split(text)
     except ValueError as error:

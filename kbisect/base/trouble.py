@@ -1,4 +1,4 @@
-"""Telling trouble with the machine from a failure that the candidate caused."""
+"""Tells trouble with the machine from a failure that the candidate caused."""
 
 import re
 import shutil
@@ -38,10 +38,14 @@ _SAYS_THE_SOURCE = re.compile(r"#\s*(error|warning|pragma)|static.assert|attribu
 
 
 def raise_if_machine_fault(result: Result, folder: Path, task: str) -> None:
-    """Call before holding a tool's failure against the candidate. `task` reads as in "while linking"."""
+    """Raise Undecided if a tool failed because of the machine, such as a full disk or a missing program.
+
+    Call it before holding a failure against the candidate. `task` follows "while", as in "linking".
+    """
     lines = [line[:1000] for line in result.output.splitlines()]
 
     def says(sign: re.Pattern[str]) -> str:
+        """Give the first line in which the tool itself, not source that it quotes, matches `sign`."""
         for index, line in enumerate(lines):
             found = sign.search(line) and sign.search(_STRING.sub("''", line))
             if found and not _quotes_source(lines, index) and not _REMARK.search(line):
@@ -67,5 +71,6 @@ def raise_if_machine_fault(result: Result, folder: Path, task: str) -> None:
 
 
 def _quotes_source(lines: Sequence[str], index: int) -> bool:
+    """Say whether a line of a tool's output repeats text from the source."""
     below = "".join(lines[index + 1 : index + 2])
     return bool(_GUTTER.match(lines[index]) or _CARET.match(below) or _SAYS_THE_SOURCE.search(lines[index]))

@@ -1,1 +1,1 @@
-"""What says whether a built mix works."""
+"""Holds the judges, which say whether a built mix works."""

@@ -1,4 +1,4 @@
-"""A user's --test command, which judges an image with the exit codes of `git bisect run`."""
+"""Judges a kernel image with the user's --test command, whose exit codes are those of `git bisect run`."""
 
 import os
 import re
@@ -21,7 +21,10 @@ _INTERPRETER = re.compile(r"(ba|da|z)?sh|(python|perl|ruby|lua|node)[\d.]*|expec
 
 
 def script_digest(command: str, folder: Path) -> str:
-    """Of the programs and scripts that a command names by path. Its data and its logs may change freely."""
+    """Give a digest of the programs and scripts that a command names by path, or "" if there are none.
+
+    Its data and its logs are left out, so they may change freely.
+    """
     found, bases, before = [], [folder], ""
     for word in words_of(re.sub(r"\$PWD\b|\$\{PWD\}|\$\(pwd\)", ".", command)):
         paths = [base / os.path.expanduser(os.path.expandvars(word)) for base in bases]
@@ -36,7 +39,7 @@ def script_digest(command: str, folder: Path) -> str:
 
 
 def words_of(command: str) -> Iterator[str]:
-    """What is quoted may be one path, or a command of its own."""
+    """Split a shell command into words. Give quoted text both whole and split, as it may be a command."""
     for quote, inner, word in re.findall(r"""(["'])(.*?)\1|([<>;&|()]|[^\s<>;&|()"']+)""", command, re.S):
         yield inner or word
         if quote and re.search(r"""[\s"']""", inner):
@@ -44,7 +47,10 @@ def words_of(command: str) -> Iterator[str]:
 
 
 def _is_own_program(path: Path, folder: Path) -> bool:
-    """The system's binaries differ from one teammate's machine to the next, and are not the test."""
+    """Say whether a file is an executable script, or a binary inside `folder`.
+
+    The system's binaries differ from one teammate's machine to the next, and are not the test.
+    """
     if not os.access(path, os.X_OK):
         return False
     with path.open("rb") as file:
@@ -53,10 +59,12 @@ def _is_own_program(path: Path, folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class CommandJudge:
+    """Judges a built kernel by the exit status of the user's command."""
+
     command: str
     folder: Path
     arch: str
-    efforts: Sequence[Effort] = (1,)  # the command keeps its own time
+    efforts: Sequence[Effort] = (1,)  # the command must enforce its own time limit
     is_deterministic: bool = False
 
     @property

@@ -1,1 +1,1 @@
-"""Frozen records, and the protocols between the engine and the world."""
+"""Holds the frozen records, and the protocols through which the engine builds, compiles and judges."""

@@ -1,4 +1,4 @@
-"""Architectures, each described by a file in toolchains/arch/."""
+"""Describes each architecture, from its file in toolchains/arch/."""
 
 from functools import cache
 
@@ -20,6 +20,8 @@ class Call(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """All that kbisect needs to know to build, run and inspect code for one architecture."""
+
     name: str
     # Other names that --arch accepts.
     aliases: list[str]
@@ -34,7 +36,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pack: str
     # The physical address of the image, for code that runs before paging and for reading guest memory.
     load_address: int
-    # QEMU can start vmlinux itself, as well as the image. Then it must take both.
+    # Whether QEMU can start vmlinux as well as the image. If so, it must accept both files of a mix.
     loads_elf: bool
     qemu: list[str]
     command_line: str
@@ -59,19 +61,22 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mode_bits: int = 0
     # A spinning CPU does not give way to the next; see judge/boot/spare_cpu.py.
     needs_spare_cpu: bool = False
-    smp: str = "{cpus}"  # QEMU's -smp, for more than one
-    smp_command_line: str = ""  # what the kernel's command line gains with more than one
+    smp: str = "{cpus}"  # QEMU's -smp, for more than one CPU
+    smp_command_line: str = ""  # what the kernel's command line gains with more than one CPU
 
     def tool(self, name: str) -> str:
+        """Give the name of a cross tool, such as "aarch64-linux-gnu-nm" for "nm"."""
         return f"{self.triple}-{name}"
 
     def with_triple(self, triple: str) -> "Architecture":
+        """Give a copy that uses another GNU triple, without the packages of the old triple's tools."""
         if triple == self.triple:
             return self
         packages = {name: package for name, package in self.packages.items() if self.triple not in name}
         return msgspec.structs.replace(self, triple=triple, packages=packages)
 
     def expand(self, text: str) -> str:
+        """Fill in {arch} and {triple} in a text."""
         return text.replace("{arch}", self.name).replace("{triple}", self.triple)
 
 
@@ -86,6 +91,7 @@ def _read(name: str) -> Architecture:
 
 
 def architecture(name: str) -> Architecture:
+    """Give the architecture with this name or alias, or raise UsageError."""
     wanted, names = name.strip().lower(), arch_names()
     if wanted in names:
         return _read(wanted)

@@ -1,4 +1,4 @@
-"""What a builder makes of a mix."""
+"""Holds the records of what a builder makes of a mix."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Module:
 
 @dataclass(frozen=True)
 class KernelFiles:
-    """What only a built kernel has."""
+    """The parts of an artifact that only a built kernel has."""
 
     elf: Path = Path()
     symbols: str = ""  # the output of `nm -S`
@@ -44,13 +44,13 @@ class KernelFiles:
 
 @dataclass(frozen=True)
 class ProjectTree:
-    """What only a built project has."""
+    """The parts of an artifact that only a built project has."""
 
-    compiler: Path | None = None  # with which a test may build again
+    compiler: Path | None = None  # the compiler to use if the test builds code itself
     defined_in: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each function's units
-    stamps: Mapping[str, str] = field(default_factory=dict)  # what shows each unit's object in a program
+    stamps: Mapping[str, str] = field(default_factory=dict)  # by unit; each shows its object in a program
     loaded_by_build: Collection[str] = ()  # the mix's units that ran while it was built
-    failed_step: Result | None = None  # of the build, other than a link; it stands in for the test
+    failed_step: Result | None = None  # a build step, not a link, that failed; judged in the test's place
     require_intact: Callable[[], object] = do_nothing  # raises if the test has built without the mix
     reset: Callable[[], object] = do_nothing  # undoes what a test did to the tree
 
@@ -71,4 +71,4 @@ class Artifact:
 class BuildFailure:
     """A mix that did not link."""
 
-    output: str  # whole, or else with a line that says it is not
+    output: str  # the linker's whole output; if it was cut short, a line in it says so

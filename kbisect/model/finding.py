@@ -1,4 +1,4 @@
-"""A finding, as it is stored. A change to a stored field needs a step in board/format.py."""
+"""Defines a finding as it is stored. A change to a stored field needs a step in board/format.py."""
 
 import hashlib
 import re
@@ -14,14 +14,14 @@ BOARD_VERSION = 2  # of the board and of each record on it; board/format.py upgr
 LINUX = "linux"
 FLAW = "bad object: "  # starts the signature of what an object check finds
 WRONG_SIZE = f"{FLAW}a global variable has the wrong size"
-MOST_VERSIONS = 10  # of one project's setup, among a finding's sightings
+MOST_VERSIONS = 10  # a finding keeps sightings for at most this many versions of one project's setup
 _VARYING = re.compile(r"\b0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|\d+\.\d+|\d+:\d\d:\d\d|(?<!\w)/\S+")
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
 Kind = Literal["compile", "link", "crash", "hang", "warning", "wrong-result"]
 Nature = Literal["plain", "cumulative", "mix-only", "flaky"]
-Narrowed = Literal["", "function", "data", "unit"]  # "" until it is tried
+Narrowed = Literal["", "function", "data", "unit"]  # "" until narrowing is tried
 
 
 class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,19 +30,20 @@ class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
     kernel: str  # or a project's name and a digest of its C
     config: str
     workload: str
-    # An earlier release stored neither of these. None matches anything.
+    # Older records lack these fields. None matches anything.
     config_off: str | None = None  # the options that the candidate's profile turned off
     test_script: str | None = None  # a digest of the scripts that --test names
     version: str | None = None  # of a project: a digest of all its files, less their comments
     subject: str = LINUX
 
     def is_alike(self, other: "Setup") -> bool:
-        """Say whether the two are alike, except perhaps for the version of a project."""
+        """Say whether two setups are the same, except perhaps for the version of a project."""
         if self.subject == LINUX:
             return self.matches(other)
         return (self.subject, self.config, self.workload) == (other.subject, other.config, other.workload)
 
     def matches(self, other: "Setup") -> bool:
+        """Say whether two setups are the same, version included. A field that either lacks is ignored."""
         if self.version and other.version:
             return self.version == other.version and self.is_alike(other)
         optional = ((self.config_off, other.config_off), (self.test_script, other.test_script))
@@ -63,12 +64,14 @@ class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Sighting(msgspec.Struct, frozen=True):
+    """The units of a finding that were seen to fail under one setup."""
+
     setup: Setup = msgspec.field(name="context")
     units: list[str]
     # For a compile error: the file and line of each unit's error, to tell a later one from an earlier one.
     positions: dict[str, tuple[str, int]] = {}
-    builder: str = ""  # one that is known to show it; "" for the subject's own build
-    objects: str = ""  # a digest of those that last failed, if the test can depend on more than them
+    builder: str = ""  # a builder that is known to show the failure; "" for the subject's own build
+    objects: str = ""  # a digest of the objects that last failed, if the judge is not deterministic
 
     def merged_with(self, fresh: "Sighting") -> "Sighting":
         return Sighting(
@@ -81,6 +84,8 @@ class Sighting(msgspec.Struct, frozen=True):
 
 
 class Note(msgspec.Struct, frozen=True):
+    """A remark that a person or an agent left on a finding."""
+
     time: str
     author: str
     text: str
@@ -100,17 +105,18 @@ class CauseLinks(msgspec.Struct, frozen=True, kw_only=True):
     """What ties a finding to the others of its cause."""
 
     schema: int = BOARD_VERSION
-    order: int = 0  # in which it came to the board
-    examined: str | None = None  # the signature that the finding had when the marks were looked for
+    order: int = 0  # the finding's place in the order of arrival on the board
+    examined: str | None = None  # the signature that the finding had when evidence was looked for
     from_objects: Evidence | None = None  # known before it is published
     from_narrowing: list[Evidence] = []  # known once it is explained
-    # The word of people and agents, which no evidence overrules.
-    merged: str = ""  # a key
+    # Manual decisions by people and agents, which no evidence overrules.
+    merged: str = ""  # the key shared by findings that were merged by hand
     is_split: bool = False
-    ruling: str = ""  # who said so
+    ruling: str = ""  # says who merged or split it
     is_deferred: bool = False
 
     def but(self, **changes: object) -> "CauseLinks":
+        """Give a copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
 
@@ -148,10 +154,13 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def _depth(self) -> tuple[bool, bool]:
+        """How far the explanation has got, in a form that can be compared."""
         return self.examined is not None, bool(self.disassembly)
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """A minimal mix that fails, or the units that share one compile or link error, with its history."""
+
     schema: int = BOARD_VERSION
     id: Id
     subject: str = LINUX
@@ -161,7 +170,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     units: Annotated[list[str], msgspec.Meta(min_length=1)]
     sources: Annotated[list[str], msgspec.Meta(min_length=1)]
     is_flaw: bool = False  # an object check found it, so its units compile and go into mixes like any others
-    together: bool = False
+    together: bool = False  # its units fail only together, not each alone
     nature: Nature = "plain"
     failure_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     signature: str = ""  # the normalized message, or the symptom
@@ -175,7 +184,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     disassembly: str = ""
     follows: str = ""  # the id of the error that was hiding this one
 
-    # The command and profile that found it, in each spelling. Without a kbisect.toml, that is the team's.
+    # Each alias of the command and profile that found it. With no kbisect.toml, that is the team's compiler.
     found_with: list[str] = []
     found_by_outsider: bool = False  # the team's compiler has not been seen to fail
 
@@ -188,7 +197,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     blamed_commit: Commit = ""
     blamed_title: str = msgspec.field(default="", name="blamed_subject")  # of that commit
     untested_before: int = 0  # how many commits before that one may be the first bad one instead
-    last_night: Literal["", "open", "fixed"] = ""
+    last_night: Literal["", "open", "fixed"] = ""  # the state that the next nightly build compares with
     notes: list[Note] = []
 
     @property
@@ -197,7 +206,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def check(self) -> str:
-        """The workload's check whose result it is, if any."""
+        """The name of the workload's check that failed or never reported, or ""."""
         named = re.fullmatch(r"check (.+) (failed|never reported)", self.signature)
         return named[1] if named and self.kind == "wrong-result" else ""
 
@@ -214,6 +223,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return with_doubt(self.blamed_title, self.untested_before)
 
     def but(self, **changes: object) -> "Finding":
+        """Give a copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
     @property
@@ -222,7 +232,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def symptom_key(self) -> tuple[str, str, str]:
-        """Equal for two findings that fail in the same way.
+        """A key that is equal for two findings that fail in the same way.
 
         All of a project's failing checks give one exit status, so there what the test said counts too.
         """
@@ -230,7 +240,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return self.kind, self.signature, said
 
     def with_symptom(self, symptom: Symptom) -> "Finding":
-        """Give it another symptom, and drop the explanation and the blame, which were of the old one."""
+        """Give a copy with another symptom, and without the old symptom's explanation and blame."""
         changed = self.but(
             **msgspec.structs.asdict(symptom), blamed_commit="", blamed_title="", untested_before=0
         )
@@ -241,16 +251,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.convert(msgspec.structs.asdict(self) | msgspec.structs.asdict(self.links), Explanation)
 
     def with_explanation(self, explanation: Explanation) -> "Finding":
-        """Replace all that experiments showed. What people said of its cause stays."""
+        """Give a copy with another explanation. Manual merge, split and defer decisions are kept."""
         own = msgspec.structs.asdict(explanation)
         links = {name: own.pop(name) for name in CauseLinks.__struct_fields__ if name in own}
         return self.but(**own, links=self.links.but(**links))
 
     def numbered(self, order: int) -> "Finding":
+        """Give a copy with its place in the order of arrival on the board."""
         return self.but(links=self.links.but(order=order))
 
     def replaced_by(self, fresh: "Finding") -> "Finding":
-        """Give the fresh finding, with only this one's history and what people said of it."""
+        """Give the fresh finding, with only this one's history, notes and manual decisions."""
         kept = fresh.but(
             links=self.links,
             notes=self.notes,
@@ -280,11 +291,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def with_doubt(commit_title: str, untested_before: int) -> str:
+    """Give a blamed commit's title, with a caveat if untested commits before it may be at fault."""
     doubt = f"; or one of {untested_before} before it that were not tested"
     return commit_title + doubt if untested_before else commit_title
 
 
 def _with_sighting(sightings: list[Sighting], fresh: Sighting) -> list[Sighting]:
+    """Merge a sighting into the one with the same setup, or add it and drop the oldest versions."""
     for place, old in enumerate(sightings):
         if old.setup.matches(fresh.setup):
             return [*sightings[:place], old.merged_with(fresh), *sightings[place + 1 :]]
@@ -293,6 +306,7 @@ def _with_sighting(sightings: list[Sighting], fresh: Sighting) -> list[Sighting]
 
 
 def _id(arch: str, subject: str, name: str, text: str) -> str:
+    """Make a finding's id from its arch, its subject, a readable `name` and a hash of `text`."""
     start = arch if subject == LINUX else f"{arch}-{re.sub(r'[^a-z0-9_-]', '_', subject.lower())[:36]}"
     whole = arch if subject == LINUX else f"{arch} {subject}"
     return f"{start}-{name}-{hashlib.sha256(f'{whole} {text}'.encode()).hexdigest()[:8]}"

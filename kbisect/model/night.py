@@ -1,4 +1,4 @@
-"""What is remembered of each night. A change to a stored field needs a step in board/format.py."""
+"""Defines the records of nightly builds. A change to a stored field needs a step in board/format.py."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -11,12 +11,12 @@ UnitState = Literal["passed", "never-ran", "failing", "not-tested"]
 
 
 class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
-    """One target on one night."""
+    """The counts for one target on one night."""
 
     arch: str
     config: str
     kernel: str = ""
-    trouble: str = ""  # why it could not decide
+    trouble: str = ""  # why the night could not decide on this target
     units: int = 0
     built: int = 0  # compiled by the candidate, and not just the oracle's object again
     booted: int = 0  # in a mix that passed
@@ -28,6 +28,8 @@ class TargetResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Night(msgspec.Struct, frozen=True, kw_only=True):
+    """One nightly build: its commit, each target's counts, and the ids of its findings by group."""
+
     schema: int = BOARD_VERSION
     number: int
     time: str
@@ -40,7 +42,10 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
     open: list[str] = []
 
     def totals(self, unfixed: Collection[str]) -> dict[str, int]:
-        """For every output alike. With it, the groups account for each finding that is not fixed."""
+        """Count the findings in each group, for every kind of report.
+
+        Unfixed findings that are in no group get a count of their own, so that each one is accounted for.
+        """
         counts = {group: len(names) for group, names in self.groups.items()}
         others = len(set(unfixed).difference(*self.groups.values()))
         return counts | ({"left as they were": others} if others else {})
@@ -51,7 +56,7 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SourceMap(msgspec.Struct, frozen=True, kw_only=True):
-    """Only the latest is kept for each target; git has the rest."""
+    """The state of each unit of one target. Only the latest night's is kept; git has the rest."""
 
     schema: int = BOARD_VERSION
     arch: str

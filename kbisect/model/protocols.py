@@ -1,4 +1,7 @@
-"""All that the engine knows of the world. Each part travels to cluster workers, so it must pickle."""
+"""Defines the protocols through which the engine uses a subject, a judge and a compiler.
+
+Each implementation travels to cluster workers, so it must pickle.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +24,7 @@ class Builder(Protocol):
 
     @property
     def name(self) -> str:
-        """Its name, as it reads in a sentence."""
+        """The builder's name, as it reads in a sentence."""
 
     def build(self, mix: Mix, scratch: Path) -> Artifact | BuildFailure:
         """Link the mix, using the empty folder `scratch`. Raise Undecided if the machine is at fault."""
@@ -36,7 +39,7 @@ class Subject(Protocol):
 
     @property
     def key(self) -> str:
-        """Stands for every command and every input of the baseline."""
+        """A cache key that stands for every command and every input of the baseline."""
 
     @property
     def units(self) -> Mapping[str, Unit]:
@@ -44,19 +47,22 @@ class Subject(Protocol):
 
     @property
     def source(self) -> Path:
-        """The folder that messages leave out of their paths."""
+        """The source folder, which messages leave out of their paths."""
 
     def builders(self, units: Collection[str]) -> Sequence[Builder]:
-        """Those that can take all of these from the candidate, fastest first. The last is its own build."""
+        """Give the builders that can take all of these units from the candidate, fastest first.
+
+        The last is the subject's own build.
+        """
 
     def command(self, unit: str) -> Command:
         """Give the command with which the subject's own build compiled a unit."""
 
     def oracle_objects(self, units: Collection[str]) -> Mix:
-        """A mix that takes these units the way of the candidate's, and is the baseline all the same."""
+        """Give a mix of the oracle's own objects for these units. It is a control for the build path."""
 
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
-        """What the baseline's objects show to be wrong with this one."""
+        """List the flaws that the baseline's objects reveal in a unit's object, whose digest is `content`."""
 
 
 class Judge(Protocol[Observation]):
@@ -68,51 +74,53 @@ class Judge(Protocol[Observation]):
 
     @property
     def key(self) -> str:
-        """Stands for all that a verdict depends on, besides the artifact."""
+        """A cache key that stands for all that a verdict depends on, besides the artifact."""
 
     @property
     def efforts(self) -> Sequence[Effort]:
-        """Least first. A hang at any but the last may steer the search, and is no verdict."""
+        """The work limits, least first. A hang at any but the last only steers the search."""
 
     @property
     def is_deterministic(self) -> bool:
-        """If not, it is asked several times, and its verdicts are not cached."""
+        """Whether a mix always gets one verdict. If not, it is judged several times and never cached."""
 
     def learn(self, baseline: Artifact) -> Reference:
-        """Raises BaselineFails if it does not pass."""
+        """Run the baseline, and give the reference for mixes. Raise BaselineFails if it does not pass."""
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Observation:
-        """Does the work. The reference says when to stop."""
+        """Run a mix, and give what was seen. The effort and the reference say when to stop it."""
 
     def compare(self, seen: Observation, reference: Reference) -> Verdict:
-        """Pure."""
+        """Turn an observation into a verdict, without running anything or touching any file."""
 
 
 class Compiler(Protocol):
-    """The candidate."""
+    """The candidate: the compiler under test."""
 
     @property
     def words(self) -> Sequence[str]:
-        """Its command."""
+        """The words of the compiler's command."""
 
     @property
     def key(self) -> str:
-        """Stands for all that an object depends on, besides the subject."""
+        """A cache key that stands for all that an object depends on, besides the subject."""
 
     @property
     def why_unknown(self) -> str:
-        """Why `key` may stay the same when the compiler does not; "" if it is known by content."""
+        """The reason why `key` may stay the same when the compiler changes; "" if it is known by content."""
 
     @property
-    def switches(self) -> Sequence[Switch]: ...
+    def switches(self) -> Sequence[Switch]:
+        """The changes to this compiler that might cure a finding."""
 
-    def switched(self, switch: Switch) -> "Compiler": ...
+    def switched(self, switch: Switch) -> "Compiler":
+        """Give this compiler with one switch applied."""
 
     def compile(self, command: Command) -> Compiled:
-        """Leaves the object in the cache, unless that has one which no linker can tell from it."""
+        """Compile a unit, and store its object unless the cache has one that no linker can tell from it."""
 
     def preprocessed_by_oracle(self, command: Command) -> str:
         """Give the unit's text after the oracle's preprocessor, with line markers."""
 
     def has_changed(self) -> bool:
-        """Since `key` was worked out."""
+        """Say whether the compiler has changed since `key` was worked out."""

@@ -1,4 +1,4 @@
-"""One compilation: what it is, how it is done, and what came of it."""
+"""Holds the records of one compilation: what it is, how it is done, and what came of it."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -20,23 +20,25 @@ PREPROCESSOR_VARIABLES = (
 
 
 def without_include_paths() -> dict[str, str]:
-    """Give the user's variables, less those that change a unit's text. The build does not have those."""
+    """Give the user's variables, less those that change a unit's text, which the build lacks too."""
     return {name: value for name, value in os.environ.items() if name not in PREPROCESSOR_VARIABLES}
 
 
 class Unit(msgspec.Struct, frozen=True, array_like=True):
+    """One compilation of the subject, named by its object path."""
+
     name: str  # the object's path in the build folder
     source: str  # relative to the subject's source, or to the build folder if it is generated
     oracle_digest: str
-    fast: bool  # whether the subject's fastest builder puts it in
-    can_run: bool
+    fast: bool  # whether the subject's fastest builder can take it from the candidate
+    can_run: bool  # False if it is known that the judge never runs its code
 
     @property
     def is_assembly(self) -> bool:
         return self.source.endswith(".S")
 
     def matches(self, patterns: Iterable[str]) -> bool:
-        """By object path, source path or a folder above either."""
+        """Say whether a glob pattern matches the object path, the source path or a folder above either."""
         return any(
             fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
             for pattern in patterns
@@ -58,7 +60,7 @@ class Command:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Give the variables for compiling it: the user's, which a compiler may need, and the build's."""
+        """The variables for compiling the unit: the user's, which a compiler may need, and the build's."""
         return without_include_paths() | {**self.variables}
 
     @property
@@ -89,6 +91,8 @@ class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 
 class Diagnostic(msgspec.Struct, frozen=True):
+    """One error from a compiler, or one flaw in an object."""
+
     message: str  # normalized
     text: str  # as printed
     file: str = ""
@@ -96,14 +100,16 @@ class Diagnostic(msgspec.Struct, frozen=True):
 
 
 class Compiled(msgspec.Struct, frozen=True):
+    """The result of compiling one unit: an object, or errors."""
+
     object: str = ""  # its digest, if it compiled
     errors: list[Diagnostic] = []
     stage: str = ""  # the step that failed
     output: str = ""
-    passing_error: str = ""  # the message of a first try, which the second did not repeat
+    passing_error: str = ""  # the error of a first try, if the second try did not repeat it
     flaws: list[Diagnostic] = []  # of its object
 
     @property
     def complaints(self) -> list[Diagnostic]:
-        """Those that are findings. Errors after the first may only follow from it."""
+        """The diagnostics that become findings: each flaw, and the first error, which may cause the rest."""
         return self.errors[:1] + self.flaws

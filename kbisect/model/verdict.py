@@ -1,4 +1,4 @@
-"""What a probe showed, and what the baseline showed before it."""
+"""Holds the records of what a probe showed, and of what the baseline showed before it."""
 
 import re
 
@@ -36,7 +36,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     detail: str = ""
     output: str = ""  # the console, or what the linker or the test printed
     errors: dict[str, str] = {}  # of a link: each normalized message with its text
-    # A tool turned the mix down before it ran. Only a second try beside the oracle shows the mix is why.
+    # A tool rejected or stopped the mix. The machine may be why, so it is tried again beside the oracle.
     refused: bool = False
     backtrace: list[str] = []
     # These only steer the search.
@@ -44,13 +44,14 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     suspects: dict[str, float] = {}
     functions: list[str] = []  # those of a small mix that ran, likeliest culprit first
     slow: bool = False  # it came near to being cut off by the least effort
-    # Under a judge that can be flaky.
+    # How often the mix failed and was tried, under a judge that is not deterministic.
     failures: int = 0
     trials: int = 0
     boot: BootDetails = BootDetails()
     program: ProgramDetails = ProgramDetails()
 
     def but(self, **changes: object) -> "Verdict":
+        """Give a copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
     @property
@@ -59,12 +60,17 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def symptom(self) -> str | None:
-        """What the search follows. The function that crashes depends on inlining, so it is left out."""
+        """The failure that the search follows, or None if there is none.
+
+        The function that crashes depends on inlining, so it is left out.
+        """
         signature = re.sub(r" in \w+$", "", self.signature) if self.kind == "crash" else self.signature
         return f"{self.kind}: {signature}" if self.failed else None
 
 
 class Function(msgspec.Struct, frozen=True, array_like=True):
+    """One function of a kernel, its unit, and whether a boot ran it."""
+
     name: str
     unit: str
     ran: bool
@@ -74,15 +80,16 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True):
     """What a judge learnt from the baseline. Mixes are measured against it."""
 
     usage: dict[str, float] = {}  # the work that it took, in the judge's own measures
-    complaints: dict[str, int] = {}  # never held against a mix
-    passed: list[str] = []  # its checks
-    state: str = ""  # what a mix must show of itself, as the judge words it
-    stages: list[str] = []  # in order
-    only_stage: str = ""  # the judge is to leave out the others
+    complaints: dict[str, int] = {}  # its own warnings, counted; never held against a mix
+    passed: list[str] = []  # the checks that it passed
+    state: str = ""  # what a mix must show in /sys, /proc and /dev; see judge/boot/state.py
+    stages: list[str] = []  # the parts of the judge's work that can be done alone, in order
+    only_stage: str = ""  # if set, the judge leaves out the other stages
     loads_elf: bool = False  # its ELF file can be started as it is, though the image is another
     functions: list[Function] = []  # empty without a link map
 
     def for_stage(self, stage: str) -> "Reference":
+        """Give a copy that has the judge run, and expect, only one stage."""
         left_out = set(self.stages) - {stage}
         passed = [name for name in self.passed if name not in left_out]
         return msgspec.structs.replace(self, only_stage=stage, passed=passed)

@@ -1,4 +1,4 @@
-"""Finding minimal failing sets. Pure: it knows no kernel, no files and no processes."""
+"""Finds minimal failing sets of items. It knows nothing of kernels, files or processes."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import islice
@@ -16,7 +16,7 @@ def localize(
     weigh: Callable[[frozenset[Item]], Mapping[Item, float]] | None = None,
     max_findings: int | None = None,
 ) -> list[frozenset[Item]]:
-    """The minimal subsets of `items` for which `fails` is true.
+    """Give the minimal subsets of `items` for which `fails` is true.
 
     Each set returned was seen to fail, and to pass without any one of its items. If adding items
     never cures a failure, every such set is returned. `fails` is asked about a set at most once.

@@ -1,4 +1,4 @@
-"""The search: narrow a failing mix to a minimal one, set that aside, and look again."""
+"""Narrows a failing mix to a minimal one, sets that aside, and looks again."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,18 +12,20 @@ from kbisect.search.ledger import Item, Ledger, Symptom
 CLEARED_WEIGHT = 0.03
 # Under a budget, a failure that needs more items than this is taken to need "enough of them".
 LARGEST_EXACT_SET = 3
-# After so many glances in a row that show nothing, the next is at all that is left.
+# After this many glances in a row that show nothing, the next one covers all the items that are left.
 MOST_MISSES = 4
 
-# Given a mix that failed and some parts of it: what each shows to a cheaper test that looks only for that
-# failure. None if there is no such test.
+# A glance is a cheaper test that looks only for one failure. It takes the mix that failed and some parts of
+# it, and gives each part's symptom, or None if there is no such test for that failure.
 Glance = Callable[[frozenset[Item], list[frozenset[Item]]], Sequence[Symptom] | None]
 
 
 @dataclass(frozen=True)
 class Found(Generic[Item]):
+    """A failing set of items. It is minimal unless it is `cumulative` or `unsure`."""
+
     items: frozenset[Item]
-    cumulative: bool = False
+    cumulative: bool = False  # the failure seems to take enough items, rather than particular ones
     unsure: bool = False  # it fails, but whether one of its parts does could not be told
 
 
@@ -32,7 +34,13 @@ class _Unsteady(Exception):
 
 
 class Search(Generic[Item]):
-    """Iterate to get each minimal failing set as soon as it is known."""
+    """Yields each minimal failing set of items as soon as it is known.
+
+    `known` sets are already known to fail. `width` says how many probes can run at once at the moment.
+    `weigh` says how suspect each item of a failing mix is, and `arrange` may change the resulting order.
+    `budget` limits the probes for one failure, and those that look for overlapping sets.
+    `glance` only points at an item to probe: what it shows neither accuses nor clears one.
+    """
 
     def __init__(
         self,
@@ -46,12 +54,6 @@ class Search(Generic[Item]):
         budget: int | None = None,
         glance: Glance[Item] | None = None,
     ) -> None:
-        """
-        `known` sets are already known to fail. `width` says how many probes can run at once now.
-        `arrange` has the last word on the order that `weigh` gives.
-        `budget` limits the probes for one failure, and those that look for overlapping sets.
-        `glance` only points at an item to probe: what it shows neither accuses nor clears one.
-        """
         self._items = list(dict.fromkeys(items))
         self._ledger, self._weigh, self._width, self._budget = ledger, weigh, width, budget
         self._found, self._arrange, self._glance = list(known), arrange, glance
@@ -67,9 +69,9 @@ class Search(Generic[Item]):
         while pending and not self._ledger.is_void:
             left_out = pending.pop()
             mix = everything - left_out
-            whole = next((found for found in self._found if found <= mix), None)
-            if whole is not None:
-                pending += [left_out | {item} for item in sorted(whole, key=rank.__getitem__)]
+            contained = next((found for found in self._found if found <= mix), None)
+            if contained is not None:
+                pending += [left_out | {item} for item in sorted(contained, key=rank.__getitem__)]
                 continue
             if self._ledger.should_pass(mix):
                 continue
@@ -97,6 +99,7 @@ class Search(Generic[Item]):
             yield found
 
     def _narrow(self, mix: frozenset[Item]) -> Found[Item]:
+        """Narrow a failing mix to a minimal set, and follow a single symptom if that is possible."""
         mix = self._lone_culprit(mix) or mix
         symptom = self._ledger.probe(mix)
         others: set[Symptom] = set()
@@ -111,23 +114,26 @@ class Search(Generic[Item]):
         try:
             return self._minimize(mix, shows_it)
         except _Unsteady:
-            # Memory corruption shows a new symptom with each layout, and holding on to one takes
+            # Memory corruption shows a new symptom with each memory layout, and keeping one takes
             # hundreds of innocent items. So settle the smallest failure seen, whatever it shows.
             # If the first symptom was another bug's, it will still be there afterwards.
             return self._minimize(min(self._ledger.failures_within(mix), key=len), bool)
 
     def _lone_culprit(self, mix: frozenset[Item]) -> frozenset[Item] | None:
-        """Most failures take one item, and glances find that cheaply. Gives it if it does fail alone."""
+        """Use glances to look for one item that fails alone, and give it as a set, or None.
+
+        Most failures take one item, and glances find that cheaply.
+        """
         ledger, glance = self._ledger, self._glance
         if not glance or len(mix) == 1 or glance(mix, []) is None:
             return None
         weight = dict(zip(*self._line_up(mix), strict=True))
         pool = [item for item in weight if not ledger.should_pass(frozenset([item]))]
-        mass = [0.0, *accumulate(weight[item] for item in pool)]
+        totals = [0.0, *accumulate(weight[item] for item in pool)]
         low, high, misses = 0, len(pool), 0
         while low < high and not ledger.is_void:
             width = self._width()
-            cuts = sorted({_cut(mass, low, high, part / (width + 1)) for part in range(1, width + 1)})
+            cuts = sorted({_cut(totals, low, high, part / (width + 1)) for part in range(1, width + 1)})
             if misses == MOST_MISSES:
                 cuts = [high]
             if cuts[0] == low + 1:
@@ -146,7 +152,10 @@ class Search(Generic[Item]):
         return None
 
     def _minimize(self, mix: frozenset[Item], counts: Callable[[Symptom], bool]) -> Found[Item]:
-        """Line the items up and bisect for the shortest failing prefix: its last item is needed. Repeat."""
+        """Reduce a failing mix to the items that it needs to fail.
+
+        Order the items and bisect for the shortest failing prefix, whose last item is needed. Then repeat.
+        """
         ledger, start = self._ledger, len(self._ledger)
         needed: frozenset[Item] = frozenset()
         pool, weights = self._line_up(mix)
@@ -170,6 +179,7 @@ class Search(Generic[Item]):
         )
 
     def _line_up(self, mix: frozenset[Item]) -> tuple[list[Item], list[float]]:
+        """Give a mix's items in the order in which to bisect them, and the weight of each."""
         items = [item for item in self._items if item in mix]
         cleared = max((passed & mix for passed in self._ledger.passing), key=len, default=frozenset())
         if self._weigh:
@@ -181,8 +191,8 @@ class Search(Generic[Item]):
             }
             items = self._arrange(sorted(items, key=weight.__getitem__, reverse=True))
             return items, [weight[item] for item in items]
-        # Blind, the cleared items go first at no weight: every prefix holds them, so a pair with
-        # one foot among them costs no more to find.
+        # Without `weigh`, the cleared items go first at no weight. Every prefix then holds them, so a
+        # failing pair that includes one of them costs no more to find.
         items.sort(key=lambda item: item not in cleared)
         # Where failures have been dense so far, the next is likely to come soon.
         rest = len(items) - len(cleared)
@@ -196,8 +206,9 @@ class Search(Generic[Item]):
         weights: list[float],
         counts: Callable[[Symptom], bool],
     ) -> int:
+        """Bisect for the length of the shortest prefix of `pool` that fails together with `needed`."""
         ledger = self._ledger
-        mass = [0.0, *accumulate(weights)]
+        totals = [0.0, *accumulate(weights)]
         passes, fails = 0, len(pool)
         while fails - passes > 1:
             if needed and fails - passes == 2:
@@ -206,7 +217,7 @@ class Search(Generic[Item]):
                     if counts(ledger.probe(needed | {pool[length - 1]})):
                         return length
             parts = self._width() + 1
-            cuts = sorted({_cut(mass, passes, fails, part / parts) for part in range(1, parts)})
+            cuts = sorted({_cut(totals, passes, fails, part / parts) for part in range(1, parts)})
             prefixes = {cut: needed.union(pool[:cut]) for cut in cuts}
             unknown = [cut for cut in cuts if not ledger.should_pass(prefixes[cut])]
             seen = dict(zip(unknown, ledger.probe_all([prefixes[cut] for cut in unknown]), strict=True))
@@ -215,8 +226,11 @@ class Search(Generic[Item]):
         return fails
 
 
-def _cut(mass: list[float], low: int, high: int, share: float) -> int:
-    """The prefix length strictly between `low` and `high` that comes nearest to `share` of their weight."""
-    target = mass[low] + (mass[high] - mass[low]) * share
-    cut = bisect_left(mass, target, low + 1, high - 1)
-    return cut - 1 if cut - 1 > low and target - mass[cut - 1] < mass[cut] - target else cut
+def _cut(totals: list[float], low: int, high: int, share: float) -> int:
+    """Give the prefix length strictly between `low` and `high` that is nearest to `share` of their weight.
+
+    `totals` holds the total weight of each prefix.
+    """
+    target = totals[low] + (totals[high] - totals[low]) * share
+    cut = bisect_left(totals, target, low + 1, high - 1)
+    return cut - 1 if cut - 1 > low and target - totals[cut - 1] < totals[cut] - target else cut

@@ -1,1 +1,1 @@
-"""A boot under QEMU: the console, the execution trace and the workload."""
+"""Judges a kernel by booting it under QEMU, and reading its console and its execution trace."""

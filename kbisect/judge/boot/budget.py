@@ -1,4 +1,7 @@
-"""When a silent guest counts as hung. Everything is measured in the guest, so host load does not matter."""
+"""Sets the limits past which a guest counts as hung.
+
+Everything is measured in the guest, so the host's load does not matter.
+"""
 
 import msgspec
 
@@ -24,10 +27,11 @@ class Usage(msgspec.Struct, frozen=True):
 
     @staticmethod
     def of(reference: Reference) -> "Usage":
+        """Give what the baseline's boot used."""
         return msgspec.convert(reference.usage, Usage, strict=False)
 
     def times(self, factor: int) -> "Usage":
-        """The budget for a mix, when this is what the baseline used."""
+        """Give the budget for a mix, taking this as what the baseline used."""
         return Usage(
             factor * self.instructions,
             factor * max(self.quiet_instructions, MIN_INSTRUCTIONS),
@@ -36,7 +40,7 @@ class Usage(msgspec.Struct, frozen=True):
         )
 
     def strains(self, budget: "Usage") -> bool:
-        """True if a boot that kept going came near to being cut off by that budget."""
+        """Say whether this boot came near to being cut off for silence under a budget."""
         return self.quiet_instructions > budget.quiet_instructions * 0.7
 
 

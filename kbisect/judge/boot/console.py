@@ -1,4 +1,4 @@
-"""Reading the console, as it arrives, for the first sign of failure or the end of the workload."""
+"""Reads the console as it arrives, looking for the first sign of failure or the end of the workload."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ MAX_LINE = 4096
 MAX_REPORT_LINES = 150
 
 _TIMESTAMP = re.compile(r"\[ *\d+\.\d{6}\](?:\[ *[TC]\d+\])? ")
-# Each starts a word, or DEBUG: would be a BUG:.
+# These patterns match only at the start of a word, so that "DEBUG:" is not taken for "BUG:".
 _CRASH = re.compile(
     r"\b(?:Kernel panic - |Unable to handle kernel |Internal error: |Oops[: ]|kernel BUG at |Kernel BUG[ :]"
     r"|BUG: (?:kernel NULL|unable to|(?:\S+ )?stack guard)|general protection fault|invalid opcode: "
@@ -51,6 +51,8 @@ _MODULE_FRAME = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+ \[(\w+)")
 
 
 class ModuleFrame(NamedTuple):
+    """A backtrace frame inside a loadable module."""
+
     module: str
     function: str
     offset: int
@@ -58,6 +60,8 @@ class ModuleFrame(NamedTuple):
 
 @dataclass
 class Sign:
+    """A sign that a boot failed, such as an oops, a failed check or a hang."""
+
     kind: str
     headline: str  # the same from one link to the next: no addresses, no counters
     detail: str = ""
@@ -66,6 +70,7 @@ class Sign:
 
 
 def normalize(line: str) -> str:
+    """Strip a complaint of the addresses and numbers that vary from one link or boot to the next."""
     line = re.sub(r"CPU: \d+ PID: \d+ |, CPU#\d+: .*|\[#\d+\].*|\[verbose debug.*|Try passing.*", "", line)
     line = re.sub(r"[\w.]*\+0x[0-9a-f]+(/0x[0-9a-f]+)?( \[\w+\])?", "", line)  # the title names the function
     line = re.sub(r"\b(0x[0-9a-f]+|[0-9a-f]{8,})\b|\b\d+\b", "", line)
@@ -74,14 +79,18 @@ def normalize(line: str) -> str:
 
 
 class Console:
+    """Parses a guest's console, and keeps its checks, its module loads and its first sign of failure.
+
+    With no `baseline`, this boot is the baseline's: complaints are noted, and only a panic fails.
+    """
+
     def __init__(self, success: str, baseline: Reference | None, command_line: str = "") -> None:
-        """With no `baseline`, this boot is the baseline's: complaints are noted, and only a panic fails."""
         self._success = re.compile(success)
         self._baseline, self._command_line = baseline, command_line
         self._expected = set(baseline.passed if baseline else ())
         self.complaints: Counter[str] = Counter()
         self.passed: list[str] = []
-        self.checks: list[str] = []  # the built-in workload's that have reported, whatever they said
+        self.checks: list[str] = []  # the built-in workload's checks that reported, passed or not
         self.loads: list[Load] = []
         self.has_started = False
         self._lines: list[str] = []
@@ -108,13 +117,14 @@ class Console:
         self._unfinished = rest[-MAX_LINE:]
         for raw in lines:
             if not self.finished:
-                self._physical_line(printable(raw[-MAX_LINE:].decode(errors="replace")))
+                self._read_line(printable(raw[-MAX_LINE:].decode(errors="replace")))
         # A user's success pattern may be a prompt, which ends no line.
         prompt = self._unfinished.decode(errors="replace")
         if not self.sign and not _TIMESTAMP.search(prompt) and self._is_success(prompt):
-            self._end()
+            self._finish()
 
-    def _physical_line(self, line: str) -> None:
+    def _read_line(self, line: str) -> None:
+        """Take in one line of the console, and rejoin user-space output that printk interrupted."""
         # printk cuts into whatever user space is writing. Its timestamp shows where.
         stamp = _TIMESTAMP.search(line)
         if stamp:
@@ -132,7 +142,7 @@ class Console:
         self.has_started |= line.rstrip().endswith(START_MARKER)
         if check := _CHECK.search(line):
             self.checks.append(check["name"])
-            self._check(check["name"], check["result"] == "ok", check["detail"] or "")
+            self._record_check(check["name"], check["result"] == "ok", check["detail"] or "")
         elif load := _LOADING.search(line):
             self.loads.append(Load(load[1], int(load[2], 16)))
         elif self.loads and (section := _LOADED.search(line)):
@@ -140,7 +150,7 @@ class Console:
         elif suite := _SUITE.match(line):
             self._suite = suite[1]
         elif case := _KUNIT_CASE.match(line):
-            self._check(f"{self._suite}.{case['name'].strip()}", case["result"] == "ok", "")
+            self._record_check(f"{self._suite}.{case['name'].strip()}", case["result"] == "ok", "")
         elif (complaint := _CRASH.search(line) or _WARNING.search(line)) and not _USER_TRAP.search(line):
             headline = normalize(line[complaint.start() :])
             key = f"{self.stage}: {headline}"
@@ -148,36 +158,39 @@ class Console:
             if self._is_unusual(key, headline) or complaint[0].startswith("Kernel panic"):
                 self.sign = Sign("crash" if complaint.re is _CRASH else "warning", headline, line)
         elif self._is_success(line):
-            self._end()
+            self._finish()
 
     def _is_unusual(self, key: str, headline: str) -> bool:
-        if self._baseline and self._baseline.only_stage:  # then it comes after another check than usual
+        """Say whether a complaint goes beyond those that the baseline made."""
+        if self._baseline and self._baseline.only_stage:  # with checks left out, it may follow any check
             return not any(known.endswith(f": {headline}") for known in self._baseline.complaints)
         return self._baseline is not None and self.complaints[key] > self._baseline.complaints.get(key, 0)
 
     def _is_success(self, line: str) -> bool:
-        """The kernel's echo of its command line can hold the pattern too."""
+        """Say whether a line has the success pattern, and is not the kernel's echo of its command line."""
         is_echo = "command line" in line.lower() or (self._command_line and self._command_line in line)
         return not is_echo and bool(self._success.search(line))
 
-    def _check(self, name: str, ok: bool, detail: str) -> None:
+    def _record_check(self, name: str, ok: bool, detail: str) -> None:
         self.stage = name
         if ok:
             self.passed.append(name)
         elif name in self._expected:
             self.sign, self.finished = Sign("wrong-result", f"check {name} failed", detail), True
 
-    def _end(self) -> None:
+    def _finish(self) -> None:
+        """End the boot at the success line. It fails if a check that the baseline passed never reported."""
         if not self.finished and (missing := self._expected.difference(self.passed)):
             self.sign = Sign("wrong-result", f"check {min(missing)} never reported")
         self.finished = True
 
     def _read_report(self, line: str, sign: Sign) -> None:
+        """Take in one line of a crash or warning report: collect its frame, and notice the report's end."""
         if (frame := _FRAME.match(line)) and (named := _MODULE_FRAME.search(line)):
             sign.frames.append(ModuleFrame(named[3], named[1], int(named[2], 16)))
         elif frame:
             sign.frames.append(frame["symbol"] or int(frame["address"], 16))
         self._report_lines += 1
-        # Some warnings are one line long, and the backtrace of a later crash is not theirs.
+        # Some warnings are one line long, and must not be given the backtrace of a later crash.
         is_over = _REPORT_END.search(line) or (sign.kind == "warning" and _CRASH.search(line))
         self.finished = bool(is_over) or self._report_lines > MAX_REPORT_LINES

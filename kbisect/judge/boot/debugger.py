@@ -1,4 +1,4 @@
-"""A boot that waits for a debugger."""
+"""Starts a boot that waits for a debugger."""
 
 import shlex
 import socket
@@ -15,7 +15,7 @@ from kbisect.model.verdict import Reference
 def wait_for_debugger(
     judge: BootJudge, artifact: Artifact, reference: Reference, port: int, say: Callable[[str], None]
 ) -> None:
-    """Runs until the guest or the debugger ends it."""
+    """Start QEMU paused with a GDB stub on `port`, and show its console until the guest or GDB ends it."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The built-in workload, compiled by the oracle against the kernel's own headers."""
+"""Builds the initramfs of the built-in workload, which the oracle compiles against the kernel's headers."""
 
 import difflib
 import posixpath
@@ -16,7 +16,7 @@ from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.compiler.messages import first_complaint
 
 END_MARKER = "kbisect: done"
-BARE_BOOT = "none"  # as the chosen check
+BARE_BOOT = "none"  # the value of kbisect_checks that boots and runs no check
 
 _SOURCES = Path(__file__).parent / "workload"
 _FLAGS = (
@@ -33,7 +33,7 @@ _FLAGS = (
 
 
 def chosen_check(append: str) -> str:
-    """The one check that the kernel's command line asks for; "" for all of them."""
+    """Give the one check that the kernel's command line asks for, or "" for all of them."""
     return "".join(re.findall(r'(?<!\S)kbisect_checks="?([^\s"]*)', append)[-1:])
 
 
@@ -52,14 +52,17 @@ def require_known_check(append: str) -> None:
 
 
 def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: Cache) -> Path:
-    """`key` stands for the compiler and the headers."""
+    """Give the path of the workload's initramfs, and build it if it is not cached.
+
+    `key` stands for the compiler and the headers.
+    """
     sources = sorted(_SOURCES.rglob("*.[ch]"))
-    home = cache.path("objects", digest(key, _FLAGS, [file_digest(path) for path in sources]) + ".cpio")
-    if home.exists():
-        return home
-    with cache.lock(home.name, "workload"), cache.scratch() as scratch, Progress("building the workload"):
-        if home.exists():
-            return home
+    archive = cache.path("objects", digest(key, _FLAGS, [file_digest(path) for path in sources]) + ".cpio")
+    if archive.exists():
+        return archive
+    with cache.lock(archive.name, "workload"), cache.scratch() as scratch, Progress("building the workload"):
+        if archive.exists():
+            return archive
         argv = [*compiler, *_FLAGS, "-isystem", str(headers)]
         argv += ["-o", str(scratch / "init"), *(path.name for path in sources if path.suffix == ".c")]
         result = process.run(argv, cwd=_SOURCES)
@@ -68,11 +71,12 @@ def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: 
             raise Undecided(
                 f"the oracle cannot build the workload: {first_complaint(result)}; use --initramfs"
             )
-        write_atomically(home, pack((scratch / "init").read_bytes()))
-    return home
+        write_atomically(archive, pack((scratch / "init").read_bytes()))
+    return archive
 
 
 def pack(init: bytes) -> bytes:
+    """Make an initramfs that holds /init and /dev/console."""
     return b"".join(
         (
             _newc("dev", stat.S_IFDIR | 0o755),
@@ -84,7 +88,10 @@ def pack(init: bytes) -> bytes:
 
 
 def extended(initramfs: bytes, files: Mapping[str, bytes]) -> bytes:
-    """The kernel unpacks one archive after another, each from a multiple of four bytes."""
+    """Add files to an initramfs, by appending a second archive.
+
+    The kernel unpacks one archive after another, each from a multiple of four bytes.
+    """
     folders = dict.fromkeys(filter(None, map(posixpath.dirname, files)))
     return b"".join(
         (
@@ -97,6 +104,7 @@ def extended(initramfs: bytes, files: Mapping[str, bytes]) -> bytes:
 
 
 def _newc(name: str, mode: int, content: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:
+    """Encode one entry of a cpio archive in the "newc" format."""
     fields = (0, mode, 0, 0, 1, 0, len(content), 0, 0, *device, len(name) + 1, 0)
     header = ("070701" + "".join(f"{field:08x}" for field in fields) + name + "\0").encode()
     return header + bytes(-len(header) % 4) + content + bytes(-len(content) % 4)

@@ -1,4 +1,4 @@
-"""A boot as a Judge."""
+"""Implements the Judge protocol with a boot under QEMU."""
 
 import shutil
 from collections.abc import Sequence
@@ -27,18 +27,20 @@ from kbisect.model.verdict import Reference, Verdict
 
 @dataclass(frozen=True)
 class BootJudge:
+    """Judges a kernel by booting it and comparing the boot with the baseline's."""
+
     machine: Machine
     cache: Cache
     key: str
-    learns_state: bool = False  # which takes the built-in workload
+    learns_state: bool = False  # whether to learn what /sys, /proc and /dev show; needs the built-in workload
     efforts: Sequence[Effort] = (PROVISIONAL, FULL)
     is_deterministic: bool = True
 
     def learn(self, baseline: Artifact) -> Reference:
-        from kbisect.judge.boot.qemu import boot, load  # slow to import, and a finished run boots nothing
+        from kbisect.judge.boot.qemu import boot, load  # slow to import, and a cached run boots nothing
 
         stable = self._stable_state(baseline) if self.learns_state else ""
-        machine, layout = self.machine_for(baseline, stable), _layout(baseline)
+        machine, addr_map = self.machine_for(baseline, stable), _address_map(baseline)
         console = Console(machine.success, None, machine.command_line)
         ending = boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True)
         if sign := first_sign(console, ending):
@@ -63,29 +65,29 @@ class BootJudge:
             state=stable,
             stages=console.checks if len(console.checks) > 1 else [],
             loads_elf=has_another_image and not load(machine, baseline.kernel.elf, baseline.scratch),
-            functions=functions_run(layout, self._trace(baseline, layout, console)),
+            functions=functions_run(addr_map, self._trace(baseline, addr_map, console)),
         )
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Boot:
-        """With several CPUs, a failure counts only if the mix also fails at some other speed.
+        """Boot a mix. With several CPUs, a failure counts only if the mix also fails at another speed.
 
         The kernel has races of its own, and any change to its code may shift a boot into one.
         """
         from kbisect.judge.boot.qemu import load
 
-        machine, layout = self.machine_for(artifact, reference.state), _layout(artifact)
+        machine, addr_map = self.machine_for(artifact, reference.state), _address_map(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
         if reference.loads_elf and (refusal := load(machine, artifact.kernel.elf, artifact.scratch)):
-            return Boot(artifact.units, b"", refusal, layout)
-        first, sign = self._boot(machine, artifact, layout, effort, reference)
+            return Boot(artifact.units, b"", refusal, addr_map)
+        first, sign = self._boot(machine, artifact, addr_map, effort, reference)
         others = machine.at_other_speeds()
         if not (sign and others) or first.ending.refused:
             return first
-        # Only a hang is provisional. Mere slowness must not vouch for any other failure.
+        # Repeat any failure but a hang with the full budget, so that mere slowness cannot confirm it.
         effort = effort if sign.kind == "hang" else FULL
         for other in others:
-            seen, sign = self._boot(other, artifact, layout, effort, reference)
+            seen, sign = self._boot(other, artifact, addr_map, effort, reference)
             if sign:
                 return first
         return replace(seen, dismissed=first)
@@ -99,34 +101,39 @@ class BootJudge:
         return verdict.but(boot=boot, title=f"at all speeds but one, which shows {failure.title}")
 
     def machine_for(self, artifact: Artifact, stable: str) -> Machine:
+        """Give the machine that boots an artifact, with `stable` as the state that the workload expects."""
         return self.machine.for_artifact(artifact, {state.FILE: stable.encode()} if stable else {})
 
     def _boot(
-        self, machine: Machine, artifact: Artifact, layout: AddressMap, effort: Effort, reference: Reference
+        self, machine: Machine, artifact: Artifact, addr_map: AddressMap, effort: Effort, reference: Reference
     ) -> tuple[Boot, Sign | None]:
+        """Boot a mix once, and give what was seen and its first sign of failure."""
         from kbisect.judge.boot.qemu import boot
 
-        shift = layout.image.start - machine.arch.load_address
+        shift = addr_map.image.start - machine.arch.load_address
         peek = [
-            range(part.start - shift, part.stop - shift) for part in worth_reading(layout, artifact.units)
+            range(part.start - shift, part.stop - shift) for part in worth_reading(addr_map, artifact.units)
         ]
         console = Console(machine.success, reference, machine.command_line)
         budget, traced = Usage.of(reference).times(effort), not reference.only_stage
         ending = boot(machine, artifact.image, console, budget, artifact.scratch, peek=peek, traced=traced)
-        pcs = (virtual(pc, layout.image, machine.arch.load_address) for pc in ending.pcs)
+        pcs = (virtual(pc, addr_map.image, machine.arch.load_address) for pc in ending.pcs)
         ending = replace(
             ending,
-            pcs=placed(pcs, console.loads, layout),
+            pcs=placed(pcs, console.loads, addr_map),
             memory={
                 range(part.start + shift, part.stop + shift): data for part, data in ending.memory.items()
             },
         )
-        trace = self._trace(artifact, layout, console)
-        seen = Boot(artifact.units, bytes(console.raw), ending, layout, trace)
+        trace = self._trace(artifact, addr_map, console)
+        seen = Boot(artifact.units, bytes(console.raw), ending, addr_map, trace)
         return seen, first_sign(console, ending)
 
     def _stable_state(self, baseline: Artifact) -> str:
-        """Empty where a boot does not get that far. The baseline's own boot then says why, if it matters."""
+        """Boot the baseline on unlike machines, and give the state that all of them show.
+
+        Give "" if a boot does not get that far. The baseline's own boot then says why, if it matters.
+        """
         from kbisect.judge.boot.qemu import boot
 
         states, budget = [], BASELINE_BUDGET
@@ -141,20 +148,22 @@ class BootJudge:
             states.append(state.described(console.text))
         return state.stable(states)
 
-    def _trace(self, artifact: Artifact, layout: AddressMap, console: Console) -> list[int]:
+    def _trace(self, artifact: Artifact, addr_map: AddressMap, console: Console) -> list[int]:
+        """Give the addresses of the blocks that the last boot ran, or none without a link map or a trace."""
         if not artifact.kernel.link_map or not (artifact.scratch / "trace").exists():
             return []
         blocks = read_blocks(artifact.scratch / "trace")
         if console.loads:
-            blocks = placed_trace(blocks, console.loads, layout, bool(console.sign or not console.finished))
-        return in_the_kernel(blocks, layout.image, self.machine.arch.load_address)
+            blocks = placed_trace(blocks, console.loads, addr_map, bool(console.sign or not console.finished))
+        return in_the_kernel(blocks, addr_map.image, self.machine.arch.load_address)
 
 
-def _layout(artifact: Artifact) -> AddressMap:
+def _address_map(artifact: Artifact) -> AddressMap:
     return AddressMap(artifact.kernel.symbols, artifact.kernel.link_map, artifact.kernel.modules)
 
 
 def machine_key(machine: Machine, cache: Cache) -> str:
+    """Give a cache key for all that a boot depends on, besides the kernel."""
     # QEMU's own file stands for the emulator: its hundred shared libraries do not change what a guest does.
     qemu = Path(shutil.which(machine.arch.qemu[0]) or machine.arch.qemu[0])
     named = [Path(part) for word in machine.qemu_args for part in word.replace("=", ",").split(",")]

@@ -1,4 +1,4 @@
-"""From where a boot had its modules to where the layout has them."""
+"""Translates the addresses at which a boot loaded its modules into those of the address map."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,51 +8,52 @@ from kbisect.binary.address_map import AddressMap
 
 @dataclass
 class Load:
-    """As the workload announced it."""
+    """One loading of a module, as the workload announced it on the console."""
 
     module: str
-    mark: int  # an address that it ran just before, and only then: modules reuse each other's
+    mark: int  # a unique address that ran just before; it tells apart modules that load at the same place
     sections: dict[str, int] = field(default_factory=dict)  # known only once the module has started
 
 
-Shifts = list[tuple[range, int]]
+Shifts = list[tuple[range, int]]  # each loaded section's addresses, and what to add to translate them
 
 
 def placed_trace(
-    blocks: Iterable[int], loads: Sequence[Load], layout: AddressMap, failed: bool
+    blocks: Iterable[int], loads: Sequence[Load], addr_map: AddressMap, failed: bool
 ) -> Iterator[int]:
-    marks = {load.mark: loads[: number + 1] for number, load in enumerate(loads)}
+    """Translate a trace's module addresses, each according to the modules that were loaded when it ran."""
+    markers = {load.mark: loads[: number + 1] for number, load in enumerate(loads)}
     shifts: Shifts = []
-    image = layout.image
+    image = addr_map.image
     for address in blocks:
         if address in image:
             yield address
-        elif so_far := marks.pop(address, None):
-            shifts, load = _shifts(so_far, layout), so_far[-1]
-            if failed and load is loads[-1] and not load.sections and load.module in layout.modules:
-                # It never said where it was, so any of its functions may have run.
-                yield from (function[0] for function in layout.module_code(load.module))
+        elif so_far := markers.pop(address, None):
+            shifts, load = _shifts(so_far, addr_map), so_far[-1]
+            if failed and load is loads[-1] and not load.sections and load.module in addr_map.modules:
+                # The module's sections were never announced, so any of its functions may have run.
+                yield from (function[0] for function in addr_map.module_code(load.module))
         else:
             yield _shifted(address, shifts)
 
 
-def placed(addresses: Iterable[int], loads: Sequence[Load], layout: AddressMap) -> list[int]:
-    """Those from the end of a boot."""
-    shifts = _shifts(loads, layout)
+def placed(addresses: Iterable[int], loads: Sequence[Load], addr_map: AddressMap) -> list[int]:
+    """Translate addresses that were seen at the end of a boot."""
+    shifts = _shifts(loads, addr_map)
     return [_shifted(address, shifts) for address in addresses]
 
 
-def _shifts(loads: Sequence[Load], layout: AddressMap) -> Shifts:
-    """For the last to be loaded, and for what that needs. The others are gone."""
-    module = layout.modules.get(loads[-1].module) if loads else None
+def _shifts(loads: Sequence[Load], addr_map: AddressMap) -> Shifts:
+    """Give the shifts for the last module loaded and the modules that it needs. The others are unloaded."""
+    module = addr_map.modules.get(loads[-1].module) if loads else None
     if not module:
         return []
     latest = {load.module: load for load in loads}
     return [
-        (range(start, start + len(home)), home.start - start)
+        (range(start, start + len(mapped)), mapped.start - start)
         for name in (module.name, *filter(latest.__contains__, module.needs))
         for section, start in latest[name].sections.items()
-        if (home := layout.module_sections.get((name, section)))
+        if (mapped := addr_map.module_sections.get((name, section)))
         and (name == module.name or not section.startswith(".init"))
     ]
 

@@ -1,4 +1,4 @@
-"""The virtual machine: the same instructions, clock and random numbers on every boot."""
+"""Describes the virtual machine, which has the same instructions, clock and random numbers on every boot."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ _DETERMINISTIC = (
     "-no-reboot", "-serial", "stdio",
 )  # fmt: skip
 _COMMAND_LINE = "panic=-1 nokaslr printk.time=1"
-# A stuck CPU is better told as a hang. RCU blames the other CPU, and slow code can set it off.
+# Report a stuck CPU as a hang: RCU's stall warning blames the other CPU, and slow code can set it off.
 _WITH_MORE_CPUS = "rcupdate.rcu_cpu_stall_suppress=1"
 
 
@@ -38,13 +38,15 @@ class Ending:
     usage: Usage = field(default_factory=Usage)
     sign: Sign | None = None
     pcs: list[int] = field(default_factory=list)  # for a hang: where the CPU was
-    memory: dict[range, bytes] = field(default_factory=dict)  # for any failure: what was asked for
+    memory: dict[range, bytes] = field(default_factory=dict)  # for any failure: the ranges in `peek`
     refused: bool = False  # QEMU itself gave up
-    cpus: int = 1  # that `pcs` come from
+    cpus: int = 1  # the number of CPUs that `pcs` come from
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The settings of a virtual machine, from which QEMU's command is made."""
+
     arch: Architecture
     initramfs: Path
     success: str  # a pattern for the console line that ends a good boot
@@ -61,24 +63,27 @@ class Machine:
         return " ".join(filter(None, (self.arch.command_line, _COMMAND_LINE, *smp, self.append))).strip()
 
     def for_artifact(self, artifact: Artifact, files: Mapping[str, bytes]) -> "Machine":
-        """With its modules and these files in the initramfs, which is written to its scratch folder."""
+        """Give a machine whose initramfs also holds the artifact's modules and these files.
+
+        That initramfs, and a spare CPU's device tree, are written to the artifact's scratch folder.
+        """
         machine, files = self, {**files, **_module_files(artifact.kernel.modules)}
         if files:
             machine = replace(machine, initramfs=artifact.scratch / "initramfs")
             machine.initramfs.write_bytes(extended(self.initramfs.read_bytes(), files))
         if self.cpus > 1 and self.arch.needs_spare_cpu:
-            more = arguments_for_spare_cpu(self._board, self.cpus, artifact.scratch)
+            more = arguments_for_spare_cpu(self._base_argv, self.cpus, artifact.scratch)
             machine = replace(machine, qemu_args=(*self.qemu_args, *more))
         return machine
 
     def at_other_speeds(self) -> list["Machine"]:
-        """On these its CPUs meet at other moments. One CPU meets none."""
+        """Give a faster and a slower machine, on which the CPUs interleave differently; none for one CPU."""
         steps = (-1, 1) if self.cpus > 1 else ()
         return [replace(self, icount_shift=self.icount_shift + step) for step in steps]
 
     def argv(self, image: Path) -> list[str]:
         return [
-            *self._board,
+            *self._base_argv,
             "-kernel",
             str(image),
             "-initrd",
@@ -88,7 +93,8 @@ class Machine:
         ]
 
     @property
-    def _board(self) -> list[str]:
+    def _base_argv(self) -> list[str]:
+        """QEMU's command, without the kernel, the initramfs and the kernel's command line."""
         cpus = ["-smp", self.arch.smp.format(cpus=self.cpus)] if self.cpus > 1 else []
         if cpus and self.arch.needs_spare_cpu:
             cpus += OFFBEAT_TIMER
@@ -99,7 +105,7 @@ class Machine:
 
 
 def _module_files(modules: Sequence[Module]) -> dict[str, bytes]:
-    """As workload/modules.c reads them."""
+    """Give the modules' files and their load order, by path, as workload/modules.c reads them."""
     order = "".join(" ".join([*module.needs, module.name]) + "\n" for module in modules)
     files = {f"modules/{module.name}.ko": module.path.read_bytes() for module in modules}
     return files and files | {"modules/order": order.encode()}

@@ -1,4 +1,4 @@
-"""A running QEMU: listening to its console, and asking about its guest over QMP."""
+"""Listens to a running QEMU's console, and asks about its guest over QMP."""
 
 import asyncio
 import logging
@@ -30,12 +30,15 @@ class MonitorGone(Exception):
 
 
 class Monitor:
+    """A connection to a running QEMU. It implements the Guest protocol of watch.py."""
+
     def __init__(self, qemu: subprocess.Popen[bytes], qmp: QEMUMonitorProtocol) -> None:
         self._qemu, self._qmp = qemu, qmp
         self._instructions = 0
         self._cpu_seconds_at: dict[int, float] = {}  # when the latest count of instructions was first seen
 
     def listen(self, console: Console, seconds: float) -> None:
+        """Feed the guest's output to the console for this many seconds, or until the console has finished."""
         end = time.monotonic() + seconds
         while not console.finished:
             chunk = process.read_some(self._qemu, max(end - time.monotonic(), 0))
@@ -49,9 +52,10 @@ class Monitor:
                 time.sleep(0.002)
 
     def is_asleep(self) -> bool:
-        """A QEMU that is only starved of CPU has a runnable thread; one with nothing to do has none.
+        """Say whether QEMU has nothing to do. One that is only starved of CPU has a runnable thread.
 
-        Or its threads only wake each other, as they now and then do around a halted guest.
+        It also counts as asleep if it uses much CPU and runs no guest instruction: around a halted guest, its
+        threads sometimes just wake each other.
         """
         try:
             stats = [path.read_text() for path in Path(f"/proc/{self._qemu.pid}/task").glob("*/stat")]
@@ -64,12 +68,14 @@ class Monitor:
         return used - since > IDLING_CPU_SECONDS or all(thread[:1] == ["S"] for thread in threads)
 
     def ask(self, command: str, **arguments: object) -> Any:
+        """Send a QMP command and give its answer, or raise MonitorGone."""
         try:
             return self._qmp.cmd(command, **arguments)
         except (QMPError, OSError, EOFError) as error:
             raise MonitorGone from error
 
-    def _human(self, line: str) -> str:
+    def _ask_hmp(self, line: str) -> str:
+        """Run a command of QEMU's human monitor (HMP), and give its text."""
         return str(self.ask("human-monitor-command", **{"command-line": line}))
 
     def instructions(self) -> int:
@@ -80,16 +86,19 @@ class Monitor:
         return self.ask("query-status")["status"] not in ("running", "prelaunch")
 
     def clock(self) -> Clock | None:
-        """Counted from an arbitrary start. QEMU only tells how far the guest's clock is from the host's."""
+        """Give the guest's time, counted from an arbitrary start, or None if QEMU does not tell.
+
+        QEMU only reports how far the guest's clock is from the host's.
+        """
         before = time.monotonic()
-        drift = re.search(r"Host - Guest clock +(-?\d+) ms", self._human("info jit"))
+        drift = re.search(r"Host - Guest clock +(-?\d+) ms", self._ask_hmp("info jit"))
         return (
             Clock(before - int(drift[1]) / 1000, time.monotonic() - int(drift[1]) / 1000) if drift else None
         )
 
     def program_counters(self, pattern: str) -> list[int]:
-        """One for each CPU."""
-        return [int(found, 16) for found in re.findall(pattern, self._human("info registers -a"), re.M)]
+        """Give the program counter of each CPU."""
+        return [int(found, 16) for found in re.findall(pattern, self._ask_hmp("info registers -a"), re.M)]
 
     def memory(self, address: int, size: int, scratch: Path) -> bytes:
         self.ask("pmemsave", val=address, size=size, filename=str(scratch / "memory"))
@@ -98,6 +107,7 @@ class Monitor:
 
 @contextmanager
 def connected(qemu: subprocess.Popen[bytes], channel: socket.socket) -> Iterator[Monitor]:
+    """Connect to QEMU's monitor over `channel` for the length of the block."""
     # The client takes its thread's event loop, and would leave one open in every worker thread.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

@@ -1,4 +1,4 @@
-"""The kernel's log, read from a hung guest's memory: its console may be what is broken."""
+"""Reads the kernel's log from a hung guest's memory, since its console may be what is broken."""
 
 import struct
 from collections.abc import Mapping
@@ -11,7 +11,10 @@ _FINISHED = (1, 2)  # a descriptor's states "committed" and "finalized"
 
 
 def read_log(memory: Mapping[str, bytes], word: int) -> str:
-    """`memory` has each of SYMBOLS, and `word` is the size of a long. See printk_ringbuffer.h."""
+    """Decode printk's ring buffer into text; see printk_ringbuffer.h.
+
+    `memory` has the bytes of each of SYMBOLS, and `word` is the size of a long.
+    """
     text, descriptors, infos = (memory.get(name, b"") for name in SYMBOLS)
     count = len(descriptors) // (3 * word)
     if not (text and count and infos):

@@ -1,4 +1,4 @@
-"""One boot: run QEMU until the console settles it or the budget is spent."""
+"""Runs QEMU for one boot, until the console shows the outcome or the budget is spent."""
 
 import re
 import socket
@@ -31,22 +31,26 @@ def boot(
     peek: Sequence[range] = (),
     traced: bool = True,
 ) -> Ending:
-    """Leaves the execution trace in `scratch`. `peek` are physical addresses to read if it fails."""
-    ours, theirs = socket.socketpair()
+    """Boot an image, feed its output to `console`, and say how the boot ended.
+
+    The execution trace is left in `scratch`. `peek` has the physical addresses to read after a failure.
+    `calibrate` measures the boot's usage closely, as the baseline needs.
+    """
+    own_end, qemu_end = socket.socketpair()
     # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
         *machine.argv(image), "-S", "-no-shutdown",
         *(["-d", "trace:translate_block", "-D", str(scratch / "trace")] if traced else []),
-        "-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "qmp,mode=control",
+        "-chardev", f"socket,id=qmp,fd={qemu_end.fileno()}", "-mon", "qmp,mode=control",
     ]  # fmt: skip
     with (
-        ours,
-        theirs,
+        own_end,
+        qemu_end,
         (scratch / "stderr").open("wb") as stderr,
-        process.started(argv, stderr=stderr, pass_fds=[theirs.fileno()]) as qemu,
+        process.started(argv, stderr=stderr, pass_fds=[qemu_end.fileno()]) as qemu,
     ):
-        theirs.close()
-        with process.stop_deferred(), suppress(MonitorGone), connected(qemu, ours) as monitor:
+        qemu_end.close()
+        with process.stop_deferred(), suppress(MonitorGone), connected(qemu, own_end) as monitor:
             monitor.ask("cont")
             watch = Watch(monitor, console, budget, calibrate, machine.cpus)
             hang = watch.until_settled()
@@ -64,6 +68,7 @@ def boot(
 
 
 def _after_exit(status: int, complaints: str, console: Console, scratch: Path) -> Ending:
+    """Say how a boot ended when QEMU exited or stopped answering."""
     if console.finished:
         return Ending(Usage(console_bytes=console.size))
     if status == 0 and "terminating on signal" not in complaints:
@@ -76,12 +81,12 @@ def _after_exit(status: int, complaints: str, console: Console, scratch: Path) -
 
 
 def can_trace(qemu: str) -> bool:
-    """That takes the `log` backend, which a distribution may have left out."""
+    """Say whether this QEMU can log a trace. That takes the `log` backend, which a distribution may omit."""
     return "trace:" in process.run([qemu, "-d", "help"], timeout=LOAD_SECONDS).output
 
 
 def load(machine: Machine, image: Path, scratch: Path) -> Ending | None:
-    """Has QEMU read the image, and run none of it. Gives its refusal, if there is one."""
+    """Have QEMU read the image without running it, and give its refusal, or None if it accepts it."""
     (scratch / "quit").write_text('{"execute": "qmp_capabilities"}{"execute": "quit"}')
     argv = [word if word != "stdio" else "null" for word in machine.argv(image)]
     with (scratch / "quit").open("rb") as commands:
@@ -92,6 +97,7 @@ def load(machine: Machine, image: Path, scratch: Path) -> Ending | None:
 
 
 def _refusal(result: process.Result, scratch: Path) -> Ending:
+    """Describe a QEMU that crashed or rejected the kernel. Raise Undecided if the machine is at fault."""
     raise_if_machine_fault(result, scratch, "running QEMU")
     complaint = re.sub(r"^qemu\S*: ", "", result.last_line.replace(f"{scratch}/", "").replace("tree/", ""))
     headline = "QEMU crashed" if result.signal else f"QEMU refuses the kernel: {normalize(complaint)}"

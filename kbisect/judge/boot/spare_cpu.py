@@ -1,4 +1,4 @@
-"""Two CPUs that both get their turn.
+"""Makes sure that both CPUs of a guest get their turn under QEMU.
 
 When it counts instructions, QEMU before 8.1 lets the first CPU run up to the next timer, and the second
 may then get nothing, round after round. If the first is spinning on the second, that is a hang. The CPU
@@ -25,7 +25,10 @@ OFFBEAT_TIMER = (
 
 
 def arguments_for_spare_cpu(board: Sequence[str], cpus: int, scratch: Path) -> list[str]:
-    """`board` starts QEMU with all but the kernel."""
+    """Give QEMU's arguments for one more CPU, with a device tree that says that the second has failed.
+
+    `board` is QEMU's command without the kernel.
+    """
     path, more = scratch / "board.dtb", ["-smp", str(cpus + 1)]
     result = process.run([*board, *more, "-M", "dumpdtb=board.dtb"], cwd=scratch, timeout=DUMP_SECONDS)
     before, node, after = (path.read_bytes() if path.exists() else b"").partition(b"cpu@1\0")

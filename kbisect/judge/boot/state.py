@@ -1,4 +1,4 @@
-"""What the baseline's /sys, /proc and /dev always show, whatever its speed and its memory."""
+"""Works out what the baseline's /sys, /proc and /dev always show, whatever its speed and its memory."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from kbisect.judge.boot.machine import ICOUNT_SHIFT, Machine
 
 CHECK = "state"
 FILE = "expected"  # see workload/state.c
-# It shows that the memory did differ.
+# This file's value depends on the size of memory, so it shows whether the machines really differed in that.
 _FOLLOWS_MEMORY = "/proc/sys/fs/file-max"
 
 State = dict[str, list[str]]  # the lines that describe each path
@@ -17,7 +17,11 @@ _RECORD = re.compile(r"kbisect: (at|has) (.*?)\s*$", re.M)
 
 
 def unlike_machines(machine: Machine) -> list[Machine]:
-    """A sound compiler's code differs from the oracle's in speed and size. So do these, each way."""
+    """Give a faster machine with more memory, and a slower one with less.
+
+    A sound compiler's code differs from the oracle's in speed and size, so state that varies with those must
+    not be compared.
+    """
     return [
         replace(machine, icount_shift=ICOUNT_SHIFT - 1, megabytes=192, seed=2),
         replace(
@@ -28,6 +32,7 @@ def unlike_machines(machine: Machine) -> list[Machine]:
 
 
 def described(console: str) -> State:
+    """Parse the state that the workload printed on the console."""
     state: State = {}
     lines: list[str] = []
     for kind, text in _RECORD.findall(console):
@@ -39,10 +44,10 @@ def described(console: str) -> State:
 
 
 def stable(states: Sequence[State]) -> str:
-    """As the workload reads it."""
+    """Give the paths and lines that all the states share, in the form that the workload reads."""
     first, *others = states
     if any(other.get(_FOLLOWS_MEMORY) == first.get(_FOLLOWS_MEMORY) for other in others):
-        return ""  # the user has fixed its size, so what depends on it cannot be told
+        return ""  # the user has fixed the memory's size, so what depends on it cannot be told
     return "".join(
         "\n".join([path, *(line for line in lines if all(line in other[path] for other in others)), "", ""])
         for path, lines in first.items()

@@ -1,4 +1,7 @@
-"""Which code ran. QEMU logs each block once, when it first translates it, so a trace is nearly free."""
+"""Reads which code a boot ran from QEMU's trace.
+
+QEMU logs each block once, when it first translates it, so a trace is nearly free.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,8 +21,8 @@ def read_blocks(path: Path) -> Iterator[int]:
 
 
 def in_the_kernel(blocks: Iterable[int], text: range, load_address: int) -> list[int]:
-    """The kernel addresses at which blocks began, in the order in which they first ran."""
-    # As `virtual` would, without a call for each of some 50,000 blocks.
+    """Give the kernel addresses at which blocks began, in the order in which they first ran."""
+    # This repeats `virtual`, to save a call for each of some 50,000 blocks.
     start, stop, shift = text.start, text.stop, text.start - load_address
     return [
         address + shift if start <= address + shift < stop else address
@@ -29,6 +32,9 @@ def in_the_kernel(blocks: Iterable[int], text: range, load_address: int) -> list
 
 
 def virtual(address: int, text: range, load_address: int) -> int:
-    """Before paging is on, the kernel runs at its physical address."""
+    """Translate a physical address in the kernel's image to a virtual one, and leave others as they are.
+
+    Before paging is on, the kernel runs at its physical address.
+    """
     offset = address - load_address
     return text.start + offset if 0 <= offset < text.stop - text.start else address

@@ -1,4 +1,4 @@
-"""Telling a hung guest from a slow one, by what the guest has done and never by the host's clock."""
+"""Tells a hung guest from a slow one, by what the guest has done and never by the host's clock."""
 
 import time
 from typing import Protocol
@@ -12,7 +12,7 @@ BACKSTOP_SECONDS = 900
 POLL_SECONDS = 0.05
 CALIBRATION_POLL_SECONDS = 0.005
 HALTED_POLLS = 8
-# A guest that is left alone is first asked after so many silent polls in a row, or so many of any kind.
+# A guest with several CPUs is not queried until this many silent polls in a row, or this many of any kind.
 UNASKED_SILENT_POLLS = 40
 UNASKED_POLLS = 1200
 # How long a kernel may stay silent in the middle of a crash report.
@@ -20,6 +20,8 @@ REPORT_INSTRUCTIONS = 5_000_000
 
 
 class Guest(Protocol):
+    """What a Watch needs from a running guest. Monitor implements it."""
+
     def listen(self, console: Console, seconds: float) -> None: ...
 
     def instructions(self) -> int: ...
@@ -29,18 +31,22 @@ class Guest(Protocol):
     def has_shut_down(self) -> bool: ...
 
     def is_asleep(self) -> bool:
-        """It has nothing to do, as opposed to being starved of CPU."""
+        """Say whether the guest has nothing to do, as opposed to being starved of CPU."""
 
 
 class Watch:
-    """Polling only gives bounds. A mix is judged by the lower one, and the baseline measured by the upper."""
+    """Polls a guest until its boot ends or its budget is spent.
+
+    Polling only gives bounds on a silence. A mix is judged by the lower bound, and the baseline (`calibrate`)
+    is measured by the upper.
+    """
 
     def __init__(
         self, guest: Guest, console: Console, budget: Usage, calibrate: bool = False, cpus: int = 1
     ) -> None:
         self._guest, self._console, self._budget, self._calibrate = guest, console, budget, calibrate
         # A question wakes QEMU's main loop, and with several CPUs that can shift their turns.
-        self._leaves_alone = cpus > 1 and not calibrate
+        self._avoids_queries = cpus > 1 and not calibrate
         self._instructions = self._silence = self._most_quiet_instructions = 0
         self._most_quiet_seconds = 0.0
 
@@ -50,17 +56,20 @@ class Watch:
         )
 
     def until_settled(self) -> str | None:
-        """Says what kind of hang it is, or None if the console has the answer or the machine is off."""
+        """Wait for the boot to end, and give the kind of hang, if it is one.
+
+        Give None if the console shows the outcome, or the machine is off.
+        """
         console, budget = self._console, self._budget
         deadline = time.monotonic() + BACKSTOP_SECONDS
         quiet_since, clock_since = 0, None
         still_polls = 0
         while True:
             spoke = self._listen(CALIBRATION_POLL_SECONDS if self._calibrate else POLL_SECONDS)
-            if self._leaves_alone and (spoke or not self._instructions):
-                spoke = self._leave_alone() or spoke
+            if self._avoids_queries and (spoke or not self._instructions):
+                spoke = self._listen_without_queries() or spoke
             # A guest that was never asked is asked once at the end, so that its usage is known.
-            if console.finished and not (self._calibrate or self._leaves_alone):
+            if console.finished and not (self._calibrate or self._avoids_queries):
                 return None
             asleep = not spoke and self._guest.is_asleep()
             before, self._instructions = self._instructions, self._guest.instructions()
@@ -100,8 +109,8 @@ class Watch:
             if time.monotonic() > deadline:
                 raise Undecided(f"a boot gave no verdict in {BACKSTOP_SECONDS} s; is the machine overloaded?")
 
-    def _leave_alone(self) -> bool:
-        """True if it spoke meanwhile."""
+    def _listen_without_queries(self) -> bool:
+        """Listen until the guest ends, fails or is long silent, and say whether it printed anything."""
         console, size, silent_polls = self._console, self._console.size, 0
         for _ in range(UNASKED_POLLS):
             has_failed = console.sign or console.size > self._budget.console_bytes
@@ -111,6 +120,7 @@ class Watch:
         return console.size > size
 
     def _silent_hang(self, instructions: int, seconds: float, halted: bool, running: bool) -> str | None:
+        """Name the kind of hang that a silence of this length is, or give None if it is within the budget."""
         if halted:
             return "halted"
         busy_seconds = instructions * SECONDS_PER_INSTRUCTION
@@ -122,10 +132,12 @@ class Watch:
         return None
 
     def _listen(self, seconds: float) -> bool:
+        """Listen for this many seconds, and say whether the guest printed anything."""
         size = self._console.size
         self._guest.listen(self._console, seconds)
         return self._console.size > size
 
 
 def _between(start: Clock | None, end: Clock | None) -> float:
+    """Give the least guest time that can have passed between two readings, or 0 if one is missing."""
     return end.earliest - start.latest if start and end else 0.0

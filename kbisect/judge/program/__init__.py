@@ -1,1 +1,1 @@
-"""A project's own test as a Judge."""
+"""Judges a project by running its own test."""

@@ -1,4 +1,4 @@
-"""A crash's addresses -> the project's functions, from the programs that this probe built."""
+"""Turns a crash's addresses into the project's functions, using the programs that this probe built."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,12 +12,15 @@ from kbisect.model.arch import Architecture
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of a backtrace. `module` is the path of its program or library in the build tree."""
+
     function: str
     offset: int
     module: str
 
 
 def symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architecture) -> list[Frame]:
+    """Give a frame for each address that lies in a function of a file in `tree`, and skip the others."""
     tables: dict[Path, list[tuple[int, int, str]]] = {}
     frames = []
     for given, address in addresses:

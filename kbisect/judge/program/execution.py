@@ -30,13 +30,13 @@ class ProgramRun:
     seconds: float = 0
     printed: Sequence[str] = ()  # as a Transcript has it
     loaded: Sequence[watch.LoadedFile] = ()
-    unloaded: Sequence[str] = ()  # of the mix's units
+    unloaded: Sequence[str] = ()  # the mix's units that the test did not load
     loaded_by_build: Sequence[str] = ()
     commands: Sequence[watch.SeenCommand] = ()  # only for the baseline
     frames: Sequence[Frame] = ()  # of a crash, in the project's own code
     suspects: Mapping[str, list[str]] = field(default_factory=dict)  # the mix's units for each of those
     sanitizer: str = ""
-    step: str = "test"
+    step: str = "test"  # or "build", if the build failed and the test never ran
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ProgramTest:
     """A project's test command, with all that it takes to run it."""
 
     command: str
-    files: Mapping[str, Path]  # that it names, and that are put into the tree if they are not there
+    files: Mapping[str, Path]  # the files that the command names; they are copied into a tree that lacks them
     arch: Architecture
     watch: watch.Watch
     guard: Sequence[str]  # the words before it that keep it from writing to the user's tree
@@ -52,38 +52,38 @@ class ProgramTest:
     key: str
 
     def run(self, artifact: Artifact, seconds: float, *, is_baseline: bool = False) -> ProgramRun:
-        """Run it, and then put the tree back as it was.
+        """Run the test, and then put the tree back as it was.
 
-        Only on the baseline is a test refused for what it does. With a mix, the mix may be why.
+        Only on the baseline is a test refused for misbehaving. With a mix, the mix may be the cause.
         """
         if artifact.project.failed_step:
             return ProgramRun(artifact.project.failed_step, step="build")
         lock = self.cache.root / "locks" / self.key
         return without_interference(
-            lock, lambda: self._once(artifact, seconds, is_baseline), lambda run: not run.result.ok
+            lock, lambda: self._run_once(artifact, seconds, is_baseline), lambda run: not run.result.ok
         )
 
-    def _once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> ProgramRun:
+    def _run_once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> ProgramRun:
         reports = artifact.scratch / "reports"
         try:
             (reports / "tmp").mkdir(parents=True)
-            brought = self._bring_files(artifact.image)
+            copied = self._copy_missing_files(artifact.image)
             if is_baseline:
                 watch.ask_for_commands(reports)
-            run = self._observed(self._start(artifact, reports, seconds), artifact, reports)
+            run = self._with_reports(self._run_command(artifact, reports, seconds), artifact, reports)
             if is_baseline:
                 artifact.project.require_intact()
-                self._require_unwritten(brought, artifact.image)
+                self._require_unwritten(copied, artifact.image)
                 run = replace(run, commands=list(watch.seen_commands(reports)))
         finally:
             remove_tree(reports)
             artifact.project.reset()
-        # Asked only now: a mix that fills the disk by itself has failed.
+        # Check the disk only after cleaning up: a mix that fills it by itself has failed.
         if not run.result.ok and shutil.disk_usage(artifact.scratch).free < LOW_DISK_BYTES:
             raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")
         return run
 
-    def _start(self, artifact: Artifact, reports: Path, seconds: float) -> ProgramRun:
+    def _run_command(self, artifact: Artifact, reports: Path, seconds: float) -> ProgramRun:
         arch, run, port, cc = (
             self.arch,
             userland.runner(self.arch),
@@ -108,27 +108,28 @@ class ProgramTest:
     def redacted(self, text: str) -> str:
         return redacted_output(text, [self.command])
 
-    def _observed(self, run: ProgramRun, artifact: Artifact, reports: Path) -> ProgramRun:
+    def _with_reports(self, run: ProgramRun, artifact: Artifact, reports: Path) -> ProgramRun:
+        """Add what the run's reports show: the files loaded, a crash's frames and the sanitizers' logs."""
         tree = artifact.image
         loaded = watch.loaded_files(reports, tree)
-        marks = {mark for file in loaded for mark in file.stamps}
+        stamps = {stamp for file in loaded for stamp in file.stamps}
         frames = [] if run.result.ok else symbolized(watch.crash_frames(reports), tree, self.arch)
-        homes = {frame.function: artifact.project.defined_in.get(frame.function, ()) for frame in frames}
+        defined_in = {frame.function: artifact.project.defined_in.get(frame.function, ()) for frame in frames}
         logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
         return replace(
             run,
             loaded=loaded,
-            unloaded=[unit for unit, mark in artifact.project.stamps.items() if mark not in marks],
+            unloaded=[unit for unit, stamp in artifact.project.stamps.items() if stamp not in stamps],
             loaded_by_build=list(artifact.project.loaded_by_build),
             frames=frames,
             suspects={
-                name: [unit for unit in units if unit in artifact.units] for name, units in homes.items()
+                name: [unit for unit in units if unit in artifact.units] for name, units in defined_in.items()
             },
             sanitizer=logs[:KEPT_OUTPUT],
         )
 
-    def _bring_files(self, tree: Path) -> list[str]:
-        """Copy in the files that the tree lacks. They are dated 1970, so that a write shows."""
+    def _copy_missing_files(self, tree: Path) -> list[str]:
+        """Copy in the files that the tree lacks, and list them. They are dated 1970, so a write shows."""
         names = [
             name
             for name in self.files
@@ -139,8 +140,9 @@ class ProgramTest:
             os.utime(shutil.copy(self.files[name], tree / name), (0, 0))
         return names
 
-    def _require_unwritten(self, brought: Sequence[str], tree: Path) -> None:
-        for name in brought:
+    def _require_unwritten(self, copied: Sequence[str], tree: Path) -> None:
+        """Raise UsageError if the test wrote to a file that was copied in for it."""
+        for name in copied:
             if (tree / name).exists() and (tree / name).stat().st_mtime:
                 raise UsageError(
                     f"the test writes {name}, and would start with {self.files[name]}; delete that"

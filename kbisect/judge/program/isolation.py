@@ -1,4 +1,4 @@
-"""Keeping tests out of each other's way."""
+"""Keeps tests that run at the same time from disturbing each other."""
 
 import fcntl
 import os
@@ -18,11 +18,11 @@ def free_port() -> int:
 
 
 def without_interference(lock: Path, run: Callable[[], T], has_failed: Callable[[T], bool]) -> T:
-    """Tests run side by side, but one that failed beside another is run again alone.
+    """Run a test in parallel with others, and run it again alone if it failed beside another.
 
-    If it then passes, they want the same port or file, and from then on they take turns.
+    If it then passes, the tests want the same port or file, and from then on they take turns.
     """
-    takes_turns, mine = lock.with_suffix(".turns"), secrets.token_bytes(8)
+    takes_turns, token = lock.with_suffix(".turns"), secrets.token_bytes(8)
     with open(os.open(lock, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
         if not takes_turns.exists():
             try:
@@ -30,10 +30,10 @@ def without_interference(lock: Path, run: Callable[[], T], has_failed: Callable[
                 was_first = True
             except BlockingIOError:
                 was_first = False
-            os.pwrite(file.fileno(), mine, 0)
+            os.pwrite(file.fileno(), token, 0)
             fcntl.flock(file, fcntl.LOCK_SH)
             result = run()
-            if not has_failed(result) or (was_first and os.pread(file.fileno(), 8, 0) == mine):
+            if not has_failed(result) or (was_first and os.pread(file.fileno(), 8, 0) == token):
                 return result
         fcntl.flock(file, fcntl.LOCK_EX)
         result = run()

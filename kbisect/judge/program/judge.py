@@ -1,4 +1,4 @@
-"""A test that runs in the built tree, judged by how it ends."""
+"""Judges a mix by how the project's test ends in the built tree."""
 
 import re
 import signal
@@ -31,29 +31,32 @@ _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 class BaselineHabits(msgspec.Struct, frozen=True):
     """What all of the baseline's runs so far have shown."""
 
-    seconds: float  # of the quickest
+    seconds: float  # of the quickest run
     output: ExpectedOutput
 
 
 def verify_baseline(test: ProgramTest, baseline: Artifact, repeats: int) -> tuple[BaselineHabits, ProgramRun]:
-    """Test the baseline: several times at first, and once in each later command. Gives the last run too."""
-    home = test.cache.path("notes", f"{test.key}.habits")
-    known = load(home, BaselineHabits)
+    """Test the baseline, and give its habits and its last run. Raise BaselineFails if any run fails.
+
+    The test runs several times at first, and once in each later command.
+    """
+    habits_file = test.cache.path("notes", f"{test.key}.habits")
+    known = load(habits_file, BaselineHabits)
     runs = [test.run(baseline, BASELINE_SECONDS, is_baseline=True)]
     if not known or not runs[0].result.ok:
         runs += [test.run(baseline, BASELINE_SECONDS, is_baseline=True) for _ in range(max(repeats - 1, 1))]
     if failed := [run.result for run in runs if not run.result.ok]:
-        home.unlink(missing_ok=True)
-        raise BaselineFails(_complaint(test, failed, len(runs)))
+        habits_file.unlink(missing_ok=True)
+        raise BaselineFails(_baseline_failure_message(test, failed, len(runs)))
     habits = known or BaselineHabits(runs[0].seconds, ExpectedOutput(list(runs[0].printed)))
     for run in runs:
         habits = BaselineHabits(min(habits.seconds, run.seconds), habits.output.and_also(run.printed))
     if habits != known:
-        store(home, habits)
+        store(habits_file, habits)
     return habits, runs[-1]
 
 
-def _complaint(test: ProgramTest, failed: Sequence[process.Result], runs: int) -> str:
+def _baseline_failure_message(test: ProgramTest, failed: Sequence[process.Result], runs: int) -> str:
     said = f"status {failed[0].status}: {failed[0].last_line}"
     if len(failed) < runs:
         rate = f"{len(failed)} of {runs} times"
@@ -81,13 +84,17 @@ class ProgramJudge:
         return self.test.key + "-same-output" * self.same_output
 
     def learn(self, baseline: Artifact) -> Reference:
-        """`verify_baseline` has run the test already, as the units depend on what it loads."""
+        """Give the baseline's running time as the reference, without running the test.
+
+        `verify_baseline` has run it already, because the list of units depends on what it loads.
+        """
         return Reference(usage={"seconds": max(self.habits.seconds, SHORTEST_SECONDS)})
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> ProgramRun:
         return self.test.run(artifact, effort * reference.usage["seconds"])
 
     def _after_status_zero(self, seen: ProgramRun) -> Verdict:
+        """Give the verdict on a test that exited with 0: a pass, unless `same_output` finds a difference."""
         expected = self.habits.output
         is_compared = self.same_output or expected.is_whole
         change = one_line(self.test.redacted(expected.difference(seen.printed))) if is_compared else ""

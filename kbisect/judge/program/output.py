@@ -8,18 +8,20 @@ from itertools import zip_longest
 
 import msgspec
 
-MOST_LINES = 100_000  # those after them count as one
-LONGEST_LINE = 300  # of a longer one, the rest is kept as a digest
+MOST_LINES = 100_000  # all later lines are kept as one digest
+LONGEST_LINE = 300  # a longer line is cut here, and gets a digest of the whole
 LONGEST_PENDING = 1 << 20
 
 _DURATION = re.compile(rb"\b\d+(?:\.\d+)? ?(?=(?:[mun]?s|secs?|seconds?)\b)")
 
 
 class Transcript:
-    """Collects a test's output as lines, without what differs from one run to the next by design."""
+    """Collects a test's output as lines, without what differs from one run to the next by design.
+
+    `placeholders` has a word to put in the place of each of this run's folders and its port.
+    """
 
     def __init__(self, placeholders: Mapping[str, str]) -> None:
-        """`placeholders` has a word to put in the place of each of this run's folders and its port."""
         self._words = {text.encode(): word.encode() for text, word in placeholders.items()}
         self._varying = re.compile(b"|".join(rb"(?<!\d)%s(?!\d)" % re.escape(text) for text in self._words))
         self._lines: list[str] = []
@@ -60,7 +62,7 @@ class ExpectedOutput(msgspec.Struct, frozen=True):
     is_whole: bool = True  # it never printed anything else, or in another order
 
     def and_also(self, printed: Sequence[str]) -> "ExpectedOutput":
-        """Give what this has in common with one more run of the baseline."""
+        """Give what this output has in common with one more run of the baseline."""
         if self.lines == printed:
             return self
         return ExpectedOutput(list((Counter(self.lines) & Counter(printed)).elements()), is_whole=False)
