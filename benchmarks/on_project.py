@@ -47,7 +47,7 @@ def lua(folder: Path) -> Iterator[str]:
     )
     target = open_target(project)
     runner, units = target.runner, list(target.scope.units)
-    recipe, test = runner.subject.baseline.site.recipe, runner.judge.test.command.replace("{run}", "")
+    recipe, test = runner.subject.baseline.build_tree.recipe, runner.judge.test.command.replace("{run}", "")
     compiling = seconds(lambda: target.objects.compile(units))
     mix = mix_of(target.objects.compile([unit for unit in units if unit != CULPRIT]))
 

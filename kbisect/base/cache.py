@@ -20,8 +20,8 @@ FORMAT = "v1"
 # Raise it when a change to kbisect makes old verdicts or compile results wrong.
 RULES_VERSION = 5
 DAY = 86400
-NEWS_SECONDS = 1
-SHELVES = ("sources", "downloads", "baselines", "lanes", "objects", "compiles", "verdicts", "notes", "tmp")
+PROGRESS_WRITE_SECONDS = 1
+SUBFOLDERS = ("sources", "downloads", "baselines", "lanes", "objects", "compiles", "verdicts", "notes", "tmp")
 
 _in_use: dict[Path, int] = {}
 
@@ -50,7 +50,7 @@ class Cache:
                 f"Kbuild cannot work in '{folder}'; set KBISECT_CACHE to a path without spaces or quotes"
             )
         try:
-            for shelf in (*SHELVES, "locks"):
+            for shelf in (*SUBFOLDERS, "locks"):
                 (root / shelf).mkdir(parents=True, exist_ok=True)
             if root not in _in_use:
                 # Held until exit, and shared: it tells `prune` that a run is using this cache.
@@ -78,7 +78,7 @@ class Cache:
         path.replace(self.object_path(content))
         return content
 
-    def keep_object_like(self, path: Path, canonical_digest: str) -> str:
+    def keep_or_reuse_object(self, path: Path, canonical_digest: str) -> str:
         """Store an object and give its digest, unless an equivalent object is stored already.
 
         In that case give the stored object's digest, so that its verdicts are reused.
@@ -135,7 +135,7 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         found = []
-        for shelf in SHELVES:
+        for shelf in SUBFOLDERS:
             for path in (self.root / shelf).iterdir():
                 with suppress(FileNotFoundError):
                     found.append(Entry(path, _disk_use(path), path.lstat().st_mtime))
@@ -195,7 +195,7 @@ def _progress_written_to(path: Path) -> Iterator[None]:
 
     def write() -> None:
         with suppress(OSError):
-            while not finished.wait(NEWS_SECONDS):
+            while not finished.wait(PROGRESS_WRITE_SECONDS):
                 store(path, status())
             path.unlink(missing_ok=True)
 

@@ -10,21 +10,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kbisect.base.files import file_digest
-from kbisect.binary.objfile import FORMS, GROUP, NOBITS, REL, RELA, SYMTAB, Forms, headers
+from kbisect.binary.objfile import FORMATS, GROUP, NOBITS, REL, RELA, SYMTAB, RecordFormats, headers
 
 
 def canonical_digest(path: Path) -> str:
     """Give a digest of the object that ignores the order of its symbols and the file offsets of its parts."""
     data, hasher = path.read_bytes(), hashlib.sha256()
     try:
-        for part in _parts(data, FORMS[data[:6]]):
+        for part in _parts(data, FORMATS[data[:6]]):
             hasher.update(repr(part).encode())
     except (struct.error, LookupError, ValueError):  # unreadable, so digest its plain bytes
         return file_digest(path)
     return hasher.hexdigest()
 
 
-def _parts(data: bytes, forms: Forms) -> Iterator[object]:
+def _parts(data: bytes, forms: RecordFormats) -> Iterator[object]:
     """Yield all that the digest covers, with each symbol's number replaced by its place in sorted order."""
     header, rows = headers(data)
     table, section_names = header[6], header[13]

@@ -52,7 +52,7 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Routine:
+class FunctionCode:
     """The code of one function, which its aliases share."""
 
     names: tuple[str, ...]
@@ -140,14 +140,16 @@ def _mnemonics(arch: str, triple: str, path: Path) -> frozenset[str]:
     return frozenset(one.mnemonic for _, one in disassemble(architecture(arch).with_triple(triple), path))
 
 
-def has_all(shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, Sequence[str]]) -> bool:
+def has_code_for_all(
+    shapes: Mapping[str, Mapping[str, object]], functions: Mapping[str, Sequence[str]]
+) -> bool:
     """Say whether each unit has code for each of these functions. One that was inlined has none."""
     return bool(functions) and all(
         {*map(stem, shapes[unit])} >= {*names} for unit, names in functions.items()
     )
 
 
-def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dict[str, Routine]:
+def functions_in(arch: Architecture, path: Path, *, with_lines: bool = False) -> dict[str, FunctionCode]:
     """Give the functions of an object by name. One with aliases is listed under each of its names."""
     listing: dict[str, list[Instruction]] = {}
     for section, instruction in disassemble(arch, path, *(["-l"] if with_lines else [])):
@@ -159,7 +161,7 @@ def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dic
             places.setdefault((symbol.section.name, start), []).append(
                 (symbol.name, symbol.size, symbol.bind == LOCAL)
             )
-    found: dict[str, Routine] = {}
+    found: dict[str, FunctionCode] = {}
     for (section, start), aliases in sorted(places.items()):
         names, sizes, statics = zip(*sorted(aliases), strict=True)
         code = listing.get(section, [])
@@ -167,7 +169,7 @@ def routines(arch: Architecture, path: Path, *, with_lines: bool = False) -> dic
             bisect_left(code, at, key=lambda one: one.address) for at in (start, start + max(sizes))
         )
         found |= dict.fromkeys(
-            names, Routine(names, section, start, max(sizes), all(statics), code[first:last])
+            names, FunctionCode(names, section, start, max(sizes), all(statics), code[first:last])
         )
     return found
 
@@ -176,7 +178,7 @@ def shapes(
     arch: Architecture, path: Path, functions: Collection[str], *, named: bool = False
 ) -> dict[str, list[str]]:
     """Give the shapes of these functions and their clones. `named` adds the names and data in use."""
-    found = {name: routine for name, routine in routines(arch, path).items() if stem(name) in functions}
+    found = {name: routine for name, routine in functions_in(arch, path).items() if stem(name) in functions}
     if not named:
         return {name: routine.shape() for name, routine in found.items()}
     source = Object.read(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.binary import objfile
-from kbisect.binary.objfile import ALLOC, FORMS, FUNC, NOBITS, Object, Unreadable, headers
+from kbisect.binary.objfile import ALLOC, FORMATS, FUNC, NOBITS, Object, Unreadable, headers
 
 MAX_OBJECT_BYTES = 256 << 20
 _MACHINES = {3: "EM_386", 40: "EM_ARM", 62: "EM_X86_64", 183: "EM_AARCH64", 243: "EM_RISCV"}
@@ -34,7 +34,7 @@ def object_problem(path: Path, oracle_object: Path) -> str | None:
         if (found := _describe_header(data)) != (wanted := _describe_header(file.read(20))):
             return f"it is {found}, not {wanted}"
     try:
-        return None if data[:6] not in FORMS or headers(data)[0][6] else "it is cut short"
+        return None if data[:6] not in FORMATS or headers(data)[0][6] else "it is cut short"
     except struct.error:
         return "it is cut short"
 

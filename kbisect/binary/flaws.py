@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from kbisect.base.text import some
-from kbisect.binary.disassembly import Routine, routines
+from kbisect.binary.disassembly import FunctionCode, functions_in
 from kbisect.binary.objfile import (
     ALLOC,
     FUNC,
@@ -23,7 +23,7 @@ from kbisect.binary.objfile import (
     Symbol,
     Unreadable,
 )
-from kbisect.binary.splice import settled_calls
+from kbisect.binary.splice import unrelocated_calls
 from kbisect.model.arch import Architecture
 from kbisect.model.finding import FLAW, WRONG_SIZE, Evidence
 from kbisect.model.unit import Diagnostic
@@ -96,13 +96,13 @@ def evidence_for_flaw(message: str, arch: str) -> Evidence:
 
 def unrelocated_weak_calls(
     arch: Architecture, source: Object, path: Path
-) -> Iterator[tuple[Routine, int, Symbol]]:
+) -> Iterator[tuple[FunctionCode, int, Symbol]]:
     """Yield the caller, the call's end and the callee of each call to a weak function with no relocation.
 
     Such a call reaches the weak default, even if another unit overrides it.
     """
     weak = {one.name: one for one in source.symbols if one.bind == WEAK and one.kind == FUNC and one.section}
-    for caller, end, callee in settled_calls(arch, routines(arch, path)) if weak else ():
+    for caller, end, callee in unrelocated_calls(arch, functions_in(arch, path)) if weak else ():
         if all(name in weak for name in callee.names):
             yield caller, end, weak[callee.names[0]]
 

@@ -91,7 +91,7 @@ def elf_differences(oracle: Path, candidate: Path) -> list[str]:
     ]
 
 
-def telling_differences(oracle: Path, candidate: Path) -> list[str]:
+def unsound_differences(oracle: Path, candidate: Path) -> list[str]:
     """List only the differences in symbols, sections and variables that no two sound compilers have."""
     try:
         left, right = outline(oracle), outline(candidate)

@@ -74,7 +74,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Forms:
+class RecordFormats:
     """The `struct` formats of ELF's records, for one word size."""
 
     header: str
@@ -85,9 +85,9 @@ class Forms:
     kind_bits: int  # how many low bits of a relocation's info field hold its kind
 
 
-FORMS = {
-    b"\x7fELF\1\1": Forms("<16sHHIIIIIHHHHHH", "<10I", "<IIIBBH", "<II", "<IIi", 8),
-    b"\x7fELF\2\1": Forms("<16sHHIQQQIHHHHHH", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ", "<QQq", 32),
+FORMATS = {
+    b"\x7fELF\1\1": RecordFormats("<16sHHIIIIIHHHHHH", "<10I", "<IIIBBH", "<II", "<IIi", 8),
+    b"\x7fELF\2\1": RecordFormats("<16sHHIQQQIHHHHHH", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ", "<QQq", 32),
 }
 
 
@@ -103,7 +103,7 @@ class Object:
     @property
     def has_addends(self) -> bool:
         """Whether addends are held in the relocations, and not in the bytes that those apply to."""
-        is_wide = FORMS[self.header[:6]].kind_bits == 32
+        is_wide = FORMATS[self.header[:6]].kind_bits == 32
         return is_wide or any(entry.addend is not None for _, entry in self.relocations())
 
     def relocations(self) -> Iterator[tuple[Section, Relocation]]:
@@ -112,10 +112,10 @@ class Object:
     @staticmethod
     def read(path: Path, *, with_relocations: bool = True) -> "Object":
         data = path.read_bytes()
-        if data[:6] not in FORMS:
+        if data[:6] not in FORMATS:
             raise Unreadable("it is not little-endian ELF")
         try:
-            return _parse(data, FORMS[data[:6]], with_relocations)
+            return _parse(data, FORMATS[data[:6]], with_relocations)
         except (struct.error, LookupError, ValueError) as error:
             raise Unreadable(f"its tables are malformed ({error!r})") from None
 
@@ -125,13 +125,13 @@ class Object:
 
 def headers(data: bytes) -> tuple[tuple[Any, ...], list[tuple[int, ...]]]:
     """Give the fields of the file's header, and those of each section's, as the ELF standard orders them."""
-    forms = FORMS[data[:6]]
+    forms = FORMATS[data[:6]]
     header = struct.unpack_from(forms.header, data)
     table, entry_size, count = header[6], *header[11:13]
     return header, [struct.unpack_from(forms.section, data, table + i * entry_size) for i in range(count)]
 
 
-def _parse(data: bytes, forms: Forms, with_relocations: bool) -> Object:
+def _parse(data: bytes, forms: RecordFormats, with_relocations: bool) -> Object:
     header, rows = headers(data)
     header_size, names = header[8], header[13]
 
@@ -185,7 +185,7 @@ class _Writer:
     """Turns an `Object` into the bytes of a file, with new tables of symbols, names and relocations."""
 
     def __init__(self, source: Object) -> None:
-        self._source, self._forms = source, FORMS[source.header[:6]]
+        self._source, self._forms = source, FORMATS[source.header[:6]]
         self._body, self._strings = bytearray(source.header), bytearray(1)
         self._rows = [bytes(struct.calcsize(self._forms.section))]
         self._symbols = sorted(source.symbols, key=lambda symbol: symbol.bind != LOCAL)

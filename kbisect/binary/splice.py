@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbisect.binary import objfile
-from kbisect.binary.disassembly import Routine, routines, stem
+from kbisect.binary.disassembly import FunctionCode, functions_in, stem
 from kbisect.binary.objfile import FUNC, LOCAL, Object, Relocation, Section, Symbol
 from kbisect.model.arch import Architecture
 
-LEFT_BEHIND = ".candidate"  # ends the name of the candidate's code for a function that was switched
+CANDIDATE_SUFFIX = ".candidate"  # ends the name of the candidate's code for a function that was switched
 _DATA = (objfile.OBJECT, objfile.COMMON, objfile.TLS)
 
 
@@ -42,7 +42,7 @@ class Splice:
 
     def __init__(self, arch: Architecture, candidate: Path, twin: Twin, *, statics_too: bool = True) -> None:
         self._arch, self._path, self._twin = arch, candidate, twin
-        self._routines = routines(arch, candidate)
+        self._routines = functions_in(arch, candidate)
         candidate_elf, twin_elf = Object.read(candidate), Object.read(twin.path)
         self._pairs = _paired_data(candidate_elf, twin_elf)
         offered = {symbol.name for symbol in twin_elf.symbols if symbol.kind == FUNC and symbol.section}
@@ -156,7 +156,7 @@ class Splice:
         mode = ~self._arch.mode_bits
         starts = {(symbol.section, symbol.value & mode): symbol for symbol in switched}
         left = {
-            symbol: replace(symbol, name=symbol.name + LEFT_BEHIND, bind=LOCAL, other=0)
+            symbol: replace(symbol, name=symbol.name + CANDIDATE_SUFFIX, bind=LOCAL, other=0)
             for symbol in switched
         }
         candidate.symbols += left.values()
@@ -190,7 +190,7 @@ class Splice:
         """
         has_addends = candidate.has_addends
         sections = {section.name: section for section in candidate.sections}
-        for routine, end, callee in settled_calls(self._arch, self._routines):
+        for routine, end, callee in unrelocated_calls(self._arch, self._routines):
             copy = next((copies[name] for name in callee.names if name in copies), None)
             if copy and self.function_of[routine.names[0]] in kept:
                 # Use a new local symbol, so that a call to a weak function still reaches the default.
@@ -238,9 +238,9 @@ class Splice:
                 candidate.symbols.append(symbol)
 
 
-def settled_calls(
-    arch: Architecture, functions: dict[str, Routine]
-) -> Iterator[tuple[Routine, int, Routine]]:
+def unrelocated_calls(
+    arch: Architecture, functions: dict[str, FunctionCode]
+) -> Iterator[tuple[FunctionCode, int, FunctionCode]]:
     """Yield the caller, the call's end and the callee of each call with no relocation that could take one."""
     starts = {(one.section, one.start): one for one in functions.values()}
     for routine in starts.values():

@@ -44,7 +44,7 @@ class Branch:
     def read(self, folders: Sequence[str]) -> dict[str, bytes]:
         """Fetch the branch and give the content of each file in these folders, by path."""
         with self._locked():
-            return self._clone.mending(lambda: self._files(self._fetch(), folders))
+            return self._clone.retry_in_new_clone(lambda: self._files(self._fetch(), folders))
 
     def update(self, folders: Sequence[str], decide: Callable[[dict[str, bytes]], Change | None]) -> None:
         """Push the change that `decide` makes of the newest files. If another push wins, decide again."""
@@ -52,7 +52,7 @@ class Branch:
         for round_ in range(MAX_PUSHES):
             with self._locked():
                 start = time.monotonic()
-                tip, pushed = self._clone.mending(lambda: self._try_push(folders, decide))
+                tip, pushed = self._clone.retry_in_new_clone(lambda: self._try_push(folders, decide))
             if not pushed or pushed.ok:
                 return
             refusals, refused_at = refusals + 1 if tip == refused_at else 1, tip

@@ -135,7 +135,7 @@ class BoardClient:
                     path.unlink(missing_ok=True)
             return steps
 
-    def catch_up(self) -> None:
+    def flush_outbox(self) -> None:
         """Publish what waits in the outbox, and leave a notice about what cannot be published."""
         self.publish()
         if stuck := self.outbox.stuck():

@@ -119,7 +119,7 @@ class PrivateClone:
         with FileLock(self.folder.with_name(f"{self.folder.name}.{name}.lock")):
             yield
 
-    def mending(self, work: Callable[[], T]) -> T:
+    def retry_in_new_clone(self, work: Callable[[], T]) -> T:
         """Run `work`. If it fails through this clone's fault, make a new clone and run it once more.
 
         The clone is at fault if it is damaged or has the wrong hash algorithm. The caller must hold a lock.

@@ -99,7 +99,7 @@ def _after_failure(stored: Finding | None, failure: Failure) -> Transition:
             return Transition("new", stored.replaced_by(fresh))
         known = stored.merged_with(fresh).but(found_commit=stored.found_commit or standing.commit)
         # If it has spread, it is news to the next night.
-        return Transition("known", known.but(last_night="") if unlisted(stored, fresh) else known)
+        return Transition("known", known.but(last_night="") if unlisted_units(stored, fresh) else known)
     if not failure.before or _lifecycle_key(failure.before) != _lifecycle_key(stored):
         return Transition("stale")
     if stored.fixed_commit in standing.lacks:
@@ -136,7 +136,7 @@ def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) ->
     return Transition("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=standing.commit))
 
 
-def unlisted(stored: Finding | None, fresh: Finding) -> list[str]:
+def unlisted_units(stored: Finding | None, fresh: Finding) -> list[str]:
     """Give the fresh finding's units that the stored one does not list.
 
     A known finding excuses only the units that it lists, since "the compiler crashed" can be any bug.

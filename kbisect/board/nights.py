@@ -64,7 +64,7 @@ class NightResults:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class NightRecord:
     """A night with its findings sorted into groups, and the edit that stores it."""
 
     night: Night
@@ -72,7 +72,7 @@ class Recorded:
     left_open: Mapping[str, str]  # findings that pass, and why that did not close them
 
 
-def record_night(board: Board, night: Night, results: NightResults) -> Recorded:
+def record_night(board: Board, night: Night, results: NightResults) -> NightRecord:
     """Compare a night's results with the board, and give the edit that stores them. Nothing is pushed."""
     hidden = results.hidden - {failure.finding.id for failure in results.failures}
     groups: dict[str, list[str]] = {"new": [], "regressed": [], "fixed": [], "open": sorted(hidden)}
@@ -97,7 +97,7 @@ def record_night(board: Board, night: Night, results: NightResults) -> Recorded:
     for source_map in results.maps:
         files |= map_file(source_map)
     counts = ", ".join(f"{len(names)} {group}" for group, names in groups.items())
-    return Recorded(night, Edit(f"night {night.number}: {counts}", files), left_open)
+    return NightRecord(night, Edit(f"night {night.number}: {counts}", files), left_open)
 
 
 def _group(step: Transition) -> str:

@@ -1,10 +1,11 @@
-"""Parses the command line, calls a command and prints. Commands import what they need, to start fast."""
+"""The command line. Each command parses its flags, calls the layers below, and prints the result."""
 
 import errno
 import os
 import signal
 import sys
 import warnings
+from importlib import import_module
 from itertools import takewhile
 from typing import NoReturn
 
@@ -14,21 +15,42 @@ from kbisect.base import process
 from kbisect.base.errors import KbisectError, Stopped
 from kbisect.base.redaction import without_credentials
 from kbisect.base.text import one_line
-from kbisect.cli import board, causes, findings, nightly, run, setup, team
+
+# The commands in each module of this package.
+_MODULES = {
+    "run": "run",
+    "findings": "explain reduce replay recheck",
+    "board": "list show claim release note merge split defer",
+    "work": "next work",
+    "team": "team",
+    "nightly": "nightly gate blame report",
+    "selftest": "selftest",
+    "setup": "init doctor cache",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _LazyGroup(click.Group):
+    """Imports a command's module only when that command is wanted, so that each starts fast."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(" ".join(_MODULES.values()).split())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in (module for module, names in _MODULES.items() if cmd_name in names.split()):
+            found = vars(import_module(f"{__name__}.{module}")).values()
+            return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
+        return None
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="kbisect")
 def kbisect() -> None:
     """Find the functions of Linux, or of any C project, that a C compiler breaks.
 
     Exit status: 0 clean or done, 1 findings, 2 wrong usage or settings, 3 could not decide.
     """
-
-
-for _module in (run, findings, causes, board, team, nightly, setup):
-    for _command in _module.COMMANDS:
-        kbisect.add_command(_command)
 
 
 def main() -> NoReturn:

@@ -1,98 +1,79 @@
-"""Defines the commands `next`, `claim`, `release`, `note` and `work`."""
+"""Defines the commands that only read or change the board, from `list` and `claim` to `merge`."""
 
-import shutil
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from kbisect.base.errors import UsageError
-from kbisect.cli import options
+from kbisect.base.progress import duration
+from kbisect.base.text import count
+from kbisect.board import rulings
+from kbisect.board.client import BoardClient
+from kbisect.board.snapshot import Board, Edit
+from kbisect.cli import common, options
+from kbisect.commands.briefing import briefing, find
+from kbisect.model.finding import Finding, parse_timestamp
+from kbisect.report.terminal import Output, as_document, by_cause, describe, print_json
+from kbisect.wiring.board import open_board
 
-if TYPE_CHECKING:
-    from kbisect.board.client import BoardClient
-    from kbisect.model.finding import Finding
-    from kbisect.settings.definition import Settings
-
-_REASONS = {
-    "clean": "clean: every unit in scope passes",
-    "all-claimed": "all-claimed: each cause is claimed, or related to one that is; wait, or use --related",
-    "none-known": "none-known: no open finding fails with this compiler",
-    "max-tasks": "reached --max-tasks",
-    "stale": "what still fails here is fixed upstream; update the compiler, or set `update` in kbisect.toml",
-    "stuck": "nothing is left that this loop can take",
-}
+LISTED = 10
 
 
-def _settings_with_agent(flags: dict[str, Any]) -> "Settings":
-    """Load the settings, and raise if they name no agent."""
-    from kbisect.cli.common import settings_after_run
+@click.command("list")
+@click.option("--all", "everything", is_flag=True, help="One line for every finding, fixed ones too.")
+@options.arch
+@options.board
+def list_(as_json: bool, everything: bool, **flags: Any) -> int:
+    """Show the causes on the board and their findings, with states, owners and ages."""
+    settings = common.settings_after_run(flags)
+    client, room = open_board(settings), float("inf") if everything else LISTED
+    client.flush_outbox()
+    board, out = client.read(), Output(as_json, max_items=room)
+    arches = settings.arch if flags["arch"] else None
+    findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
+    states = {finding.id: board.state(finding) for finding in findings}
+    findings.sort(key=lambda finding: (finding.fixed, states[finding.id], finding.id))
+    shown = [finding for finding in findings if (everything or not finding.fixed) and not as_json]
+    for finding, remark in by_cause(shown, board, room):
+        lead, owner = board.taken_through(finding), board.owner(finding)
+        claim = board.claims.get(lead.id) if lead else None
+        since = (
+            claim.since if claim else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
+        )
+        age = duration(max(board.now - since, 0)) if since else "long"
+        state = f"claimed by {owner}" if owner else states[finding.id]
+        deferred = "deferred" if board.cause(finding).is_deferred else ""
+        line = describe(finding, f"{state} for {age}", deferred, remark)
+        out.item(f"{'fixed' if finding.fixed else 'ERROR'} {line}")
+    totals = Counter(states.values())
+    by_state = ", ".join(f"{totals[state]} {state}" for state in ("open", "claimed", "fixed"))
+    causes = len(board.causes(finding for finding in findings if not finding.fixed))
+    total = f"{count(len(findings), 'finding')}: {by_state}; {count(causes, 'cause')} left"
+    documents = [as_document(finding, board) for finding in findings if as_json]
+    out.finish(total, {"findings": documents, "causes": causes}, client.notices)
+    return 0
 
-    found = settings_after_run(flags)
-    if not found.agent:
-        raise UsageError("this command needs to know who you are; give --agent NAME")
-    return found
+
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@options.board
+def show(as_json: bool, finding_id: str, **flags: Any) -> int:
+    """Print a finding's brief."""
+    settings = common.settings_after_run(flags)
+    client = open_board(settings)
+    finding = find(client, settings.bundles, finding_id)
+    brief = briefing(settings.bundles, client.board, finding)
+    if as_json:
+        print_json({"finding": as_document(finding, client.board), "brief": brief})
+    else:
+        click.echo(brief, nl=False)
+    return 0
 
 
-def _report(client: "BoardClient", as_json: bool, finding: "Finding", total: str) -> None:
-    from kbisect.report.terminal import Output, as_document
+def _report(client: BoardClient, as_json: bool, finding: Finding, total: str) -> None:
 
     Output(as_json).finish(total, {"finding": as_document(finding, client.board)}, client.notices)
-
-
-@click.command("next")
-@click.option("--no-hunt", is_flag=True, help="Only take what the board already lists.")
-@options.related
-@options.only
-@options.no_explain
-@options.build
-@options.board
-def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **flags: Any) -> int:
-    """Claim a cause that nobody else is working on, hunting for one if need be."""
-    from kbisect.base.text import some
-    from kbisect.cli.common import open_parts
-    from kbisect.commands.briefing import briefing, others_at_work
-    from kbisect.commands.next import Assigner
-    from kbisect.commands.recheck import Rechecker
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.sample import tidy_patterns
-    from kbisect.report.terminal import Output, as_document, describe, shortest
-    from kbisect.settings.target_names import target_names
-
-    settings, out = _settings_with_agent(flags), Output(as_json)
-    log = RunLog(settings, "next")
-    client, targets, checkout = open_parts(settings, log)
-    rechecker = Rechecker(client, targets, checkout)
-    assigner = Assigner(client, targets, checkout, rechecker, related, tidy_patterns(only))
-    assignment = assigner.next(hunt_on=() if no_hunt else target_names(settings))
-    finding, board, notices = assignment.finding, client.board, [*client.notices, *targets.notices()]
-    document: dict[str, object] = {
-        "finding": None,
-        "reason": assignment.reason,
-        "pushes": client.branch.pushes,
-        **targets.costs(),
-    }
-    if not finding:
-        out.finish(_REASONS[str(assignment.reason)], document, notices, log.path)
-        return 0
-    bundle = settings.bundles / finding.id
-    document |= {
-        "finding": as_document(finding, board),
-        "brief": briefing(settings.bundles, board, finding),
-        "bundle": str(bundle),
-    }
-    out.item(f"ERROR {describe(finding, f'yours for {settings.lease}')}")
-    if finding.functions:
-        out.item(f"narrowed to {some(finding.functions, 4)}")
-    if others := len(board.cause(finding).unfixed) - 1:
-        out.item(f"{others} more of this cause: {board.cause(finding).evidence(finding)}")
-    for line in (
-        *(f"tried before: {note.text}" for note in finding.notes[-3:]),
-        *others_at_work(board, finding),
-    ):
-        out.item(line)
-    total = f"read {shortest(bundle)}/brief.md; after each change run `kbisect recheck {finding.id}`"
-    out.finish(total, document, notices, log.path)
-    return 0
 
 
 @click.command()
@@ -101,13 +82,10 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 @options.board
 def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
     """Claim a finding and its cause, or renew your claim. Exits 1 if it is taken or fixed."""
-    from kbisect.board.snapshot import Board
-    from kbisect.wiring.board import open_board
-
-    settings = _settings_with_agent(flags)
+    settings = common.named_settings(flags)
     client = open_board(settings)
 
-    def choose(board: Board) -> "Finding | None":
+    def choose(board: Board) -> Finding | None:
         finding = board.lookup(finding_id)
         is_free = not finding.fixed and not (board.worker_on if related else board.owner)(finding)
         return finding if is_free or client.holds(board, finding.id) else None
@@ -133,9 +111,7 @@ def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
 @options.board
 def release(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Give up your claim. Exits 1 if somebody else holds it."""
-    from kbisect.wiring.board import open_board
-
-    client = open_board(_settings_with_agent(flags))
+    client = open_board(common.named_settings(flags))
     finding = client.read().lookup(finding_id)
     released = client.release(finding.id)
     owner = None if released else client.board.owner(finding)
@@ -156,61 +132,59 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
 @options.board
 def note(as_json: bool, finding_id: str, text: str, **flags: Any) -> int:
     """Keep what you tried with a finding, so that the next agent does not repeat it."""
-    from kbisect.cli.common import settings_after_run
-    from kbisect.wiring.board import open_board
-
-    client = open_board(settings_after_run(flags))
+    client = open_board(common.settings_after_run(flags))
     finding = client.note(finding_id, text)
     _report(client, as_json, finding, f"noted on {finding.id}")
     return 0
 
 
+def _rule(flags: dict[str, Any], decide: Callable[[Board, str | None], Edit | None]) -> BoardClient:
+    """Open the board, push the ruling that `decide` makes in this agent's name, and give the client."""
+    client = open_board(common.settings_after_run(flags))
+    client.publish()
+    client.update(lambda board: decide(board, client.agent))
+    return client
+
+
+def _report_cause(client: BoardClient, as_json: bool, finding: Finding, total: str) -> int:
+
+    members = [member.id for member in client.board.cause(finding).members]
+    document = {"finding": as_document(finding, client.board), "members": members}
+    Output(as_json).finish(total, document, client.notices)
+    return 0
+
+
 @click.command()
-@click.argument("command", nargs=-1, required=True)
-@click.option(
-    "--attempts", type=click.IntRange(1), default=3, show_default=True, metavar="N", help="For each finding."
-)
-@click.option("--max-tasks", type=click.IntRange(1), metavar="N", help="Stop after this many findings.")
-@options.related
-@options.only
-@options.no_explain
-@options.build
+@click.argument("finding_ids", metavar="ID ID...", nargs=-1, required=True)
 @options.board
-def work(
-    as_json: bool,
-    command: tuple[str, ...],
-    attempts: int,
-    max_tasks: int | None,
-    related: bool,
-    only: tuple[str, ...],
-    **flags: Any,
-) -> int:
-    """Run COMMAND on one finding after another, with the brief on its stdin, until every target passes."""
-    from kbisect.agents.work import Worker
-    from kbisect.base.text import one_line
-    from kbisect.cli.common import require_candidate
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.sample import tidy_patterns
-    from kbisect.report.terminal import Output
-    from kbisect.wiring.board import open_board
-
-    settings = _settings_with_agent(flags)
-    if not shutil.which(command[0]):
-        raise UsageError(f"cannot run {command[0]}; check the command after --")
-    log = RunLog(settings, "work")
-    require_candidate(settings)
-    client = open_board(settings)
-
-    def say(line: str) -> None:
-        log(line)
-        click.echo(one_line(line, 600), err=True)
-
-    worker = Worker(settings, client, log, command, attempts, say, related, tidy_patterns(only))
-    reason = worker.run(max_tasks)
-    total = f"{_REASONS[reason]}; fixed {len(worker.fixed)}, gave up on {len(worker.given_up)}"
-    document = {"reason": reason, "fixed": worker.fixed, "given_up": worker.given_up}
-    Output(as_json).finish(total, document, client.notices, log.path)
-    return 0 if reason == "clean" else 1 if worker.given_up else 0 if reason == "max-tasks" else 3
+def merge(as_json: bool, finding_ids: tuple[str, ...], **flags: Any) -> int:
+    """Say that these findings have one cause. Of the claims on them, the oldest stays."""
+    client = _rule(flags, lambda board, by: rulings.merge(board, finding_ids, by))
+    finding = client.board.lookup(finding_ids[0])
+    cause, owner = client.board.cause(finding), client.board.owner(finding)
+    total = f"the cause {cause.id} has {count(len(cause.members), 'finding')}"
+    return _report_cause(client, as_json, finding, total + (f", claimed by {owner}" if owner else ""))
 
 
-COMMANDS = (next_, claim, release, note, work)
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@options.board
+def split(as_json: bool, finding_id: str, **flags: Any) -> int:
+    """Say that a finding has a cause of its own, whatever the evidence."""
+    client = _rule(flags, lambda board, by: rulings.split(board, finding_id, by))
+    finding = client.board.lookup(finding_id)
+    return _report_cause(client, as_json, finding, f"{finding.id} is a cause of its own")
+
+
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@click.option("--undo", is_flag=True, help="Hand it out in its turn again.")
+@options.board
+def defer(as_json: bool, finding_id: str, undo: bool, **flags: Any) -> int:
+    """Have a finding's cause handed out last. This gives up your claim on it."""
+    client = _rule(flags, lambda board, _: rulings.defer(board, finding_id, undo=undo))
+    finding = client.board.lookup(finding_id)
+    total = f"{finding.id} is handed out {'in its turn' if undo else 'last'}"
+    if not undo and client.agent and client.release(finding.id):
+        total += ", and is no longer yours"
+    return _report_cause(client, as_json, finding, total)

@@ -1,21 +1,14 @@
-"""Turns a command's flags into the settings, sampling and objects that it works with."""
+"""Turns a command's flags into settings."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import load, store
-from kbisect.settings.definition import KERNEL_ONLY, Settings, parse_fraction
+from kbisect.settings.definition import KERNEL_ONLY, Settings
 from kbisect.settings.loading import load_settings
 from kbisect.settings.projects import ProjectEntry
-
-if TYPE_CHECKING:
-    from kbisect.board.client import BoardClient
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.sample import Sampling
-    from kbisect.wiring.checkout import CandidateCheckout
-    from kbisect.wiring.targets import Targets
 
 DEMO_NOTICE = "Using the demo compiler: GCC with faults planted in a few files. Give --cc to test your own."
 
@@ -33,17 +26,6 @@ class _LastRun(msgspec.Struct):
 def require_candidate(settings: Settings) -> None:
     if settings.cc is None and not settings.is_demo:
         raise UsageError("no candidate; give --cc, or set `cc` in kbisect.toml")
-
-
-def open_parts(settings: Settings, log: "RunLog") -> tuple["BoardClient", "Targets", "CandidateCheckout"]:
-    """Give the board client, the targets and the candidate's checkout. Raise if there is no candidate."""
-    from kbisect.wiring.board import open_board
-    from kbisect.wiring.checkout import CandidateCheckout
-    from kbisect.wiring.targets import Targets
-
-    require_candidate(settings)
-    client, targets = open_board(settings), Targets(settings, log)
-    return client, targets, CandidateCheckout(settings, targets, log)
 
 
 def settings_for_run(flags: dict[str, Any]) -> Settings:
@@ -80,32 +62,9 @@ def settings_after_run(flags: dict[str, Any]) -> Settings:
     return settings.but(is_demo=bool(last and not last.cc and not settings.board))
 
 
-def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
-    """Take the sampling flags out of `flags` and give them. `fraction` stays too, as it is a setting."""
-    chosen = {name: flags.pop(name) for name in ("seed", "everything", "only", "shard")}
-    if chosen["everything"] and flags["fraction"] is not None:
-        raise UsageError("--all and --fraction contradict each other; give one")
-    if chosen["seed"] is not None and flags["agent"] is not None:
-        raise UsageError("--seed and --agent both set the seed; give one")
-    return chosen | {"fraction": flags["fraction"]}
-
-
-def sampling_from(
-    chosen: dict[str, Any], settings: Settings, default_fraction: float, default_seed: int = 0
-) -> "Sampling":
-    """Make the sampling from what `pop_sampling` gave, then the settings, then the defaults."""
-    from kbisect.engine.sample import Sampling, parse_shard, seed_for, tidy_patterns
-
-    seed = (
-        chosen["seed"]
-        if chosen["seed"] is not None
-        else seed_for(settings.agent)
-        if settings.agent
-        else default_seed
-    )
-    if chosen["everything"] or (chosen["only"] and chosen["fraction"] is None):
-        fraction = 1.0
-    else:
-        fraction = default_fraction if settings.fraction is None else parse_fraction(settings.fraction)
-    shard = (1, 1) if chosen["shard"] is None else parse_shard(chosen["shard"])
-    return Sampling(seed, fraction, tidy_patterns(chosen["only"]), shard)
+def named_settings(flags: dict[str, Any]) -> Settings:
+    """Load the settings, and raise if they name no agent."""
+    found = settings_after_run(flags)
+    if not found.agent:
+        raise UsageError("this command needs to know who you are; give --agent NAME")
+    return found

@@ -1,76 +1,56 @@
-"""Defines the commands `list`, `show`, `replay` and `recheck`."""
+"""Defines the commands that test a finding again: `explain`, `reduce`, `replay` and `recheck`."""
 
+from collections import Counter
 from typing import Any
 
 import click
 
 from kbisect.base.text import count
-from kbisect.cli import options
+from kbisect.cli import common, options
+from kbisect.cli.session import Session
+from kbisect.commands import explain as explain_command
+from kbisect.commands import replay as replay_command
+from kbisect.commands.briefing import briefing, find
+from kbisect.engine.assess import PassRules
+from kbisect.model.finding import Finding
+from kbisect.report.terminal import as_document, describe, display_path
+from kbisect.settings.definition import parse_duration
 
-LISTED = 10
 
-
-@click.command("list")
-@click.option("--all", "everything", is_flag=True, help="One line for every finding, fixed ones too.")
-@options.arch
+@click.command()
+@click.argument("finding_id", metavar="ID")
+@options.build
 @options.board
-def list_(as_json: bool, everything: bool, **flags: Any) -> int:
-    """Show the causes on the board and their findings, with states, owners and ages."""
-    from collections import Counter
-
-    from kbisect.base.progress import duration
-    from kbisect.cli.common import settings_after_run
-    from kbisect.model.finding import parse_timestamp
-    from kbisect.report.terminal import Output, as_document, describe, folded
-    from kbisect.wiring.board import open_board
-
-    settings = settings_after_run(flags)
-    client, room = open_board(settings), float("inf") if everything else LISTED
-    client.catch_up()
-    board, out = client.read(), Output(as_json, max_items=room)
-    arches = settings.arch if flags["arch"] else None
-    findings = [finding for finding in board.findings.values() if not arches or finding.arch in arches]
-    states = {finding.id: board.state(finding) for finding in findings}
-    findings.sort(key=lambda finding: (finding.fixed, states[finding.id], finding.id))
-    shown = [finding for finding in findings if (everything or not finding.fixed) and not as_json]
-    for finding, remark in folded(shown, board, room):
-        lead, owner = board.taken_through(finding), board.owner(finding)
-        claim = board.claims.get(lead.id) if lead else None
-        since = (
-            claim.since if claim else parse_timestamp(finding.fixed_at if finding.fixed else finding.found_at)
-        )
-        age = duration(max(board.now - since, 0)) if since else "long"
-        state = f"claimed by {owner}" if owner else states[finding.id]
-        deferred = "deferred" if board.cause(finding).is_deferred else ""
-        line = describe(finding, f"{state} for {age}", deferred, remark)
-        out.item(f"{'fixed' if finding.fixed else 'ERROR'} {line}")
-    totals = Counter(states.values())
-    by_state = ", ".join(f"{totals[state]} {state}" for state in ("open", "claimed", "fixed"))
-    causes = len(board.causes(finding for finding in findings if not finding.fixed))
-    total = f"{count(len(findings), 'finding')}: {by_state}; {count(causes, 'cause')} left"
-    documents = [as_document(finding, board) for finding in findings if as_json]
-    out.finish(total, {"findings": documents, "causes": causes}, client.notices)
+def explain(as_json: bool, finding_id: str, **flags: Any) -> int:
+    """Narrow a finding to its functions, its pass and a slice, and print the brief."""
+    session = Session("explain", common.settings_after_run(flags), as_json)
+    bundles, client = session.settings.bundles, session.client
+    finding = explain_command.explain(session.rechecker, find(client, bundles, finding_id))
+    brief = briefing(bundles, client.board.with_findings([finding]), finding)
+    if as_json:
+        session.finish("", {**_with_bundle(session, finding), "brief": brief})
+    else:
+        click.echo(brief, nl=False)
+        for notice in session.notices:
+            session.out.say(f"note: {notice}")
     return 0
 
 
 @click.command()
 @click.argument("finding_id", metavar="ID")
+@click.option("--time-limit", default="5m", show_default=True, metavar="TIME", help="The next call goes on.")
+@options.build
 @options.board
-def show(as_json: bool, finding_id: str, **flags: Any) -> int:
-    """Print a finding's brief."""
-    from kbisect.cli.common import settings_after_run
-    from kbisect.commands.briefing import briefing, find
-    from kbisect.report.terminal import as_document, print_json
-    from kbisect.wiring.board import open_board
-
-    settings = settings_after_run(flags)
-    client = open_board(settings)
-    finding = find(client, settings.bundles, finding_id)
-    brief = briefing(settings.bundles, client.board, finding)
-    if as_json:
-        print_json({"finding": as_document(finding, client.board), "brief": brief})
-    else:
-        click.echo(brief, nl=False)
+def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int:
+    """Make a compile or link finding into a few lines of C, with C-Vise."""
+    settings, seconds = common.settings_after_run(flags), parse_duration(time_limit, "--time-limit")
+    session = Session("reduce", settings, as_json)
+    stored = find(session.client, settings.bundles, finding_id)
+    finding, reduction = explain_command.reduce(session.rechecker, stored, settings.jobs, seconds)
+    document = {"reduced": str(reduction.path), "lines": reduction.lines, "finished": reduction.is_finished}
+    total = f"{display_path(reduction.path)}: {count(reduction.lines, 'line')}, from {reduction.lines_before}"
+    total += "" if reduction.is_finished else "; the time ran out, so run it again to go on"
+    session.finish(total, _with_bundle(session, finding) | document)
     return 0
 
 
@@ -85,16 +65,10 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
 @options.board
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
     """Run a finding again with today's candidate, and refresh its bundle."""
-    from kbisect.cli import common
-    from kbisect.commands import replay as workflow
-    from kbisect.commands.run_log import RunLog
-    from kbisect.report.terminal import Output, describe
-
-    settings, out = common.settings_after_run(flags), Output(as_json)
-    log = RunLog(settings, "replay")
-    client, targets, _ = common.open_parts(settings, log)
-    finding = client.read().lookup(finding_id)
-    replayed = workflow.replay(targets, finding, port if gdb else None, out.say)
+    session = Session("replay", common.settings_after_run(flags), as_json)
+    out, log, targets = session.out, session.log, session.targets
+    finding = find(session.client, session.settings.bundles, finding_id)
+    replayed = replay_command.replay(targets, finding, port if gdb else None, out.say)
     if not replayed:
         return 0
     failure = replayed.failure
@@ -121,19 +95,10 @@ def recheck(
     as_json: bool, finding_ids: tuple[str, ...], accept_identical: bool, skip_missing: bool, **flags: Any
 ) -> int:
     """Say whether findings are fixed, and close them if so. With no ID: your claims, else all open ones."""
-    from collections import Counter
-
-    from kbisect.cli import common
-    from kbisect.commands.recheck import Rechecker
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.assess import PassRules
-    from kbisect.report.terminal import Output, as_document, describe
-
-    settings, out = common.settings_after_run(flags), Output(as_json)
-    log = RunLog(settings, "recheck")
-    client, targets, checkout = common.open_parts(settings, log)
+    session = Session("recheck", common.settings_after_run(flags), as_json)
+    out, client = session.out, session.client
     rules = PassRules(accept_identical=accept_identical, skip_missing=skip_missing)
-    results = Rechecker(client, targets, checkout).recheck_named(finding_ids, rules)
+    results = session.rechecker.recheck_named(finding_ids, rules)
     for result in results:
         finding, assessment = result.finding, result.assessment
         if assessment.result == "failing":
@@ -160,10 +125,10 @@ def recheck(
     ]
     total = f"{len(results)} rechecked: {totals['fixed']} pass, {totals['failing']} still fail"
     total += f", {totals['not-tested']} not tested"
-    out.finish(
-        total, {"findings": findings, **targets.costs()}, [*client.notices, *targets.notices()], log.path
-    )
+    session.finish(total, {"findings": findings})
     return 1 if totals["failing"] else 3 if totals["not-tested"] else 0
 
 
-COMMANDS = (list_, show, replay, recheck)
+def _with_bundle(session: Session, finding: Finding) -> dict[str, object]:
+    board, bundle = session.client.board.with_findings([finding]), session.settings.bundles / finding.id
+    return {"finding": as_document(board.findings[finding.id], board), "bundle": str(bundle)}

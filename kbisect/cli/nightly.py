@@ -7,7 +7,33 @@ import click
 
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.text import count
-from kbisect.cli import options
+from kbisect.cli import common, options
+from kbisect.cli.session import Session, pop_sampling, sampling_from
+from kbisect.commands.blame import blame as search
+from kbisect.commands.blame import record_blame
+from kbisect.commands.gate import GATE_FRACTION
+from kbisect.commands.gate import gate as check
+from kbisect.commands.nightly import Nightly
+from kbisect.commands.run_log import RunLog
+from kbisect.engine.sample import seed_for, tidy_patterns
+from kbisect.model.finding import with_doubt
+from kbisect.report.files import write_report
+from kbisect.report.run import with_advice
+from kbisect.report.terminal import (
+    JSON_VERSION,
+    MAX_ITEMS,
+    Output,
+    as_document,
+    by_cause,
+    describe,
+    display_path,
+    since,
+)
+from kbisect.settings.definition import parse_duration
+from kbisect.settings.loading import load_settings
+from kbisect.settings.target_names import target_names
+from kbisect.wiring.board import open_board
+from kbisect.wiring.repository import CompilerRepo
 
 _output = click.option(
     "--output",
@@ -34,25 +60,15 @@ def nightly(
     **flags: Any,
 ) -> int:
     """Test every unit, and compare with the last night. Exits 1 for new or regressed findings."""
-    from kbisect.cli.common import require_candidate
-    from kbisect.commands.nightly import Nightly
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.sample import tidy_patterns
-    from kbisect.report.files import write_report
-    from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded, shortest, since
-    from kbisect.settings.definition import parse_duration
-    from kbisect.settings.loading import load_settings
-    from kbisect.wiring.board import open_board
-
     settings, out = load_settings(flags), Output(as_json)
     if flags["config"]:
         settings = settings.but(nightly_configs=[])
     if ref and not settings.repo:
         raise UsageError("--ref needs the compiler's repository; set `repo` and `build` in kbisect.toml")
-    require_candidate(settings)
+    common.require_candidate(settings)
     seconds = None if time_limit is None else parse_duration(time_limit, "--time-limit")
     log, client = RunLog(settings, "nightly"), open_board(settings)
-    job = Nightly(client, settings, tidy_patterns(only), log, as_it_is=bool(flags["cc"]) and not ref)
+    job = Nightly(client, settings, tidy_patterns(only), log, skip_build=bool(flags["cc"]) and not ref)
     night = job.run(ref, seconds)
     board = client.read()
     page = write_report(client, output or settings.state / "report", night)
@@ -66,7 +82,7 @@ def nightly(
         if target.trouble
     ]
     news = {finding.id: name for name in ("regressed", "new") for finding in groups[name]}
-    for finding, remark in folded([board.findings[name] for name in news], board, MAX_ITEMS):
+    for finding, remark in by_cause([board.findings[name] for name in news], board, MAX_ITEMS):
         blamed = since(finding) and f"since {since(finding)}"
         out.item(f"ERROR {describe(finding, news[finding.id], blamed, remark)}")
     causes = len(board.causes(board.unfixed()))
@@ -84,11 +100,11 @@ def nightly(
         "causes": causes,
         "report": str(page),
     }
-    log.save({"schema": 1, **document})
+    log.save({"schema": JSON_VERSION, **document})
     counts = night.totals([finding.id for finding in board.unfixed()])
     totals = ", ".join(f"{number} {name}" for name, number in counts.items())
     out.finish(
-        f"night {night.number}: {totals}; {count(causes, 'cause')} left; see {shortest(page)}",
+        f"night {night.number}: {totals}; {count(causes, 'cause')} left; see {display_path(page)}",
         document,
         [*troubles, *client.notices],
         log.path,
@@ -104,36 +120,25 @@ def nightly(
 @options.board
 def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
-    from kbisect.cli import common
-    from kbisect.commands.gate import GATE_FRACTION
-    from kbisect.commands.gate import gate as check
-    from kbisect.commands.recheck import Rechecker
-    from kbisect.commands.run_log import RunLog
-    from kbisect.engine.sample import seed_for
-    from kbisect.report.run import with_cure
-    from kbisect.report.terminal import MAX_ITEMS, Output, as_document, describe, folded
-    from kbisect.settings.target_names import target_names
-
-    chosen = common.pop_sampling(flags)
-    settings, out = common.settings_after_run(flags), Output(as_json)
-    log = RunLog(settings, "gate")
-    client, targets, checkout = common.open_parts(settings, log)
+    chosen = pop_sampling(flags)
+    session = Session("gate", common.settings_after_run(flags), as_json)
+    settings, out, client, checkout = session.settings, session.out, session.client, session.checkout
     # The `fraction` in kbisect.toml is for `run`.
     sampling, whole = (
-        common.sampling_from(
-            chosen, settings.but(fraction=chosen["fraction"]), usual, seed_for(checkout.commit)
-        )
+        sampling_from(chosen, settings.but(fraction=chosen["fraction"]), usual, seed_for(checkout.commit))
         for usual in (GATE_FRACTION, 1)
     )
     samplings = {
         target_name: whole if target_name.project else sampling for target_name in target_names(settings)
     }
-    board, rechecker = client.read(), Rechecker(client, targets, checkout)
+    board = client.read()
     with client.lease_kept():
-        result = check(board, targets, checkout, rechecker, samplings, sampling, accept_identical)
+        result = check(
+            board, session.targets, checkout, session.rechecker, samplings, sampling, accept_identical
+        )
     is_tested = not result.why_untested
     tested = board.with_findings(result.blocking.values())
-    for finding, remark in folded([*result.blocking.values()], tested, MAX_ITEMS):
+    for finding, remark in by_cause([*result.blocking.values()], tested, MAX_ITEMS):
         stored = board.findings.get(finding.id)
         news = "known, but not in these units" if stored and not stored.found_by_outsider else "new"
         news = "regressed" if stored and stored.fixed else news
@@ -146,7 +151,6 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
         "tested": is_tested,
         "known": list(result.known),
         "not_tested": [untested.finding.id for untested in result.untested],
-        **targets.costs(),
     }
     verdict = (
         f"blocked by {count(len(result.blocking), 'finding')}"
@@ -155,12 +159,12 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
         if result.complete and is_tested
         else "undecided"
         if is_tested
-        else f"not tested, as {with_cure(result.why_untested)}"
+        else f"not tested, as {with_advice(result.why_untested)}"
     )
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
     total += f"; {count(result.not_loaded, 'file')} built and not tested" if result.not_loaded else ""
-    out.finish(total, document, [*client.notices, *targets.notices()], log.path)
+    session.finish(total, document)
     return 1 if result.blocking else 0 if result.complete and is_tested else 3
 
 
@@ -172,15 +176,6 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
 @options.board
 def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **flags: Any) -> int:
     """Find the compiler's first commit under which a finding fails."""
-    from kbisect.cli import common
-    from kbisect.commands.blame import blame as search
-    from kbisect.commands.blame import record_blame
-    from kbisect.commands.run_log import RunLog
-    from kbisect.model.finding import with_doubt
-    from kbisect.report.terminal import Output
-    from kbisect.wiring.board import open_board
-    from kbisect.wiring.repository import CompilerRepo
-
     settings = common.settings_after_run(flags)
     repo, client = CompilerRepo(settings), open_board(settings)
     common.require_candidate(settings)
@@ -218,12 +213,7 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
 @options.board
 def report(as_json: bool, output: Path | None, **flags: Any) -> int:
     """Write the board and its nights as an HTML page, JUnit XML and a Markdown summary."""
-    from kbisect.cli.common import settings_after_run
-    from kbisect.report.files import write_report
-    from kbisect.report.terminal import Output, shortest
-    from kbisect.wiring.board import open_board
-
-    settings = settings_after_run(flags)
+    settings = common.settings_after_run(flags)
     client = open_board(settings)
     page = write_report(client, output or settings.state / "report")
     document = {
@@ -232,9 +222,6 @@ def report(as_json: bool, output: Path | None, **flags: Any) -> int:
         "markdown": str(page.with_name("summary.md")),
     }
     Output(as_json).finish(
-        f"wrote {shortest(page)}, with junit.xml and summary.md beside it", document, client.notices
+        f"wrote {display_path(page)}, with junit.xml and summary.md beside it", document, client.notices
     )
     return 0
-
-
-COMMANDS = (nightly, gate, blame, report)

@@ -2,13 +2,22 @@
 
 import json
 import os
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kbisect.base.cache import Cache
 from kbisect.base.errors import KbisectError, UsageError
 from kbisect.cli import options
+from kbisect.commands.doctor import examine
+from kbisect.model.arch import architecture
+from kbisect.report.terminal import Output
+from kbisect.settings.definition import FILE_NAME, parse_size
+from kbisect.settings.loading import load_settings
+from kbisect.settings.projects import name_from
 
 
 @click.command()
@@ -30,11 +39,6 @@ def init(
     **commands: str | None,
 ) -> int:
     """Write a commented kbisect.toml here."""
-    import re
-
-    from kbisect.model.arch import architecture
-    from kbisect.settings.definition import FILE_NAME
-    from kbisect.settings.projects import name_from
 
     if instructions:
         if any((arch, cc, board, project, *commands.values())):
@@ -63,7 +67,6 @@ def init(
 
 def _write_new(name: str, text: str, next_step: str, as_json: bool) -> int:
     """Write a file that must not exist yet, and tell the user the next step."""
-    from kbisect.report.terminal import Output
 
     try:
         with open(name, "x", encoding="utf-8") as file:
@@ -79,10 +82,6 @@ def _write_new(name: str, text: str, next_step: str, as_json: bool) -> int:
 @options.board
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what is missing, and how to install it. Exits 3 if anything is."""
-    from kbisect.commands.doctor import examine
-    from kbisect.report.terminal import Output
-    from kbisect.settings.loading import load_settings
-
     out = Output(as_json)
     result = examine(load_settings(flags))
     for problem in result.problems:
@@ -114,13 +113,6 @@ def doctor(as_json: bool, **flags: Any) -> int:
 @options.as_json
 def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
     """Show the cache's size, or prune what was used least recently."""
-    from collections import Counter
-
-    from kbisect.base.cache import Cache
-    from kbisect.report.terminal import Output
-    from kbisect.settings.definition import parse_size
-    from kbisect.settings.loading import load_settings
-
     if action == "size" and (everything or flags["cache_limit"]):
         raise UsageError("--limit and --all are for pruning; write `kbisect cache prune`")
     settings, out = load_settings(flags), Output(as_json)
@@ -148,6 +140,3 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
         kept,
     )
     return 0
-
-
-COMMANDS = (init, doctor, cache)

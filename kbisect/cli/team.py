@@ -1,8 +1,19 @@
 """Defines the command `team`."""
 
+from functools import partial
+
 import click
 
-from kbisect.cli import options
+from kbisect.agents.containers import Engine, working_engine
+from kbisect.agents.supervisor import Supervisor
+from kbisect.agents.workspace import AgentWorkspace
+from kbisect.base.text import count, split_words
+from kbisect.cli import common, options
+from kbisect.cli.session import say_and_log
+from kbisect.commands.run_log import RunLog
+from kbisect.report.terminal import Output, display_path
+from kbisect.settings.definition import check_agent
+from kbisect.settings.loading import load_settings
 
 MAX_AGENTS = 256
 
@@ -32,36 +43,22 @@ def team(
     **limits: int | None,
 ) -> int:
     """Run `work -- COMMAND` for N agents, each in a container with a clone of its own."""
-    from kbisect.agents.containers import Engine, working_engine
-    from kbisect.agents.supervisor import Supervisor
-    from kbisect.agents.workspace import AgentWorkspace
-    from kbisect.base.text import count, one_line, split_words
-    from kbisect.cli.common import require_candidate
-    from kbisect.commands.run_log import RunLog
-    from kbisect.report.terminal import Output, shortest
-    from kbisect.settings.definition import check_agent
-    from kbisect.settings.loading import load_settings
-
     settings, out = load_settings({"agent": agent}), Output(as_json)
     names = [f"{settings.agent or 'agent'}-{number}" for number in range(1, agents + 1)]
     check_agent(names[-1])
     workspace = AgentWorkspace.of(settings, has_network=network)
-    require_candidate(settings)
+    common.require_candidate(settings)
     program = working_engine(split_words(engine, "--engine"))
     (containers := Engine(program, image, split_words(run_args, "--run-args"), network)).require_image()
     log = RunLog(settings, "team")
-
-    def say(line: str) -> None:
-        log(line)
-        click.echo(one_line(line, 300), err=True)
-
+    say = partial(say_and_log, log)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items() if value]
     supervisor = Supervisor(workspace, containers, [*flags, "--", *command], say)
     members = supervisor.run(names)
     for member in members:
         if member.status:
             why = f": {member.last_line}" if member.status > 1 else ""
-            out.item(f"{member.name} ended with status {member.status}{why}; see {shortest(member.log)}")
+            out.item(f"{member.name} ended with status {member.status}{why}; see {display_path(member.log)}")
     done, restarts = sum(not one.status for one in members), sum(one.restarts for one in members)
     total = f"{done} of {count(agents, 'agent')} done; fixed {len(supervisor.fixed)}"
     total += f"; {count(restarts, 'restart')}"
@@ -71,6 +68,3 @@ def team(
     ]
     out.finish(total, {"agents": rows, "fixed": supervisor.fixed}, [], log.path)
     return max(status if status in (0, 1, 2) else 3 for status in (member.status for member in members))
-
-
-COMMANDS = (team,)

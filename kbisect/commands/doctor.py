@@ -27,7 +27,7 @@ NEEDED_GIB = 3
 
 
 @dataclass
-class Examination:
+class DoctorResult:
     """What `doctor` checked and found, with the command that installs what is missing."""
 
     arches: list[str]
@@ -37,10 +37,10 @@ class Examination:
     projects: list[str] = field(default_factory=list)
 
 
-def examine(settings: Settings) -> Examination:
+def examine(settings: Settings) -> DoctorResult:
     """Check the tools, compilers, sources, disk space and board that the settings call for."""
     names = target_names(settings)
-    result = Examination(list(dict.fromkeys(target_name.arch for target_name in names)))
+    result = DoctorResult(list(dict.fromkeys(target_name.arch for target_name in names)))
     result.projects = list(dict.fromkeys(target_name.project for target_name in names if target_name.project))
     has_kernel = any(not target_name.project for target_name in names)
     missing = packages.missing_headers() if has_kernel else {}

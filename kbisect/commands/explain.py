@@ -3,7 +3,7 @@
 import time
 
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.board.client import BoardClient
+from kbisect.commands.recheck import Rechecker
 from kbisect.commands.replay import where_it_failed
 from kbisect.engine.assess import QUICK_LOOK
 from kbisect.explain.bundle.bundler import folder_of
@@ -12,30 +12,25 @@ from kbisect.explain.reproduce.reduce import Reduction, require_cvise
 from kbisect.explain.reproduce.reduce import reduce as reduce_slice
 from kbisect.explain.reproduce.slicing import SLICE
 from kbisect.model.finding import Finding
-from kbisect.wiring.checkout import CandidateCheckout
-from kbisect.wiring.publisher import Publisher
-from kbisect.wiring.targets import Targets
 
 
-def explain(client: BoardClient, targets: Targets, checkout: CandidateCheckout, finding: Finding) -> Finding:
+def explain(rechecker: Rechecker, finding: Finding) -> Finding:
     """Test the finding again, write its explained bundle, and give it as the current candidate fails it."""
-    target, sighting = where_it_failed(targets, finding)
-    with client.lease_kept():
+    target, sighting = where_it_failed(rechecker.targets, finding)
+    with rechecker.client.lease_kept():
         assessment = target.assessor.assess(finding, sighting, QUICK_LOOK)
         if not assessment.current:
             why = assessment.reason or "it passes with this candidate"
             raise Undecided(f"{finding.id} cannot be explained: {why}; run `kbisect recheck {finding.id}`")
         current = target.evidence_cache.with_evidence(assessment.current.but(follows=finding.follows))
         explained = target.bundler.write_or_fail(current, explain=True)
-    if finding.id in client.board.findings:
-        Publisher(client, checkout).publish(explained, {finding.id: finding})
+    if finding.id in rechecker.client.board.findings:
+        rechecker.publisher.publish(explained, {finding.id: finding})
     return explained
 
 
 def reduce(
-    client: BoardClient,
-    targets: Targets,
-    checkout: CandidateCheckout,
+    rechecker: Rechecker,
     finding: Finding,
     jobs: int,
     seconds: float,
@@ -48,10 +43,10 @@ def reduce(
             f"`kbisect explain {finding.id}` gives its slice"
         )
     require_cvise()
-    explained, target = explain(client, targets, checkout, finding), where_it_failed(targets, finding)[0]
+    explained, target = explain(rechecker, finding), where_it_failed(rechecker.targets, finding)[0]
     bundle = target.bundler.folder / finding.id
     folder = bundle / folder_of(units_to_study(explained)[0])
     if not (folder / SLICE).exists():
         raise Undecided(f"{finding.id} has no slice to reduce; {bundle}/brief.md says why")
-    with client.lease_kept():
+    with rechecker.client.lease_kept():
         return explained, reduce_slice(folder, target.bundler.cache, jobs, deadline - time.monotonic())

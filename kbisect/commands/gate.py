@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kbisect.board.lifecycle import CompilerStanding, Failure, advance, unlisted
+from kbisect.board.lifecycle import CompilerStanding, Failure, advance, unlisted_units
 from kbisect.board.snapshot import Board
 from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.commands.recheck import Rechecked, Rechecker
@@ -17,7 +17,7 @@ GATE_FRACTION = 0.03
 
 
 @dataclass
-class Gate:
+class GateResult:
     """What `gate` tested, and which failures block the push or are known already."""
 
     rechecked: int = 0
@@ -38,13 +38,13 @@ def gate(
     samplings: Mapping[TargetName, Sampling],
     default_sampling: Sampling,
     accept_identical: bool,
-) -> Gate:
+) -> GateResult:
     """Recheck every fixed finding, hunt in a sample of each target, and sort out what blocks a push.
 
     `default_sampling` is for a target that `samplings` lacks, and that a fixed finding brings in.
     """
     checkout.build()
-    result, failing = Gate(), []
+    result, failing = GateResult(), []
     # A fixed finding's units may fail with another error. They are added to the hunt, which finds it.
     extra: dict[TargetName, list[str]] = {}
     for rechecked in rechecker.recheck_fixed(board.findings.values()):
@@ -87,7 +87,7 @@ def _blocking(finding: Finding, board: Board, checkout: CandidateCheckout) -> Fi
     news = advance(stored, Failure(finding, stored, CompilerStanding(lacks=checkout.lacks(stored)))).news
     if news not in ("known", "stale"):
         return finding
-    if units := unlisted(stored, finding):
+    if units := unlisted_units(stored, finding):
         sources = [source for source in finding.sources if stored and source not in stored.sources]
         return finding.but(units=units, sources=sources or finding.sources)
     return None

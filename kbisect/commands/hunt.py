@@ -9,7 +9,7 @@ from kbisect.board.snapshot import Board
 from kbisect.engine.hunt import Hunt
 from kbisect.engine.outcome import Outcome
 from kbisect.engine.sample import Sampling
-from kbisect.explain.evidence.hints import KnownCauseHints
+from kbisect.explain.evidence.cache import KnownCauseHints
 from kbisect.model.finding import Finding
 from kbisect.wiring.target import Target
 

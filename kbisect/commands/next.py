@@ -48,7 +48,7 @@ class Assigner:
 
     def next(self, hunt_on: Sequence[TargetName]) -> Assignment:
         """Claim a finding for this agent. If the board has none to give, hunt on the targets `hunt_on`."""
-        self.client.catch_up()
+        self.client.flush_outbox()
         self.client.read()
         with self.client.lease_kept(), Progress("looking for work"):
             return self._next(hunt_on)

@@ -11,7 +11,7 @@ from kbisect.base.redaction import without_credentials
 from kbisect.board.client import BoardClient
 from kbisect.board.format import MAPS
 from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
-from kbisect.board.nights import History, NightResults, Recorded, read_history, record_night
+from kbisect.board.nights import History, NightRecord, NightResults, read_history, record_night
 from kbisect.board.snapshot import Board, Edit
 from kbisect.commands.blame import blame, record_blame
 from kbisect.commands.hunt import HuntOptions, hunt
@@ -47,7 +47,7 @@ def _until(deadline: float | None) -> Iterator[None]:
 class Nightly:
     """One nightly run: it builds the compiler, tests each target, records the night and blames commits.
 
-    With `as_it_is`, it tests the candidate where it stands, and builds none from the repository.
+    With `skip_build`, it tests the candidate where it stands, and builds none from the repository.
     """
 
     def __init__(
@@ -56,10 +56,10 @@ class Nightly:
         settings: Settings,
         only: tuple[str, ...],
         log: Callable[[str], None],
-        as_it_is: bool,
+        skip_build: bool,
     ) -> None:
         self._client, self._settings, self._only, self._log = client, settings, only, log
-        self._repo = CompilerRepo(settings) if settings.repo and not as_it_is else None
+        self._repo = CompilerRepo(settings) if settings.repo and not skip_build else None
         self._why_unshared = ""
         self._target_names = target_names(settings, nightly=True)
         self._commit = ""
@@ -194,7 +194,7 @@ class Nightly:
         return []
 
     def _standing(self, targets: Targets, arch: str, stored: Finding | None) -> CompilerStanding:
-        lacks = self._repo.lacking(self._commit, stored) if self._repo else frozenset()
+        lacks = self._repo.missing_commits(self._commit, stored) if self._repo else frozenset()
         return standing_of(targets, arch, self._commit, self._why_unshared, lacks)
 
     def _record(self, history: History) -> Night:
@@ -205,14 +205,14 @@ class Nightly:
             commit_title=self._repo.title_of(self._commit) if self._repo else "",
             targets=self._results,
         )
-        attempts: list[Recorded] = []
+        attempts: list[NightRecord] = []
 
         def decide(board: Board) -> Edit:
             attempts.append(record_night(board, night, self._seen))
             return attempts[-1].edit
 
         self._client.update(decide, also_read=[MAPS])
-        self._client.catch_up()
+        self._client.flush_outbox()
         for name, why in attempts[-1].left_open.items():
             self._client.tell(f"{name} passes, but stays open: {why}")
         return attempts[-1].night

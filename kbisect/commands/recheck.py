@@ -115,7 +115,7 @@ class Rechecker:
     def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
         """Recheck the named findings. With no names, take this agent's claims, or else all that is open."""
         self.client.renew()
-        self.client.catch_up()
+        self.client.flush_outbox()
         board = self.client.read()
         wanted = {finding.id: finding for finding in map(board.lookup, prefixes)} or {
             finding.id: finding

@@ -65,5 +65,5 @@ def run(
         )
         if not outcome.sample:
             raise UsageError("the sample is empty; raise --fraction or use fewer shards")
-    client.catch_up()
+    client.flush_outbox()
     return RunResult(target, outcome, before, client.board.with_findings(announced.values()))

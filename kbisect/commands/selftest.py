@@ -66,7 +66,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Mixed:
+class MixResult:
     """The result of searching one kernel that has several unrelated faults."""
 
     faults: int
@@ -115,7 +115,7 @@ class SelfTest:
                 self._log(f"selftest: {trial}")
         return [trials[index] for index in sorted(trials)]
 
-    def mixes(self, trials: Sequence[Trial]) -> list[Mixed]:
+    def mixes(self, trials: Sequence[Trial]) -> list[MixResult]:
         """Search for the exactly found faults several at a time, to see whether any are given one cause."""
         found = list({trial.unit: trial.object for trial in trials if trial.exact}.items())
         mixes = [dict(found[start : start + MIX_SIZE]) for start in range(0, len(found) - 1, MIX_SIZE)]
@@ -154,11 +154,11 @@ class SelfTest:
             narrowing_probes=narrowing.probes,
         )
 
-    def _search_mix(self, mix: Mix) -> Mixed:
+    def _search_mix(self, mix: Mix) -> MixResult:
         prober, found = self._search(mix)
         findings = [self._diagnosed(culprit, mix, prober)[0] for culprit in found]
         causes = {tuple(member.id for member in cause.members) for cause in group(findings).values()}
-        return Mixed(len(mix), len(findings), tuple(sorted(ids for ids in causes if len(ids) > 1)))
+        return MixResult(len(mix), len(findings), tuple(sorted(ids for ids in causes if len(ids) > 1)))
 
     def _search(self, faulty: Mix) -> tuple[Prober, list[Culprit]]:
         settings, runner, one_job, found = self._settings, self._runner, Pool(1), list[Culprit]()
@@ -187,7 +187,9 @@ class SelfTest:
         return diagnosis.applied_to(target.evidence_cache.with_evidence_from(case)), narrowing
 
 
-def figures(trials: Sequence[Trial], mixes: Sequence[Mixed], functions: Sequence[Function]) -> dict[str, int]:
+def figures(
+    trials: Sequence[Trial], mixes: Sequence[MixResult], functions: Sequence[Function]
+) -> dict[str, int]:
     """Give the counts that `selftest` reports, by name."""
     detected = [trial for trial in trials if trial.found]
     return {

@@ -17,7 +17,7 @@ from kbisect.base.files import digest, file_digest
 from kbisect.binary.canonical import canonical_digest
 from kbisect.compiler.compile import CompileStep, compile_unit
 from kbisect.compiler.flags import grouped, refused, takes_an_empty_file, without_includes
-from kbisect.compiler.identity import hidden_program, identify
+from kbisect.compiler.identity import identify, script_in_command
 from kbisect.compiler.profile import Profile, choose_profile
 from kbisect.model.arch import Architecture
 from kbisect.model.unit import Command, Compiled, Switch
@@ -49,14 +49,14 @@ class Candidate:
     @property
     def why_unknown(self) -> str:
         """The reason why the candidate cannot be known by its content; "" if it can."""
-        script = "" if self.files else hidden_program(self.words)
+        script = "" if self.files else script_in_command(self.words)
         return (
             script
             and f"{script} may run anything, so no earlier compile is reused; list what it runs in `cc_files`"
         )
 
     @property
-    def is_foreign(self) -> bool:
+    def is_other_family(self) -> bool:
         """Whether the candidate is of another family than the oracle, for which the build chose its flags."""
         return self.profile.position_in(self.oracle) is None
 
@@ -115,7 +115,7 @@ class Candidate:
         words = self.profile.pass_limit.add if self.profile.pass_limit else []
         return Switch("", add=[word.replace("{n}", str(passes)) for word in words], is_loud=True)
 
-    def passes_on(self, command: Command) -> list[str]:
+    def list_passes(self, command: Command) -> list[str]:
         """List the passes that run on a unit, in order. The list is empty without a `pass_limit`."""
         if not self.profile.pass_limit:
             return []
@@ -131,7 +131,7 @@ class Candidate:
             )
         return re.findall(self.profile.pass_limit.pattern, result.output, re.M) if result.ok else []
 
-    def preprocessings(self, command: Command) -> Iterator[bytes]:
+    def preprocessed_texts(self, command: Command) -> Iterator[bytes]:
         """Give the unit after this compiler's preprocessor, if that works, and then after the oracle's."""
         for compiler in (self.argv(command.flags), [*self.oracle, *command.flags, "-w"]):
             if text := self._preprocess(compiler, command):
@@ -156,13 +156,13 @@ class Candidate:
             compiled = compile_unit(self, command, output)
             if compiled.errors:
                 return compiled
-            return Compiled(self.keep(output, command), passing_error=compiled.passing_error)
+            return Compiled(self.keep(output, command), transient_error=compiled.transient_error)
 
     def keep(self, output: Path, command: Command) -> str:
         """Store a compiled object and give its digest, or that of an equivalent one already stored."""
         if file_digest(output) == file_digest(command.oracle_object):  # the oracle's object keeps its digest
             return self.cache.keep_object(output)
-        return self.cache.keep_object_like(output, canonical_digest(output))
+        return self.cache.keep_or_reuse_object(output, canonical_digest(output))
 
     def argv(self, flags: Sequence[str]) -> list[str]:
         """Give the candidate's command with the build's flags, translated as the profile says."""
@@ -183,7 +183,7 @@ class Candidate:
 
     def _translated(self, flags: Sequence[str]) -> list[str]:
         profile, added = self.profile, []
-        if self.is_foreign:
+        if self.is_other_family:
             added, flags = [*map(self.arch.expand, profile.add)], profile.translated(flags, self.arch.name)
         program, _ = self._program_and_flags()
         return added + profile.with_fallbacks(
@@ -205,7 +205,7 @@ class Candidate:
         if own := [flag for flag in bad if flag in grouped(own_words)]:
             raise UsageError(f"the candidate refuses {shlex.join(own[0])} even on an empty file; mend --cc")
         if bad:
-            table = "translate" if self.is_foreign else "if_refused"
+            table = "translate" if self.is_other_family else "if_refused"
             entries = ", ".join(f"{json.dumps(flag[0])} = []" for flag in bad[:4])
             raise UsageError(
                 f"the candidate refuses {shlex.join(chain(*bad[:4]))} even on an empty file; in its profile "

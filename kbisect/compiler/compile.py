@@ -1,10 +1,9 @@
 """Runs the steps that compile one unit, and tells whether a failure is the candidate's fault."""
 
 import shlex
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
@@ -13,6 +12,9 @@ from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.binary.elf import object_problem
 from kbisect.compiler import messages
 from kbisect.model.unit import Command, Compiled, Diagnostic
+
+if TYPE_CHECKING:
+    from kbisect.compiler.candidate import Candidate
 
 KEPT_OUTPUT = 16 << 10
 
@@ -25,38 +27,12 @@ class CompileStep:
     stage: str  # "preprocess", "compile", "assemble" or "objtool"
 
 
-class UnitCompiler(Protocol):
-    """What `compile_unit` needs to know of a compiler."""
-
-    @property
-    def key(self) -> str: ...
-
-    @property
-    def words(self) -> Sequence[str]: ...
-
-    @property
-    def oracle(self) -> Sequence[str]: ...
-
-    @property
-    def timeout(self) -> int: ...
-
-    @property
-    def variables(self) -> Mapping[str, str]: ...
-
-    @property
-    def output_limit(self) -> int: ...
-
-    def steps(self, command: Command, output: Path) -> list[CompileStep]: ...
-
-    def check_flags(self, command: Command) -> None: ...
-
-
 # The candidate's key and the message of each error that came twice while the oracle compiled the unit.
 # On other units such an error is believed without a second try.
 _repeatable: set[tuple[str, str]] = set()
 
 
-def compile_unit(compiler: UnitCompiler, command: Command, output: Path) -> Compiled:
+def compile_unit(compiler: "Candidate", command: Command, output: Path) -> Compiled:
     """Compile a unit, and give its errors. If there are none, the object is at `output`.
 
     A doubtful failure is tried again, after checking that the oracle still compiles the unit. One that
@@ -68,7 +44,7 @@ def compile_unit(compiler: UnitCompiler, command: Command, output: Path) -> Comp
         _require_oracle_compiles(compiler, command, output)
         compiled, _ = attempt(compiler, command, output)
         if not compiled.errors:
-            return Compiled(passing_error=message)
+            return Compiled(transient_error=message)
         if compiled.errors[0].message == message and message not in messages.VAGUE:
             _repeatable.add((compiler.key, message))
     if not compiled.errors or compiled.errors[0].message in (
@@ -85,7 +61,7 @@ def compile_unit(compiler: UnitCompiler, command: Command, output: Path) -> Comp
     return compiled
 
 
-def attempt(compiler: UnitCompiler, command: Command, output: Path) -> tuple[Compiled, bool]:
+def attempt(compiler: "Candidate", command: Command, output: Path) -> tuple[Compiled, bool]:
     """Run the steps once. Give the result, and whether a failure is certain to be the candidate's fault."""
     output.unlink(missing_ok=True)
     for step in compiler.steps(command, output):
@@ -102,7 +78,7 @@ def attempt(compiler: UnitCompiler, command: Command, output: Path) -> tuple[Com
     return failure or Compiled(), False
 
 
-def _require_oracle_compiles(compiler: UnitCompiler, command: Command, output: Path) -> None:
+def _require_oracle_compiles(compiler: "Candidate", command: Command, output: Path) -> None:
     argv = [*compiler.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
     result = _run(argv, compiler, command, output)
     if not result.ok:
@@ -114,7 +90,7 @@ def _require_oracle_compiles(compiler: UnitCompiler, command: Command, output: P
         raise Undecided(f"the oracle too now fails on {command.unit}: {why}")
 
 
-def _run(argv: list[str], cc: UnitCompiler, command: Command, output: Path) -> process.Result:
+def _run(argv: list[str], cc: "Candidate", command: Command, output: Path) -> process.Result:
     env = command.environment | {"TMPDIR": str(output.parent), **cc.variables}
     result = process.run(argv, cwd=command.folder, env=env, timeout=cc.timeout, limit=cc.output_limit)
     if not result.ok:

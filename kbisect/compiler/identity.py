@@ -80,7 +80,7 @@ def identify(
     return digest(spelling, [cache.file_digest(path) for path in files], settings)
 
 
-def hidden_program(words: Sequence[str]) -> str:
+def script_in_command(words: Sequence[str]) -> str:
     """Give the name of a script or an interpreter in the command; "" if there is none."""
     for word in words:
         if path := shutil.which(word):

@@ -12,7 +12,7 @@ from clang.cindex import Cursor, CursorKind, TranslationUnit, Type, TypeKind
 from kbisect.binary.objfile import Object
 from kbisect.compiler.csource import kind_of, parse
 
-Numbers = Sequence[int]  # the offset of each of a struct's members, then its size, then its alignment
+StructLayout = Sequence[int]  # the offset of each of a struct's members, then its size, then its alignment
 
 _TABLE = "kbisect_layouts"
 _STUB_BODY = "for (;;);"  # an empty body would earn a warning, and not every compiler heeds -w
@@ -48,12 +48,12 @@ class Struct:
     closed_at: int  # just after its last brace
 
     @property
-    def expected(self) -> Numbers:
+    def expected(self) -> StructLayout:
         """The offsets, the size and the alignment that libclang gives."""
         return [*(member.offset for member in self.members), self.alignment]
 
     @property
-    def questions(self) -> list[str]:
+    def layout_expressions(self) -> list[str]:
         """The C expressions for the offsets, the size and the alignment, in the order of `expected`."""
         offsets = (f"__builtin_offsetof({self.name}, {member.name})" for member in self.members[:-1])
         return [*offsets, f"sizeof({self.name})", f"__alignof__({self.name})"]
@@ -76,20 +76,22 @@ class Structs:
             elif kind_of(cursor) == CursorKind.FUNCTION_DECL:
                 self._bodies += self._body_after(cursor.extent.end.offset)
 
-    def text(self, padded_to: Mapping[str, Numbers]) -> str:
+    def text(self, padded_to: Mapping[str, StructLayout]) -> str:
         """Give the unit's source, with each struct in `padded_to` padded to the layout given there."""
         return self._edited(self._padding(padded_to))
 
-    def offsets_table_source(self, padded_to: Mapping[str, Numbers]) -> str:
+    def offsets_table_source(self, padded_to: Mapping[str, StructLayout]) -> str:
         """Give the padded source, with a table of each struct's offsets, size and alignment at its end.
 
         Function bodies are emptied, so it compiles in a moment. A slice would not do: it can shift a bug.
         """
         edits = [*self._padding(padded_to), *((start, end, _STUB_BODY) for start, end in self._bodies)]
-        questions = ",\n".join(question for one in self.by_name.values() for question in one.questions)
-        return f"{self._edited(edits)}\nconst unsigned {_TABLE}[] = {{1,\n{questions}}};\n"
+        layout_expressions = ",\n".join(
+            question for one in self.by_name.values() for question in one.layout_expressions
+        )
+        return f"{self._edited(edits)}\nconst unsigned {_TABLE}[] = {{1,\n{layout_expressions}}};\n"
 
-    def answers(self, table_object: Path) -> dict[str, Numbers]:
+    def answers(self, table_object: Path) -> dict[str, StructLayout]:
         """Read each struct's numbers from an object that was compiled from `offsets_table_source`."""
         [table] = (one for one in Object.read(table_object).symbols if one.name == _TABLE)
         counts = {name: len(one.expected) for name, one in self.by_name.items()}
@@ -97,7 +99,7 @@ class Structs:
         numbers = iter(unpack_from(f"<4x{sum(counts.values())}I", data, table.value))
         return {name: list(islice(numbers, count)) for name, count in counts.items()}
 
-    def _padding(self, padded_to: Mapping[str, Numbers]) -> Iterator[tuple[int, int, str]]:
+    def _padding(self, padded_to: Mapping[str, StructLayout]) -> Iterator[tuple[int, int, str]]:
         """Yield the edits that give structs these layouts, each as a start, an end and the new text.
 
         Every hole is spelled out, with unnamed bit-fields because those do not affect initializers.

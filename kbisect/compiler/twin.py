@@ -33,7 +33,7 @@ _INLINE_CHECK = """
 #endif"""
 
 
-def standing_alone(command: Command, names: Sequence[str], folder: Path) -> Command:
+def standalone_command(command: Command, names: Sequence[str], folder: Path) -> Command:
     """Give a command for a copy of the unit in which each of `names` is emitted whole, under its own name.
 
     The copy is written in `folder`, and ends with a trailer that declares these functions and variables.
@@ -75,7 +75,7 @@ class TwinMaker:
         wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
         for _ in range(RETRIES):
             result = self._to_assembly(
-                standing_alone(self.command, wanted, self.folder), "-DKBISECT_TWIN", *flags
+                standalone_command(self.command, wanted, self.folder), "-DKBISECT_TWIN", *flags
             )
             if result.ok:
                 return self._assemble(), wanted

@@ -77,7 +77,8 @@ class Assessor:
             # A compiler whose code differs from one compile to the next can pass by luck.
             again = self.objects.compile(units, fresh=True)
             if finding.kind == "compile" and any(
-                result.passing_error == finding.signature for result in (*compiled.values(), *again.values())
+                result.transient_error == finding.signature
+                for result in (*compiled.values(), *again.values())
             ):
                 return Assessment("failing", f"{finding.signature} (in one of several compiles)")
             if mix_of(again) != mix_of(compiled) or len(mix_of(again)) < len(units):

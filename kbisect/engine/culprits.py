@@ -10,7 +10,7 @@ from kbisect.base.errors import Undecided
 from kbisect.base.pool import Background, Pool
 from kbisect.base.progress import Progress
 from kbisect.base.text import count, some
-from kbisect.engine.escalation import Rigour, confirm, confirm_parts, doubt_hang, second_look
+from kbisect.engine.escalation import Rigour, confirm, confirm_parts, recheck_hang, rigour_for
 from kbisect.engine.probe import OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.weights import weigh
@@ -240,7 +240,7 @@ class _Attempt:
         nonempty = [mix for mix in mixes if mix]
         if (hung := self._hung) and any(len(mix) > 1 and mix < hung for mix in nonempty):
             self._hung = None
-            needed = doubt_hang(self._prober, self._objects(hung), self._verdicts[hung], self.rigour)
+            needed = recheck_hang(self._prober, self._objects(hung), self._verdicts[hung], self.rigour)
             if needed != self.rigour:
                 self._needed = needed
                 return None
@@ -254,7 +254,7 @@ class _Attempt:
                 continue
             if verdict.kind == "hang" and is_whole and len(mix) > 1:
                 self._hung = mix
-            needed = second_look(self._prober, self._objects(mix), verdict, self.rigour, is_whole=is_whole)
+            needed = rigour_for(self._prober, self._objects(mix), verdict, self.rigour, is_whole=is_whole)
             if needed != self.rigour:
                 self._needed = needed
                 return None

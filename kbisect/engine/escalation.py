@@ -36,7 +36,7 @@ class Rigour:
         )
 
 
-def second_look(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, is_whole: bool) -> Rigour:
+def rigour_for(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, is_whole: bool) -> Rigour:
     """Give the rigour that a verdict calls for: more effort if it was slow, more trials if it is flaky.
 
     Only top-level mixes (`is_whole`) are repeated to measure flakiness. The subsets that are tried while
@@ -51,7 +51,7 @@ def second_look(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour, *, i
     return rigour
 
 
-def doubt_hang(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour) -> Rigour:
+def recheck_hang(prober: Prober, mix: Mix, verdict: Verdict, rigour: Rigour) -> Rigour:
     """Run a large mix that hung again at full effort, and give a rigour with more effort if it was only slow.
 
     This is for a hang that no single unit gave. Mere slowness would send the search after every hot unit.

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from math import inf
+from pathlib import Path
 
 from kbisect.base.channel import Channel
+from kbisect.base.files import load, store
 from kbisect.base.pool import Pool
-from kbisect.engine.collector import FindingCollector
 from kbisect.engine.culprits import Culprit, SearchRequest, SearchResult, Units, find_culprits
 from kbisect.engine.describe import Describer
 from kbisect.engine.objects import Objects, mix_of
-from kbisect.engine.outcome import Outcome
-from kbisect.engine.passed import PassedObjects
+from kbisect.engine.outcome import FindingCollector, Outcome
 from kbisect.engine.probe import Probe
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope
@@ -27,6 +27,21 @@ from kbisect.model.finding import Finding
 from kbisect.model.unit import Compiled, Mix
 
 Batches = Iterator[Callable[[], Results]]  # for each wave, a function that waits for its new units
+
+
+@dataclass(frozen=True)
+class PassedObjects:
+    """The last object of each unit that passed."""
+
+    path: Path | None  # None where a pass proves too little to be remembered
+
+    def read(self) -> dict[str, str]:
+        return (self.path and load(self.path, dict[str, str])) or {}
+
+    def add(self, mix: Mix) -> None:
+        before = self.read()
+        if self.path and not mix.items() <= before.items():
+            store(self.path, {**before, **mix})
 
 
 @dataclass(frozen=True)
@@ -70,7 +85,7 @@ class Hunt:
     def compiling(self) -> Iterator[Batches]:
         """Compile the sample in the background, wave by wave, until the block ends."""
         parts = parts_of(self._waves, sorted(chain(*self._suspected)))
-        with self._hunter.objects.in_turn(parts, self._hunter.wave_planner.cost) as batches:
+        with self._hunter.objects.compile_in_background(parts, self._hunter.wave_planner.cost) as batches:
             yield iter(batches)
 
     @contextmanager

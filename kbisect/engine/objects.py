@@ -70,7 +70,7 @@ class Objects:
             return batch.compile(units)
 
     @contextmanager
-    def in_turn(
+    def compile_in_background(
         self, parts: Sequence[Sequence[str]], cost: Callable[[str], float]
     ) -> Iterator[Sequence[Callable[[], dict[str, Compiled]]]]:
         """Compile the parts in order, and give for each a function that waits for its results.
@@ -89,7 +89,7 @@ class Objects:
 
     @property
     def is_busy(self) -> bool:
-        """Whether `in_turn` still has units to compile."""
+        """Whether `compile_in_background` still has units to compile."""
         return bool(self._background_batch and self._background_batch.has_work)
 
     @contextmanager

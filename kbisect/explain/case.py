@@ -53,7 +53,7 @@ class Case:
         return self.verdict(self.probe)
 
     @cached_property
-    def in_full(self) -> Verdict:
+    def full_failure(self) -> Verdict:
         """The verdict with all of its output. A hang may have been cut short, so it is run at full effort."""
         was_cut_short = self.seen.kind == "hang" and self.prober.is_deterministic
         return self.verdict(Probe(self.mix, OWN_BUILD)) if was_cut_short else self.seen
@@ -61,6 +61,6 @@ class Case:
     def verdict(self, probe: Probe) -> Verdict:
         return self.prober.verdict(probe, extra=True)
 
-    def with_mix(self, mix: Mix) -> Verdict:
+    def verdict_for(self, mix: Mix) -> Verdict:
         """Give the verdict for another mix, probed in the same way."""
         return self.verdict(replace(self.probe, mix=mix))

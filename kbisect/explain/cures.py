@@ -109,7 +109,7 @@ class Switcher:
         return self._judged(mix)
 
     def _judged(self, mix: Mix) -> str:
-        verdict = self.case.with_mix(mix)
+        verdict = self.case.verdict_for(mix)
         if not verdict.failed:
             return CURES if verdict.kind == "pass" else verdict.title
         is_same = verdict.symptom == self.case.seen.symptom

@@ -6,7 +6,7 @@ from functools import cache
 
 from kbisect.base.files import digest
 from kbisect.base.pool import Pool
-from kbisect.binary.disassembly import has_all
+from kbisect.binary.disassembly import has_code_for_all
 from kbisect.engine.objects import Objects
 from kbisect.explain.case import Case
 from kbisect.explain.cures import Cures, Switcher
@@ -119,11 +119,11 @@ class Diagnoser:
 
         def code(mix: Mix) -> str | None:
             found = {unit: shapes(unit, mix[unit]) for unit in functions}
-            return digest(found) if has_all(found, functions) else None
+            return digest(found) if has_code_for_all(found, functions) else None
 
         switcher = Switcher(case, self.objects, self.pool, may_change, code)
         results = switcher.try_switches()
         if len(case.mix) == 1 and functions:
-            passes = examiner.passes_on(next(iter(case.mix)))
+            passes = examiner.list_passes(next(iter(case.mix)))
             results += switcher.first_bad_pass(passes, examiner.stopping_after)
         return Cures(results)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from kbisect.base.cache import Cache
 from kbisect.binary.address_map import AddressMap
-from kbisect.binary.disassembly import mnemonics, routines, shapes, stem
+from kbisect.binary.disassembly import functions_in, mnemonics, shapes, stem
 from kbisect.binary.executed_path import ExecutedPath, follow
 from kbisect.compiler.candidate import Candidate
 from kbisect.engine.probe import built_by
@@ -61,13 +61,15 @@ class Examiner:
         """Give the code of these functions in a form that can be compared between objects."""
         return shapes(self.candidate.arch, self.cache.object_path(content), functions, named=True)
 
-    def passes_on(self, unit: str) -> list[str]:
-        return self.candidate.passes_on(self.subject.command(unit))
+    def list_passes(self, unit: str) -> list[str]:
+        return self.candidate.list_passes(self.subject.command(unit))
 
     def stopping_after(self, passes: int) -> Switch:
         return self.candidate.stopping_after(passes)
 
-    def trail(self, case: Case, first: Sequence[str] = (), most: int = TRACED_FUNCTIONS) -> ExecutedPath:
+    def executed_path(
+        self, case: Case, first: Sequence[str] = (), most: int = TRACED_FUNCTIONS
+    ) -> ExecutedPath:
         """Give the executed path of the functions in `first`, and of the `most` likeliest that ran."""
         seen = case.seen
         with built_by(self.subject.builders(case.mix)[0], case.mix, self.cache) as built:
@@ -93,9 +95,9 @@ class Examiner:
         names = {*functions, *(self._on_the_stack(case) if _OVERFLOW.search(case.seen.title) else ())}
         arch, frames = self.candidate.arch, []
         for unit, content in case.mix.items() if names else ():
-            oracle = routines(arch, self.subject.command(unit).oracle_object)
+            oracle = functions_in(arch, self.subject.command(unit).oracle_object)
             in_oracle = {stem(name): one.frame(arch) for name, one in oracle.items() if ".cold" not in name}
-            for name, code in routines(arch, self.cache.object_path(content)).items():
+            for name, code in functions_in(arch, self.cache.object_path(content)).items():
                 frame = StackUse(stem(name), code.frame(arch), in_oracle.get(stem(name)))
                 if frame.function in names and frame.size >= max(LARGE_FRAME, 4 * (frame.oracle_size or 0)):
                     frames.append(frame)

@@ -10,7 +10,7 @@ from kbisect.binary.disassembly import stem
 from kbisect.binary.objfile import FUNC, OBJECT, Object, Unreadable
 from kbisect.binary.splice import CannotSplit, Splice, Twin
 from kbisect.compiler.candidate import Candidate
-from kbisect.compiler.twin import TwinMaker, standing_alone
+from kbisect.compiler.twin import TwinMaker, standalone_command
 from kbisect.explain.narrow import Split, Way
 from kbisect.model.protocols import Subject
 
@@ -27,7 +27,7 @@ class _Spliced:
     def object(self, kept: Collection[str]) -> str:
         return self._written(self._splice, kept)
 
-    def over_the_oracle(self) -> str:
+    def control_object(self) -> str:
         return self._written(self._splice.over(self._oracle_object), ())
 
     def _written(self, splice: Splice, kept: Collection[str]) -> str:
@@ -64,7 +64,7 @@ class Splitter:
         with _readable(), self._twin_maker(unit) as maker:
             functions, variables = _defined(self.cache.object_path(content))
             twin, names = maker.alone({*map(stem, functions), *variables})
-            compiled = self.candidate.compile(standing_alone(maker.command, names, maker.folder))
+            compiled = self.candidate.compile(standalone_command(maker.command, names, maker.folder))
             if not compiled.object:
                 raise CannotSplit(f"the candidate does not compile it ({compiled.errors[0].text})")
             return self._split(unit, compiled.object, twin, statics_too=True)

@@ -45,7 +45,7 @@ class Split(Protocol):
     def object(self, kept: Collection[str]) -> str:
         """Make an object in which only the `kept` functions are the candidate's, and give its digest."""
 
-    def over_the_oracle(self) -> str:
+    def control_object(self) -> str:
         """Make the control: the oracle's own object with every function switched. Give its digest."""
 
 
@@ -145,7 +145,7 @@ class _FunctionSearch:
         oracle_symbols = {name for split in self.splits.values() for name in split.from_twin}
         if stayed := [name for name in switched.functions if name not in oracle_symbols]:
             raise CannotSplit(f"{problem}, but {some(stayed, 3)} could not be switched")
-        control = {unit: split.over_the_oracle() for unit, split in self.splits.items()}
+        control = {unit: split.control_object() for unit, split in self.splits.items()}
         if self._verdict(replace(self.failing, mix=control)).kind != "pass":
             raise CannotSplit("switching its functions breaks the oracle's own object too")
         self._require_no_mere_delay(frozenset())

@@ -10,6 +10,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from kbisect.model.record import Record
+
 BOARD_VERSION = 2  # of the board and of each record on it; board/format.py upgrades the earlier ones
 LINUX = "linux"
 FLAW = "bad object: "  # starts the signature of what an object check finds
@@ -101,7 +103,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     section: str = ""
 
 
-class CauseLinks(msgspec.Struct, frozen=True, kw_only=True):
+class CauseLinks(Record, frozen=True, kw_only=True):
     """What ties a finding to the others of its cause."""
 
     schema: int = BOARD_VERSION
@@ -114,10 +116,6 @@ class CauseLinks(msgspec.Struct, frozen=True, kw_only=True):
     is_split: bool = False
     ruling: str = ""  # says who merged or split it
     is_deferred: bool = False
-
-    def but(self, **changes: object) -> "CauseLinks":
-        """Give a copy with these fields changed."""
-        return msgspec.structs.replace(self, **changes)
 
 
 class Symptom(msgspec.Struct, frozen=True, kw_only=True):
@@ -158,7 +156,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
         return self.examined is not None, bool(self.disassembly)
 
 
-class Finding(msgspec.Struct, frozen=True, kw_only=True):
+class Finding(Record, frozen=True, kw_only=True):
     """A minimal mix that fails, or the units that share one compile or link error, with its history."""
 
     schema: int = BOARD_VERSION
@@ -221,10 +219,6 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def blame_text(self) -> str:
         return with_doubt(self.blamed_title, self.untested_before)
-
-    def but(self, **changes: object) -> "Finding":
-        """Give a copy with these fields changed."""
-        return msgspec.structs.replace(self, **changes)
 
     @property
     def symptom(self) -> Symptom:

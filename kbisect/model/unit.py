@@ -106,7 +106,7 @@ class Compiled(msgspec.Struct, frozen=True):
     errors: list[Diagnostic] = []
     stage: str = ""  # the step that failed
     output: str = ""
-    passing_error: str = ""  # the error of a first try, if the second try did not repeat it
+    transient_error: str = ""  # the error of a first try, if the second try did not repeat it
     flaws: list[Diagnostic] = []  # of its object
 
     @property

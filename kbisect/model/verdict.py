@@ -4,6 +4,8 @@ import re
 
 import msgspec
 
+from kbisect.model.record import Record
+
 KEPT_OUTPUT = 64 << 10
 
 
@@ -27,7 +29,7 @@ class ProgramDetails(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     changed_output: str = ""  # of a pass: how it differs from what the baseline always prints
 
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Verdict(Record, frozen=True, kw_only=True, omit_defaults=True):
     """What one probe showed: a pass, or a failure with a kind and a signature."""
 
     kind: str  # "pass", a finding's kind, or "skip" where the test could not tell
@@ -49,10 +51,6 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     trials: int = 0
     boot: BootDetails = BootDetails()
     program: ProgramDetails = ProgramDetails()
-
-    def but(self, **changes: object) -> "Verdict":
-        """Give a copy with these fields changed."""
-        return msgspec.structs.replace(self, **changes)
 
     @property
     def failed(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kbisect.base.text import count, some
-from kbisect.board.lifecycle import unlisted
+from kbisect.board.lifecycle import unlisted_units
 from kbisect.board.snapshot import Board
 from kbisect.engine.outcome import ALL_IDENTICAL, Outcome
 from kbisect.model.finding import Finding
@@ -15,7 +15,7 @@ def announcement(finding: Finding, before: Board, now: Board) -> str:
     """Give the line for a confirmed finding, with whether it was known and who has claimed it."""
     stored = before.findings.get(finding.id)
     status = "" if not stored else "was fixed" if stored.fixed else "known"
-    if status == "known" and (units := unlisted(stored, finding)):
+    if status == "known" and (units := unlisted_units(stored, finding)):
         status = f"known, but new in {count(len(units), 'unit')}"
     owner = now.owner(finding)
     return f"ERROR {describe(finding, status, same_cause(finding, now), owner and f'claimed by {owner}')}"
@@ -39,7 +39,7 @@ def _not_tested(outcome: Outcome, other_code: Sequence[Untested]) -> list[Untest
     return [*other_code, *(Untested(unit, "the test does not load it") for unit in outcome.unloaded)]
 
 
-def with_cure(why_untested: str) -> str:
+def with_advice(why_untested: str) -> str:
     """Add to the reason why nothing was tested what the user can do about it."""
     cure = "--accept-identical allows that" if why_untested == ALL_IDENTICAL else "give a test that runs them"
     return f"{why_untested} ({cure})"
@@ -51,7 +51,7 @@ def summary(
     """Give the total line of a run: its findings, and how far its units were tested."""
     units = count(len(outcome.sample), "unit")
     if why := outcome.why_untested(accept_identical):
-        return f"not tested: {units}; {with_cure(why)}"
+        return f"not tested: {units}; {with_advice(why)}"
     parts = [units]
     if outcome.findings:
         findings = count(len(outcome.findings), "finding")

@@ -66,7 +66,7 @@ class Output:
             self.say(f"note: {notice}")
         self.say(total)
         if log:
-            self.say(f"log: {shortest(log)}")
+            self.say(f"log: {display_path(log)}")
 
 
 def print_json(document: Mapping[str, object]) -> None:
@@ -74,7 +74,7 @@ def print_json(document: Mapping[str, object]) -> None:
     sys.stdout.flush()
 
 
-def shortest(path: Path) -> Path:
+def display_path(path: Path) -> Path:
     """Give the path relative to the current folder, if it lies inside it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
@@ -101,7 +101,7 @@ def same_cause(finding: Finding, board: Board) -> str:
     return "" if first == finding.id else f"same cause as {first}"
 
 
-def folded(findings: Sequence[Finding], board: Board, room: float) -> list[tuple[Finding, str]]:
+def by_cause(findings: Sequence[Finding], board: Board, room: float) -> list[tuple[Finding, str]]:
     """Order the findings cause by cause, and give each with a remark on its cause.
 
     If there are more than `room`, one finding stands for the others of its cause.

@@ -12,6 +12,7 @@ from kbisect.base.errors import UsageError
 from kbisect.base.files import write_atomically
 from kbisect.base.text import split_words
 from kbisect.model.arch import Architecture, architecture
+from kbisect.model.record import Record
 from kbisect.settings.projects import ProjectEntry
 
 FILE_NAME = "kbisect.toml"
@@ -19,7 +20,7 @@ DEFAULT_ARCH = "x86_64"
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class Settings(Record, frozen=True, kw_only=True):
     """Holds every setting of one command. docs/settings.md explains each.
 
     Loading has made the paths absolute.
@@ -77,7 +78,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     folder: str = ""  # where kbisect.toml is, or else the current folder
     has_file: bool = False
     cc_folder: str = ""  # what the relative paths in `cc` start from
-    cc_agreed: bool = False  # kbisect.toml says which compiler is the team's
+    cc_in_file: bool = False  # kbisect.toml says which compiler is the team's
     cc_overridden: bool = False  # kbisect.toml has another `cc` or `toolchain`
     repo_folder: str | None = None  # a private checkout that stands in for `repo`
     is_demo: bool = False  # the candidate is the demo compiler, and the board is its own
@@ -117,12 +118,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             write_atomically(ignore, "*\n")
         return self.state
 
-    def but(self, **changes: object) -> "Settings":
-        """Give a copy with these fields changed."""
-        return msgspec.structs.replace(self, **changes)
 
-
-_DERIVED = ("folder", "has_file", "cc_folder", "cc_agreed", "cc_overridden", "repo_folder", "is_demo")
+_DERIVED = ("folder", "has_file", "cc_folder", "cc_in_file", "cc_overridden", "repo_folder", "is_demo")
 NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
 KERNEL_ONLY = (
     "kernel",

@@ -52,7 +52,7 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         differs = any(_tidy(name, agreed.get(name), top) != values.get(name) for name in ("cc", "toolchain"))
         # The same relative path, typed in another folder, is another file.
         is_moved = values["cc_folder"] != str(top) and re.search(r"(^|\s)[\w.]+/", values["cc"])
-        values |= {"cc_agreed": True, "cc_overridden": differs or bool(is_moved)}
+        values |= {"cc_in_file": True, "cc_overridden": differs or bool(is_moved)}
     rank = {name: place for place, (*_, layer) in enumerate(layers) for name in layer}
     settings = _with_targets(msgspec.convert(values, Settings, strict=False), rank)
     return checked(_with_project(settings, rank, [folder for _, folder, _ in layers]))

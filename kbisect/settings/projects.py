@@ -4,15 +4,14 @@ import os
 import re
 from pathlib import Path
 
-import msgspec
-
 from kbisect.base.errors import UsageError
 from kbisect.base.files import data_folder, read_toml
 from kbisect.model.arch import is_arch
 from kbisect.model.finding import LINUX
+from kbisect.model.record import Record
 
 
-class ProjectEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ProjectEntry(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """One project's source, and the commands that configure, build and test it."""
 
     source: str
@@ -21,9 +20,6 @@ class ProjectEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit
     test: str | None = None
     here: str = ""  # the folder in which the test was written; worked out, not set
     copy: str = ""  # an earlier version of the source, by its name in the cache; worked out, not set
-
-    def but(self, **changes: object) -> "ProjectEntry":
-        return msgspec.structs.replace(self, **changes)
 
 
 def name_from(path: str) -> str:

@@ -8,7 +8,7 @@ from kbisect.board.lifecycle import CompilerStanding, Failure, advance
 from kbisect.model.finding import Finding
 from kbisect.settings.definition import Settings
 from kbisect.wiring.repository import CompilerRepo, run_setting, working_folder
-from kbisect.wiring.standing import MOVED, standing_of, why_checkout_is_unshared
+from kbisect.wiring.standing import CHECKOUT_MOVED, standing_of, why_checkout_is_unshared
 from kbisect.wiring.targets import Targets
 
 
@@ -37,7 +37,7 @@ class CandidateCheckout:
 
     def lacks(self, stored: Finding | None) -> frozenset[str]:
         """Give the commits that a finding names and that are not in this checkout's history."""
-        return self._repo.lacking(self.commit, stored) if self._repo else frozenset()
+        return self._repo.missing_commits(self.commit, stored) if self._repo else frozenset()
 
     def lacks_fix(self, stored: Finding | None) -> bool:
         """Say whether a finding was fixed in a commit that this checkout does not have."""
@@ -49,7 +49,7 @@ class CandidateCheckout:
 
     def standing_for_a_pass(self, stored: Finding) -> CompilerStanding:
         """Give the compiler's standing for closing a finding that it has passed."""
-        why = self._why_unshared or (MOVED if self.has_moved() else "")
+        why = self._why_unshared or (CHECKOUT_MOVED if self.has_moved() else "")
         return standing_of(self._targets, stored.arch, self.commit, why, self.lacks(stored))
 
     def standing_for_a_failure(self, finding: Finding, before: Finding | None) -> CompilerStanding:

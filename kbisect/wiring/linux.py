@@ -39,7 +39,7 @@ _WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
 SETUP_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 
-def plan_linux(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
+def linux_config(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
     """Check the settings, fetch the source, and give the kernel's target config.
 
     The patterns in `only` are checked against the source before a baseline is built.
@@ -132,7 +132,7 @@ def _subject_kit(
         judge=judge,
         object_tools=object_tools(subject, candidate, cache),
         versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
-        vet_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
+        check_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
         debugger=partial(wait_for_debugger, boots) if boots else None,
         notices=notices,
         is_for_another_target=partial(_is_another_arch, baseline.kbuild),

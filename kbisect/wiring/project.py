@@ -18,7 +18,7 @@ from kbisect.engine.probe import built_by
 from kbisect.explain.object_tools import object_tools
 from kbisect.judge.command import words_of
 from kbisect.judge.program.execution import ProgramTest
-from kbisect.judge.program.judge import BaselineHabits, ProgramJudge, verify_baseline
+from kbisect.judge.program.judge import BaselineBehaviour, ProgramJudge, verify_baseline
 from kbisect.model.artifact import BuildFailure
 from kbisect.model.finding import Setup
 from kbisect.settings.definition import Settings
@@ -58,7 +58,7 @@ def checked_entry(name: str, settings: Settings) -> ProjectEntry:
     return entry
 
 
-def plan_project(settings: Settings) -> TargetConfig:
+def project_config(settings: Settings) -> TargetConfig:
     """Check the settings, copy the source, and give the project's target config."""
     name, arch = str(settings.project), settings.architecture(settings.arches[0])
     entry, oracle = checked_entry(name, settings), get_oracle(settings, arch)
@@ -98,8 +98,8 @@ def plan_project(settings: Settings) -> TargetConfig:
             # Under QEMU's user mode the sanitizers are slow or missing.
             object_tools=object_tools(subject, candidate, cache, sanitizes=not runner(arch)),
             versions=partial(versions, candidate, key, runner(arch)),
-            vet_worker=partial(
-                require_same_compilers, candidate, oracle_key, baseline.site.tree, with_libc=True
+            check_worker=partial(
+                require_same_compilers, candidate, oracle_key, baseline.build_tree.tree, with_libc=True
             ),
             notices=coverage.notices(),
             untested=coverage.untested(),
@@ -148,7 +148,9 @@ def _files_named(test: str, source: Path, here: Path) -> dict[str, Path]:
     return found
 
 
-def _test_baseline(builder: ProjectBuild, test: ProgramTest, repeats: int) -> tuple[BaselineHabits, Coverage]:
+def _test_baseline(
+    builder: ProjectBuild, test: ProgramTest, repeats: int
+) -> tuple[BaselineBehaviour, Coverage]:
     """Build the baseline again in a lane and test it. Give how the test behaves, and what it covers."""
     with built_by(builder, {}, test.cache) as built:
         if isinstance(built, BuildFailure) or built.project.failed_step:

@@ -73,7 +73,7 @@ class CompilerRepo:
         """
         if not self._is_fetched:
             with self._private.locked("fetch"):
-                self._private.mending(self._fetch)
+                self._private.retry_in_new_clone(self._fetch)
             self._is_fetched = True
         return self._private
 
@@ -128,7 +128,7 @@ class CompilerRepo:
     def contains(self, commit: str, ancestor: str) -> bool:
         return self._clone().attempt("merge-base", "--is-ancestor", ancestor, commit).ok
 
-    def lacking(self, commit: str, finding: Finding | None) -> frozenset[str]:
+    def missing_commits(self, commit: str, finding: Finding | None) -> frozenset[str]:
         """Give the commits that a finding names and that are not in the history of `commit`."""
         named = (finding.found_commit, finding.fixed_commit) if finding else ()
         return frozenset(other for other in named if other and not self.contains(commit, other))
@@ -148,14 +148,14 @@ class CompilerRepo:
         """
         clone = self._clone()
         with clone.locked("checkout"):
-            clone.mending(lambda: self._check_out(commit))
+            clone.retry_in_new_clone(lambda: self._check_out(commit))
             self._update_submodules()
             run_setting(self._settings, "build", clone.folder, log)
             yield self._settings.but(repo_folder=str(clone.folder))
 
     def _check_out(self, commit: str) -> None:
         clone = self._private
-        if not clone.attempt("cat-file", "-e", commit).ok:  # `mending` has just made a new clone
+        if not clone.attempt("cat-file", "-e", commit).ok:  # `retry_in_new_clone` has just made a new clone
             self._fetch()
         (clone.folder / ".git/index.lock").unlink(missing_ok=True)  # left by a killed run
         clone.git("checkout", "--quiet", "--force", "--detach", commit)

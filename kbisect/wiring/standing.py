@@ -12,7 +12,7 @@ from kbisect.wiring.compilers import command_aliases
 from kbisect.wiring.repository import CompilerRepo
 from kbisect.wiring.targets import Targets
 
-MOVED = "the compiler's checkout moved during the test; recheck again"
+CHECKOUT_MOVED = "the compiler's checkout moved during the test; recheck again"
 
 
 def standing_of(
@@ -20,7 +20,7 @@ def standing_of(
 ) -> CompilerStanding:
     """Describe the candidate as the team sees it. `why_unshared` comes from one of the functions below."""
     settings = targets.settings
-    command = () if settings.cc_agreed else command_aliases(settings, settings.architecture(arch))
+    command = () if settings.cc_in_file else command_aliases(settings, settings.architecture(arch))
     outsider = _why_altered(targets) or why_unshared
     return CompilerStanding("" if outsider else commit, outsider, lacks, command=command)
 

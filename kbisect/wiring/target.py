@@ -12,9 +12,8 @@ from kbisect.base.progress import Progress
 from kbisect.compiler.profile import Profile, shipped_profiles
 from kbisect.engine.assess import Assessor
 from kbisect.engine.describe import Describer
-from kbisect.engine.hunt import Hunter
+from kbisect.engine.hunt import Hunter, PassedObjects
 from kbisect.engine.objects import Objects
-from kbisect.engine.passed import PassedObjects
 from kbisect.engine.probe import Runner, verified_runner
 from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope, tidy_patterns
@@ -42,7 +41,7 @@ class SubjectKit:
     judge: Judge[Any]
     object_tools: ObjectTools
     versions: Callable[[], dict[str, str]]  # of its tools
-    vet_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
+    check_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
     debugger: Debugger | None = None
     notices: Sequence[str] = ()
     untested: Sequence[Untested] = ()  # all that is built and is no unit
@@ -107,7 +106,7 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     if settings.scheduler:
         from kbisect.base.cluster import ClusterPool
 
-        pool = ClusterPool(settings.scheduler, digest(runner.key, config.candidate.key), kit.vet_worker)
+        pool = ClusterPool(settings.scheduler, digest(runner.key, config.candidate.key), kit.check_worker)
 
     arch = settings.arches[0]
     scope = Scope(subject.units, (*config.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)

@@ -17,8 +17,8 @@ from kbisect.model.finding import LINUX, Finding, Setup
 from kbisect.settings.definition import Settings
 from kbisect.settings.projects import ProjectEntry
 from kbisect.settings.target_names import TargetName, is_in_scope, target_names
-from kbisect.wiring.linux import SETUP_SETTINGS, plan_linux, settings_for
-from kbisect.wiring.project import plan_project
+from kbisect.wiring.linux import SETUP_SETTINGS, linux_config, settings_for
+from kbisect.wiring.project import project_config
 from kbisect.wiring.target import Target, TargetConfig, open_target
 
 
@@ -60,11 +60,11 @@ class Targets:
         key = digest(settings)
         if key not in self._configs:
             if settings.project:
-                config = plan_project(settings)
+                config = project_config(settings)
                 entry = settings.projects[settings.project].but(copy=config.source_copy)
                 saved = {"entry": entry, "oracle": settings.oracle, "same_output": settings.same_output}
             else:
-                config = plan_linux(settings, only)
+                config = linux_config(settings, only)
                 saved = {name: getattr(settings, name) for name in SETUP_SETTINGS}
             settings.make_state()
             store(self._setup_file(arch, config.setup), _SavedSettings(saved))

@@ -140,7 +140,7 @@ def test_turning_an_option_off_or_editing_the_test_is_no_fix(agent):
 def test_an_error_that_a_second_try_got_past_is_not_fixed(agent, monkeypatch):
     agent.plant(oops=bug("compile", "a"))("run", "--all", status=1)
     agent.rebuild()
-    monkeypatch.setattr(scripted, "Compiled", partial(scripted.Compiled, passing_error="no oops"))
+    monkeypatch.setattr(scripted, "Compiled", partial(scripted.Compiled, transient_error="no oops"))
     assert "in one of several compiles" in agent("recheck", status=1).out
 
 

@@ -58,7 +58,7 @@ class Reader:
         bugs = [one for one in self.bugs(content) if functions_of(one) & set(functions)]
         return {name: [one["name"] if one.get("inline") else content for one in bugs] for name in functions}
 
-    def passes_on(self, unit):
+    def list_passes(self, unit):
         return self.world.passes
 
     def stopping_after(self, passes):
@@ -92,5 +92,5 @@ class ScriptedSplit:
     def object(self, kept):
         return self.reader.keep([one for one in self.bugs if functions_of(one) <= set(kept)], sorted(kept))
 
-    def over_the_oracle(self):
+    def control_object(self):
         return self.reader.keep([one for one in self.bugs if one.get("breaks_the_switching")])

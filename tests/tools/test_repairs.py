@@ -2,7 +2,7 @@
 
 import subprocess
 
-from kbisect.binary.listing import telling_differences
+from kbisect.binary.listing import unsound_differences
 from kbisect.binary.objfile import Object
 from kbisect.explain.evidence.rules import patch_sites, weak_calls
 from kbisect.model.arch import architecture
@@ -54,6 +54,6 @@ def test_only_what_sound_compilers_agree_on_counts_as_a_difference(tmp_path):
         return tmp_path / name
 
     oracle = compiled("a.o", "gcc", "-O0", "-DN=2")
-    assert telling_differences(oracle, compiled("b.o", "clang-19", "-O2", "-DN=2", "-fdata-sections")) == []
-    [line] = telling_differences(oracle, compiled("c.o", "gcc", "-O2", "-DN=3"))
+    assert unsound_differences(oracle, compiled("b.o", "clang-19", "-O2", "-DN=2", "-fdata-sections")) == []
+    [line] = unsound_differences(oracle, compiled("c.o", "gcc", "-O2", "-DN=3"))
     assert line.startswith("variable sizes: from byte 8, oracle 02")

@@ -45,10 +45,10 @@ def test_the_order_of_symbols_is_no_part_of_an_object(original, tmp_path):
     other = changed(original, lambda copy: copy.symbols.reverse())
     assert other.read_bytes() != original.read_bytes()
     cache = Cache.open(tmp_path / "cache")
-    first, second = (cache.keep_object_like(path, canonical_digest(path)) for path in (original, other))
+    first, second = (cache.keep_or_reuse_object(path, canonical_digest(path)) for path in (original, other))
     assert first == second
     cache.object_path(first).unlink()
-    assert cache.object_path(cache.keep_object_like(other, canonical_digest(other))).exists()
+    assert cache.object_path(cache.keep_or_reuse_object(other, canonical_digest(other))).exists()
 
 
 def test_everything_else_is(original):

@@ -101,7 +101,7 @@ def test_a_string_in_a_message_is_never_the_machine(compiles, says):
 def test_a_failure_counts_only_if_it_comes_again_and_the_oracle_has_no_trouble(compiles):
     assert compiles(script="[ -e once ] || { touch once; kill -SEGV $$; }").object
     passing = compiles(script="[ -e twice ] || { touch twice; echo 'error: Read-only file system'; exit 1; }")
-    assert passing.object and passing.passing_error == "Read-only file system"
+    assert passing.object and passing.transient_error == "Read-only file system"
     assert compiles(script="kill -SEGV $$").errors[0].message == CRASHED
     with pytest.raises(Undecided, match=r"the oracle too now fails on a\.o"):
         compiles(script="kill -SEGV $$", oracle="false")

@@ -1,28 +1,30 @@
 """Writes a finding's bundle: the folder that holds all that it takes to start on it."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import digest, load, pretty_json, store
+from kbisect.base.files import digest, file_digest, load, pretty_json, store
 from kbisect.base.progress import Progress
 from kbisect.binary import executed_path
 from kbisect.engine.objects import Objects, mix_of
 from kbisect.engine.prober import Prober
 from kbisect.explain.bundle.brief import BriefData, SliceNote, render_brief
 from kbisect.explain.bundle.files import write_text
-from kbisect.explain.bundle.install import install
 from kbisect.explain.case import Case, units_to_study
 from kbisect.explain.diagnosis import Diagnoser, Diagnosis
-from kbisect.explain.evidence.cache import RULES, EvidenceCache
+from kbisect.explain.evidence.cache import EVIDENCE_VERSION, EvidenceCache
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import SLICE
 from kbisect.model.finding import Finding
 from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
+_MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
 
 def folder_of(unit: str) -> str:
@@ -65,7 +67,7 @@ class Bundler:
         case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
         outcomes = [result.object or result.errors for result in case.compiled.values()]
         seen = (finding.units, finding.symptom_key, finding.nature)
-        plain = digest(RULES, self.objects.key, outcomes, self.prober.key, *seen)
+        plain = digest(EVIDENCE_VERSION, self.objects.key, outcomes, self.prober.key, *seen)
         explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
         stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
         if earlier and load(bundle / ".stamp", str) in (stamp, explained):
@@ -104,7 +106,7 @@ class Bundler:
 
     def _add_probe(self, case: Case, draft: Path, data: BriefData) -> executed_path.ExecutedPath:
         """Add what the failing probe showed to the draft and the brief data, and give the executed path."""
-        finding, seen, full, examiner = case.finding, case.seen, case.in_full, self.object_tools.examiner
+        finding, seen, full, examiner = case.finding, case.seen, case.full_failure, self.object_tools.examiner
         proven = data.functions
         data.functions = list(dict.fromkeys([*proven, *seen.functions]))
         data.detail, data.printed, data.log = full.detail, full.output, full.boot.log_buffer.splitlines()
@@ -116,7 +118,7 @@ class Bundler:
         write_text(draft / "functions.txt", "\n".join(seen.functions))
         if not seen.boot.blocks:
             return {}
-        path = examiner.trail(case, proven)  # the path leaves out functions in modules
+        path = examiner.executed_path(case, proven)  # the path leaves out functions in modules
         write_text(draft / "path-taken.txt", executed_path.render(path, seen.boot.addresses) if path else "")
         stops = (
             step for steps in path.values() for step in steps if [step.address] == seen.boot.addresses[:1]
@@ -156,3 +158,38 @@ class Bundler:
             if lines:
                 write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
             data.cure_diff = [line for line in lines if line[0] != " "]
+
+
+def install(draft: Path, bundle: Path) -> None:
+    """Copy a draft into the bundle's folder. Edited files that it would overwrite are set aside."""
+    new = {str(path.relative_to(draft)): file_digest(path) for path in draft.rglob("*") if path.is_file()}
+    old = load(bundle / _MANIFEST, dict[str, str]) or _inferred_manifest(bundle, new)
+    for name in sorted(old.keys() | new.keys()):
+        path = bundle / name
+        if path.is_file() and file_digest(path) in (old.get(name), new.get(name)):
+            path.unlink()
+        elif path.exists() and name in new:
+            set_aside(path)
+    for name in new:
+        (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(draft / name, bundle / name)
+    store(bundle / _MANIFEST, new)
+
+
+def set_aside(path: Path) -> None:
+    """Rename a file to the first free NAME.yours-N, keeping its suffix."""
+    spare = (path.with_stem(f"{path.stem}.yours-{number}") for number in count(1))
+    path.rename(next(other for other in spare if not other.exists()))
+
+
+def _inferred_manifest(bundle: Path, names: dict[str, str]) -> dict[str, str]:
+    """Infer the manifest of a bundle from an earlier release, which kept none.
+
+    That release wrote its stamp last, so a file that is no newer than the stamp has not been edited.
+    """
+    stamp, paths = bundle / ".stamp", {name: bundle / name for name in names}
+    return {
+        name: file_digest(path)
+        for name, path in paths.items()
+        if stamp.exists() and path.is_file() and path.stat().st_mtime_ns <= stamp.stat().st_mtime_ns
+    }

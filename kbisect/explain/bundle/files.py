@@ -12,7 +12,7 @@ from pathlib import Path
 from kbisect.base.cache import Cache
 from kbisect.base.text import printable
 from kbisect.binary import listing, source_lines
-from kbisect.binary.disassembly import Routine, routines, stem
+from kbisect.binary.disassembly import FunctionCode, functions_in, stem
 from kbisect.binary.executed_path import ExecutedPath
 from kbisect.binary.splice import CannotSplit
 from kbisect.compiler.candidate import Candidate
@@ -55,11 +55,11 @@ class BundleFiles:
                 folder / "elf-differences.txt", "\n".join(listing.elf_differences(oracle_object, candidate))
             )
             data.disassembly = data.disassembly or disassembly
-            data.differences += listing.telling_differences(oracle_object, candidate)
+            data.differences += listing.unsound_differences(oracle_object, candidate)
 
     def _preprocess(self, command: Command, folder: Path) -> Path:
         expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
-        expanded.write_bytes(next(self.candidate.preprocessings(command), b""))
+        expanded.write_bytes(next(self.candidate.preprocessed_texts(command), b""))
         return expanded
 
     def _script(self, command: Command, expanded: Path) -> str:
@@ -132,18 +132,22 @@ class BundleFiles:
             rows += [f"== {name}", *source_lines.beside(steps, oracle, stop, text_of)]
         return rows
 
-    def _candidate_lines(self, unit: str) -> dict[str, Routine]:
+    def _candidate_lines(self, unit: str) -> dict[str, FunctionCode]:
         """Disassemble the candidate's code with source lines; empty if that compile fails."""
         candidate, command = self.candidate.switched(Switch("", add=[WITH_LINES])), self.subject.command(unit)
         with self.cache.scratch() as scratch:
             compiled, _ = attempt(candidate, replace(command, tail=""), scratch / "unit.o")
-            return {} if compiled.errors else routines(candidate.arch, scratch / "unit.o", with_lines=True)
+            return (
+                {} if compiled.errors else functions_in(candidate.arch, scratch / "unit.o", with_lines=True)
+            )
 
-    def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, Routine]:
+    def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, FunctionCode]:
         """Disassemble the oracle's code for these functions with source lines; empty on a failure."""
         with self.cache.scratch() as scratch, suppress(CannotSplit):
             maker = TwinMaker(
                 self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
             )
-            return routines(self.candidate.arch, maker.alone(functions, WITH_LINES)[0].path, with_lines=True)
+            return functions_in(
+                self.candidate.arch, maker.alone(functions, WITH_LINES)[0].path, with_lines=True
+            )
         return {}

@@ -1,6 +1,6 @@
-"""Gives a finding the evidence from its objects, and keeps that for the next time."""
+"""Gives a finding the evidence from its objects, and uses known evidence to guide the next search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kbisect.base.cache import Cache
@@ -11,9 +11,10 @@ from kbisect.explain.case import Case, units_to_study
 from kbisect.explain.evidence import rules
 from kbisect.explain.evidence.experiment import Experiment
 from kbisect.explain.examine import Examiner
-from kbisect.model.finding import CauseLinks, Finding
+from kbisect.model.finding import CauseLinks, Evidence, Finding
 
-RULES = 4  # raise it when a change to a rule makes old evidence wrong
+EVIDENCE_VERSION = 4  # raise it when a change to a rule makes old evidence wrong
+HINT_PRIOR = 20.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class EvidenceCache:
     def with_evidence_from(self, case: Case) -> Finding:
         """Give a case's finding with the evidence from its objects, from the cache if that has it."""
         finding, signature = case.finding, case.finding.signature
-        path = self.cache.path("notes", digest("marks", RULES, self.prober.key, case.mix, signature))
+        path = self.cache.path(
+            "notes", digest("marks", EVIDENCE_VERSION, self.prober.key, case.mix, signature)
+        )
         links = load(path, CauseLinks)
         if not links:
             evidence = (
@@ -59,3 +62,25 @@ class EvidenceCache:
             if self.prober.is_deterministic:
                 store(path, links)
         return finding.but(links=links)
+
+
+class KnownCauseHints:
+    """Rates an object as more suspect if it shows a known cause's evidence. Any thread may add to it."""
+
+    def __init__(self, examiner: Examiner, findings: Iterable[Finding]) -> None:
+        self._examiner = examiner
+        self._evidence: dict[tuple[str, str], Evidence] = {}
+        for finding in findings:
+            self.add(finding)
+
+    def add(self, finding: Finding) -> None:
+        """Remember the instructions and sections in a finding's evidence, unless it is fixed."""
+        evidence = () if finding.fixed else finding.evidence
+        self._evidence |= {
+            (one.instruction, one.section): one for one in evidence if one.instruction or one.section
+        }
+
+    def prior(self, content: str) -> float:
+        """Give the factor by which the object with this digest is more suspect."""
+        is_telling = any(self._examiner.shows(content, one) for one in list(self._evidence.values()))
+        return HINT_PRIOR if is_telling else 1

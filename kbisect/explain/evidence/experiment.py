@@ -71,7 +71,9 @@ class Experiment:
         proof = f"{found[0].description}; mending that ends this failure"
         return replace(found[0], key=f"{found[0].key} {self.arch.name}", description=proof)
 
-    def change_decides(self, unit: str, rebuild: Callable[[bool], str], *, fails_unchanged: bool) -> bool:
+    def change_flips_result(
+        self, unit: str, rebuild: Callable[[bool], str], *, fails_unchanged: bool
+    ) -> bool:
         """Say whether a change to one unit ends the failure or, made to a passing object, brings it on.
 
         `rebuild(True)` gives the digest of the changed object. `rebuild(False)` gives the control: the same
@@ -91,7 +93,7 @@ class Experiment:
         return verdict.symptom == self.case.seen.symptom if verdict else None
 
     def _probe(self, changed: Mix) -> Verdict | None:
-        verdict = self.case.with_mix({**self.case.mix, **changed})
+        verdict = self.case.verdict_for({**self.case.mix, **changed})
         return None if verdict.kind == "skip" or verdict.refused else verdict
 
 

@@ -47,7 +47,7 @@ class Check:
     runs_tail: bool = False  # also run what the build runs on the object, such as objtool
 
 
-def on_its_own(command: Command, source: str) -> Command:
+def for_preprocessed(command: Command, source: str) -> Command:
     """Adapt a unit's command to a file that is preprocessed already."""
     return replace(command, flags=without_preprocessing(command.flags), source=source)
 
@@ -59,7 +59,7 @@ def source_name(command: Command) -> str:
 
 def render(check: Check, candidate: Candidate, command: Command) -> str:
     """Give the text of check.sh for one check on one unit."""
-    command = on_its_own(command, f"./{source_name(command)}")
+    command = for_preprocessed(command, f"./{source_name(command)}")
     steps = []
     for step in candidate.steps(replace(command, tail=""), Path("candidate.o")):
         program = '"${CANDIDATE:-$default}"' if step.stage == "compile" else shlex.quote(step.argv[0])

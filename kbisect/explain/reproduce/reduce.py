@@ -14,7 +14,7 @@ from kbisect.base.errors import Undecided
 from kbisect.base.files import file_digest, load, store, write_atomically
 from kbisect.base.progress import Progress
 from kbisect.compiler.packages import install_command
-from kbisect.explain.bundle.install import set_aside
+from kbisect.explain.bundle.bundler import set_aside
 from kbisect.explain.reproduce import check_script
 from kbisect.explain.reproduce.slicing import SLICE
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.binary.disassembly import routines, shapes, stem
+from kbisect.binary.disassembly import functions_in, shapes, stem
 from kbisect.binary.objfile import FUNC, OBJECT, Object
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
@@ -63,7 +63,7 @@ class Slicer:
         If there is no such slice, give the first that the oracle accepts, marked as not verified.
         """
         arch, path = self.candidate.arch, self.cache.object_path(content)
-        code = {name: one for name, one in routines(arch, path).items() if stem(name) in functions}
+        code = {name: one for name, one in functions_in(arch, path).items() if stem(name) in functions}
         wanted = {name: one.shape() for name, one in code.items()}
         called, emitted = {name for one in code.values() for name in one.mentions()}, _emitted(path)
         has_code = {*map(stem, wanted)} == {*functions}  # narrowing can name an inlined function
@@ -152,7 +152,7 @@ class SliceTester:
     def __init__(self, candidate: Candidate, command: Command, folder: Path) -> None:
         self._candidate, self._unit, self._folder = candidate, command, folder
         self._file = folder / check_script.source_name(command)
-        self._command = check_script.on_its_own(command, str(self._file))
+        self._command = check_script.for_preprocessed(command, str(self._file))
         self.problem = ""
 
     def sources(self) -> Iterator["CSource"]:
@@ -164,7 +164,7 @@ class SliceTester:
 
         if self._unit.source.endswith(".S"):
             raise CannotSlice("it is written in assembly")
-        for text in self._candidate.preprocessings(self._unit):
+        for text in self._candidate.preprocessed_texts(self._unit):
             yield CSource(text, self._candidate.arch.triple, self._folder)
 
     def slices(
@@ -227,7 +227,7 @@ class SliceTester:
         candidate, output = self._candidate, self._folder / "candidate.o"
         if self.shapes(candidate, made.text, made.functions) is None:
             raise CannotSlice("the candidate does not compile it")
-        symbols = [name for name in routines(candidate.arch, output) if stem(name) in made.functions]
+        symbols = [name for name in functions_in(candidate.arch, output) if stem(name) in made.functions]
 
         def script(checksum: str) -> str:
             return check_script.render(

@@ -39,7 +39,7 @@ class Usage(msgspec.Struct, frozen=True):
             max(4 * self.console_bytes, MIN_CONSOLE_BYTES),
         )
 
-    def strains(self, budget: "Usage") -> bool:
+    def is_near(self, budget: "Usage") -> bool:
         """Say whether this boot came near to being cut off for silence under a budget."""
         return self.quiet_instructions > budget.quiet_instructions * 0.7
 

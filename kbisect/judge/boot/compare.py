@@ -38,7 +38,7 @@ def first_sign(console: Console, ending: Ending) -> Sign | None:
     return ending.sign or Sign("crash", "the machine reset or powered off")
 
 
-def worth_reading(addr_map: AddressMap, units: Collection[str]) -> list[range]:
+def ranges_to_read(addr_map: AddressMap, units: Collection[str]) -> list[range]:
     """Give the memory ranges to read after a failure: the kernel's log, and a small mix's own code."""
     pieces = list(filter(None, map(addr_map.symbol, printk.SYMBOLS)))
     if len(units) <= LARGEST_EXACT_SET:
@@ -52,7 +52,7 @@ def compare_boots(seen: Boot, reference: Reference, success: str, command_line: 
     console.feed(seen.console)
     functions = suspects.functions_run(addr_map, seen.trace, seen.units)
     ran = suspects.coverage(functions, seen.units) if seen.trace else {}
-    slow = seen.ending.usage.strains(Usage.of(reference).times(PROVISIONAL))
+    slow = seen.ending.usage.is_near(Usage.of(reference).times(PROVISIONAL))
     sign = first_sign(console, seen.ending)
     if not sign:
         return Verdict(kind="pass", slow=slow, boot=BootDetails(coverage=ran))

@@ -13,10 +13,10 @@ from kbisect.base.files import digest, write_atomically
 from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot import state
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
-from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, worth_reading
+from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, ranges_to_read
 from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
-from kbisect.judge.boot.loads import placed, placed_trace
+from kbisect.judge.boot.loads import placed, translate_trace
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.boot.suspects import functions_run
 from kbisect.judge.boot.trace import in_the_kernel, read_blocks, virtual
@@ -112,7 +112,7 @@ class BootJudge:
 
         shift = addr_map.image.start - machine.arch.load_address
         peek = [
-            range(part.start - shift, part.stop - shift) for part in worth_reading(addr_map, artifact.units)
+            range(part.start - shift, part.stop - shift) for part in ranges_to_read(addr_map, artifact.units)
         ]
         console = Console(machine.success, reference, machine.command_line)
         budget, traced = Usage.of(reference).times(effort), not reference.only_stage
@@ -154,7 +154,9 @@ class BootJudge:
             return []
         blocks = read_blocks(artifact.scratch / "trace")
         if console.loads:
-            blocks = placed_trace(blocks, console.loads, addr_map, bool(console.sign or not console.finished))
+            blocks = translate_trace(
+                blocks, console.loads, addr_map, bool(console.sign or not console.finished)
+            )
         return in_the_kernel(blocks, addr_map.image, self.machine.arch.load_address)
 
 

@@ -18,7 +18,7 @@ class Load:
 Shifts = list[tuple[range, int]]  # each loaded section's addresses, and what to add to translate them
 
 
-def placed_trace(
+def translate_trace(
     blocks: Iterable[int], loads: Sequence[Load], addr_map: AddressMap, failed: bool
 ) -> Iterator[int]:
     """Translate a trace's module addresses, each according to the modules that were loaded when it ran."""

@@ -28,29 +28,33 @@ _COMPLAINT = re.compile(r"\b(fail(ed|ure|s)?|error|assert\w*|not ok)\b|^\S+:\d+:
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
-class BaselineHabits(msgspec.Struct, frozen=True):
+class BaselineBehaviour(msgspec.Struct, frozen=True):
     """What all of the baseline's runs so far have shown."""
 
     seconds: float  # of the quickest run
     output: ExpectedOutput
 
 
-def verify_baseline(test: ProgramTest, baseline: Artifact, repeats: int) -> tuple[BaselineHabits, ProgramRun]:
+def verify_baseline(
+    test: ProgramTest, baseline: Artifact, repeats: int
+) -> tuple[BaselineBehaviour, ProgramRun]:
     """Test the baseline, and give its habits and its last run. Raise BaselineFails if any run fails.
 
     The test runs several times at first, and once in each later command.
     """
     habits_file = test.cache.path("notes", f"{test.key}.habits")
-    known = load(habits_file, BaselineHabits)
+    known = load(habits_file, BaselineBehaviour)
     runs = [test.run(baseline, BASELINE_SECONDS, is_baseline=True)]
     if not known or not runs[0].result.ok:
         runs += [test.run(baseline, BASELINE_SECONDS, is_baseline=True) for _ in range(max(repeats - 1, 1))]
     if failed := [run.result for run in runs if not run.result.ok]:
         habits_file.unlink(missing_ok=True)
         raise BaselineFails(_baseline_failure_message(test, failed, len(runs)))
-    habits = known or BaselineHabits(runs[0].seconds, ExpectedOutput(list(runs[0].printed)))
+    habits = known or BaselineBehaviour(runs[0].seconds, ExpectedOutput(list(runs[0].printed)))
     for run in runs:
-        habits = BaselineHabits(min(habits.seconds, run.seconds), habits.output.and_also(run.printed))
+        habits = BaselineBehaviour(
+            min(habits.seconds, run.seconds), habits.output.intersected_with(run.printed)
+        )
     if habits != known:
         store(habits_file, habits)
     return habits, runs[-1]
@@ -74,7 +78,7 @@ class ProgramJudge:
     """Judges a mix by its test's exit status and, with `same_output`, by what it prints."""
 
     test: ProgramTest
-    habits: BaselineHabits
+    habits: BaselineBehaviour
     same_output: bool = False
     efforts: Sequence[Effort] = (PROVISIONAL, FULL)
     is_deterministic: bool = False

@@ -61,7 +61,7 @@ class ExpectedOutput(msgspec.Struct, frozen=True):
     lines: list[str]
     is_whole: bool = True  # it never printed anything else, or in another order
 
-    def and_also(self, printed: Sequence[str]) -> "ExpectedOutput":
+    def intersected_with(self, printed: Sequence[str]) -> "ExpectedOutput":
         """Give what this output has in common with one more run of the baseline."""
         if self.lines == printed:
             return self

@@ -19,7 +19,7 @@ from kbisect.subject.linux import head_start
 from kbisect.subject.linux.config import Config
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.recipe import LinkRecipe, read_recipe
-from kbisect.subject.linux.units import NAME_TARGETS, list_units, read_command
+from kbisect.subject.linux.units import LIST_TARGETS_FLAG, list_units, read_command
 
 # Estimates the number of units, for "time left". It is right to about a fifth on both tiny and defconfig.
 UNITS_PER_OPTION = 1.7
@@ -112,5 +112,7 @@ def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Res
             file.write(chunk)
             progress.advance(chunk.count(b" -c -o "))
 
-        result = kbuild.make(tree, "V=1", NAME_TARGETS, *kbuild.goals(config.builds_modules), stream=follow)
+        result = kbuild.make(
+            tree, "V=1", LIST_TARGETS_FLAG, *kbuild.goals(config.builds_modules), stream=follow
+        )
         return kbuild.make(tree, "headers", stream=follow) if result.ok else result  # for the workload

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from kbisect.base.cache import Cache
@@ -51,7 +52,9 @@ class KbuildLink:
         (scratch / "tree").symlink_to(tree)  # messages leave `scratch` out, and must not name a lane
         image, elf = scratch / "tree" / kbuild.arch.image, scratch / "tree/vmlinux"
         objects, stale = {unit: self.cache.object_path(content) for unit, content in mix.items()}, list(mix)
-        for _ in range(ROUNDS):
+        for rounds in count():
+            if stale and rounds == ROUNDS:
+                break
             if not stale:
                 symbols = list_symbols(kbuild.arch, elf)
                 if not symbols.ok:

@@ -21,7 +21,7 @@ _NOT_KERNEL = ("scripts/", "tools/")
 _MODULE_EXTRAS = (".mod.o", ".module-common.o")
 # With this flag make names each object of this config, even one that is up to date. Listing the tree would
 # not do, as it may hold another config's objects too.
-NAME_TARGETS = "--debug=b"
+LIST_TARGETS_FLAG = "--debug=b"
 
 
 def _saved_line(path: Path) -> re.Match[str] | None:

@@ -63,12 +63,12 @@ class Baseline:
     """The finished all-oracle build."""
 
     key: str
-    site: BuildTree
+    build_tree: BuildTree
     index: Index
 
     @property
     def records(self) -> Path:
-        return self.site.home / "records"
+        return self.build_tree.home / "records"
 
 
 def get_baseline(recipe: BuildRecipe, key: str, cache: Cache) -> Baseline:

@@ -43,9 +43,9 @@ class ProjectBuild:
         mix = {unit: self.runtime.linked_into(content) for unit, content in mix.items()}
         with ExitStack() as held:
             seconds = max(PATIENCE * baseline.index.seconds, 60)
-            lane = Lane(baseline.site.recipe, baseline.key, seconds, self.cache)
+            lane = Lane(baseline.build_tree.recipe, baseline.key, seconds, self.cache)
             held.callback(lane.release)
-            build_tree, link_flags = lane.site, self._sanitizers(mix)
+            build_tree, link_flags = lane.build_tree, self._sanitizers(mix)
             failed = self._build_mix(mix, link_flags, lane)
             # A build with a sanitizer is not kept: it links the sanitizer into other programs too.
             if is_kept := not (failed or link_flags):
@@ -69,7 +69,7 @@ class ProjectBuild:
 
     def _build_mix(self, mix: Mix, link_flags: list[str], lane: Lane) -> process.Result | None:
         """Bring the lane from its last mix to this one. Give the result of the step that failed, if any."""
-        build_tree, before = lane.site, lane.restore()
+        build_tree, before = lane.build_tree, lane.restore()
         if before is not None:
             self._instruct(build_tree, mix, link_flags)
             changed = [unit for unit in {*before, *mix} if before.get(unit) != mix.get(unit)]
@@ -118,7 +118,7 @@ class ProjectBuild:
         for one in (record.compile for record in index.records.values()):
             place = f"{TREE}/{one.output}", os.path.join(TREE, one.source)
             units.setdefault(place, []).append((one.key, tuple(one.flags), one.texts))
-        first = self.baseline.site
+        first = self.baseline.build_tree
         build_tree.instruct(
             records=str(self.baseline.records),
             first_tree=str(first.tree),
@@ -128,7 +128,7 @@ class ProjectBuild:
                 index.records[unit].key: (str(self.cache.object_path(made)), made)
                 for unit, made in mix.items()
             },
-            tools={name: str(self.baseline.site.tree / name) for name in self.tools},
+            tools={name: str(self.baseline.build_tree.tree / name) for name in self.tools},
             products=set(index.products),
             link_flags=link_flags,
         )

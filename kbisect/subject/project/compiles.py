@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from kbisect.model.record import Record
 from kbisect.model.unit import Command
 from kbisect.subject.project.build_tree import BuildTree
 from kbisect.subject.project.wrapper.files import TREE
@@ -27,7 +28,7 @@ _NOT_FOR_THE_COMPILER = (
 )
 
 
-class Compile(msgspec.Struct, frozen=True):
+class Compile(Record, frozen=True):
     """One compile of the baseline, as the wrapper recorded it.
 
     Paths are relative to the tree. In `given`, the flags and the variables, TREE stands for the tree.
@@ -43,9 +44,6 @@ class Compile(msgspec.Struct, frozen=True):
     started: int  # in nanoseconds
     texts: dict[str, str]  # a digest of each file in the tree that it read
     outside: dict[str, int]  # when each other file that it read was last written
-
-    def but(self, **changes: object) -> "Compile":
-        return msgspec.structs.replace(self, **changes)
 
     def command(
         self, unit: str, tree: Path, build_tree: BuildTree, precompiled: Mapping[str, str]

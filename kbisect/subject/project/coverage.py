@@ -61,7 +61,7 @@ class Coverage:
 
     def untested(self) -> list[Untested]:
         """Give all that was built and is no unit."""
-        index, source = self.baseline.index, self.baseline.site.recipe.source
+        index, source = self.baseline.index, self.baseline.build_tree.recipe.source
         own = {record.compile.source for record in index.records.values()}
         found = [
             *self._other_code_in_use(),
@@ -91,7 +91,7 @@ class Coverage:
 
     def _other_code_in_use(self) -> Iterator[Untested]:
         """Give the code that is no unit and that the test may run: other compiles, and prebuilt files."""
-        index, tree = self.baseline.index, self.baseline.site.tree
+        index, tree = self.baseline.index, self.baseline.build_tree.tree
         in_use = {file.path for file in self.loaded} | self.tested_products
         for one in index.other_code:
             if not one.goes_into or any(
@@ -107,7 +107,7 @@ class Coverage:
 
     def require_built_copies(self, original: Path) -> None:
         """Refuse a test that loads another copy of what the project builds, into which no mix would go."""
-        index, tree = self.baseline.index, self.baseline.site.tree
+        index, tree = self.baseline.index, self.baseline.build_tree.tree
         unloaded = [os.path.basename(name) for name in index.products if name not in self.tested_products]
         for path in (file.path for file in self.loaded if os.path.isabs(file.path)):
             real, name = Path(os.path.realpath(path)), os.path.basename(path)
@@ -129,5 +129,5 @@ class Coverage:
 
         A program of the system's may use the system's copy.
         """
-        tree, name = self.baseline.site.tree, b"\0%s\0" % os.fsencode(library)
+        tree, name = self.baseline.build_tree.tree, b"\0%s\0" % os.fsencode(library)
         return any(name in (tree / product).read_bytes() for product in self.tested_products)

@@ -17,19 +17,19 @@ class Lane:
     def __init__(self, recipe: BuildRecipe, key: str, seconds: float, cache: Cache) -> None:
         # Its path is as long as the baseline's, so that the wrapper can put one in the other's place.
         home, self.release = take_lane(key, cache)
-        self.site = BuildTree(home, recipe, seconds)
-        self._saved, self._mix = self.site.home / "saved", self.site.home / "mix.json"
+        self.build_tree = BuildTree(home, recipe, seconds)
+        self._saved, self._mix = self.build_tree.home / "saved", self.build_tree.home / "mix.json"
 
     def save(self, mix: Mix) -> None:
         """Keep a copy of the tree as the build of this mix, for `restore`."""
         self._mix.unlink(missing_ok=True)
-        mirror(self.site.tree, self._saved)
+        mirror(self.build_tree.tree, self._saved)
         store(self._mix, dict(mix))
 
     def discard(self) -> None:
         """Undo a build that is not to be kept, with all that it wrote."""
         if self.restore() is None:
-            remove_tree(self.site.home)
+            remove_tree(self.build_tree.home)
 
     def restore(self) -> Mix | None:
         """Put the tree back as it was at `save`, and give that mix; None if nothing was saved.
@@ -38,5 +38,5 @@ class Lane:
         """
         mix = load(self._mix, dict[str, str])
         if mix is not None:
-            mirror(self._saved, self.site.tree)
+            mirror(self._saved, self.build_tree.tree)
         return mix

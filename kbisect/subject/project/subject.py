@@ -31,7 +31,7 @@ class Project:
 
     @property
     def source(self) -> Path:
-        return self.baseline.site.tree
+        return self.baseline.build_tree.tree
 
     @cached_property
     def _builder(self) -> ProjectBuild:
@@ -57,7 +57,7 @@ class Project:
         return [self._builder]
 
     def command(self, unit: str) -> Command:
-        build_tree, index = self.baseline.site, self.baseline.index
+        build_tree, index = self.baseline.build_tree, self.baseline.index
         record = index.records[unit]
         command = record.compile.command(unit, build_tree.home / record.place, build_tree, index.precompiled)
         if any(re.fullmatch(r"-f(no-)?(pic|pie)", flag, re.I) for flag in command.flags):

@@ -40,7 +40,7 @@ def test_steps_that_overlap_share_a_line(monkeypatch, capsys):
 
 
 def test_whoever_waits_for_a_lock_sees_the_progress_of_its_holder(monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "NEWS_SECONDS", 0.01)
+    monkeypatch.setattr(cache, "PROGRESS_WRITE_SECONDS", 0.01)
     monkeypatch.setattr(cache, "status", lambda: "building: 5/9")  # as in another process
     shared = cache.Cache.open(tmp_path)
 

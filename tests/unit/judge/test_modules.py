@@ -7,7 +7,7 @@ from test_compare import GNU_MAP, SYMBOLS
 from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Console, Sign
-from kbisect.judge.boot.loads import placed, placed_trace
+from kbisect.judge.boot.loads import placed, translate_trace
 from kbisect.judge.boot.machine import Ending
 from kbisect.judge.boot.trace import in_the_kernel
 from kbisect.model.artifact import Module, ModuleFunction
@@ -42,7 +42,7 @@ STARTED = LOADS + "kbisect: section .text 0xf100\n"
 def verdict(text, blocks=(), hung_at=()):
     console = Console("done", Reference())
     console.feed(text.encode())
-    trace = placed_trace(blocks, console.loads, LAYOUT, failed=not text.endswith("done\n"))
+    trace = translate_trace(blocks, console.loads, LAYOUT, failed=not text.endswith("done\n"))
     ending = Ending(sign=Sign("hang", "spins"), pcs=placed(hung_at, console.loads, LAYOUT))
     boot = Boot(MIX, text.encode(), ending, LAYOUT, in_the_kernel(trace, LAYOUT.image, 0x8000))
     return compare_boots(boot, Reference(), "done")

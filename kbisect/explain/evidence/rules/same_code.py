@@ -2,7 +2,7 @@
 
 from kbisect.base.files import digest
 from kbisect.base.text import some
-from kbisect.binary.disassembly import has_all
+from kbisect.binary.disassembly import has_code_for_all
 from kbisect.explain.evidence.experiment import Experiment
 from kbisect.model.finding import Evidence
 
@@ -12,7 +12,7 @@ def find(experiment: Experiment) -> Evidence | None:
     assert narrowing
     functions = narrowing.functions
     shapes = {unit: experiment.examiner.shapes(case.mix[unit], names) for unit, names in functions.items()}
-    if not has_all(shapes, functions):
+    if not has_code_for_all(shapes, functions):
         return None
     key = digest(case.finding.arch, case.seen.symptom, list(shapes.values()))[:16]
     return Evidence(f"code {key}", f"this very code for {some(narrowing.names, 3)} fails, and in this way")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
-from kbisect.compiler.structs import Numbers, Struct, Structs
+from kbisect.compiler.structs import Struct, StructLayout, Structs
 from kbisect.explain.evidence.experiment import Experiment
 from kbisect.explain.reproduce import check_script
 from kbisect.model.finding import Evidence
@@ -27,8 +27,8 @@ class LayoutDifference:
     """A struct whose member offsets, size or alignment differ between the candidate and the oracle."""
 
     struct: Struct
-    candidate: Numbers
-    oracle: Numbers
+    candidate: StructLayout
+    oracle: StructLayout
 
     @property
     def places(self) -> list[int]:
@@ -73,16 +73,16 @@ class CompilerView:
 
     def __init__(self, compiler: Candidate, command: Command, folder: Path) -> None:
         self._compiler, self._file = compiler, folder / check_script.source_name(command)
-        alone = check_script.on_its_own(command, str(self._file))
+        alone = check_script.for_preprocessed(command, str(self._file))
         self._command = replace(alone, flags=[*alone.flags, "-w"])
-        self.structs = Structs(next(compiler.preprocessings(command), b""), compiler.arch.triple, folder)
+        self.structs = Structs(next(compiler.preprocessed_texts(command), b""), compiler.arch.triple, folder)
 
-    def layouts(self, padded_to: Mapping[str, Numbers]) -> dict[str, Numbers]:
+    def layouts(self, padded_to: Mapping[str, StructLayout]) -> dict[str, StructLayout]:
         """Give each struct's layout after this padding; empty if the unit does not compile."""
         path = self._compiled(self.structs.offsets_table_source(padded_to), replace(self._command, tail=""))
         return self.structs.answers(path) if path else {}
 
-    def object(self, padded_to: Mapping[str, Numbers], is_padded: bool) -> str:
+    def object(self, padded_to: Mapping[str, StructLayout], is_padded: bool) -> str:
         """Compile the unit, padded or as an unpadded control. Give its digest, or "" on an error."""
         path = self._compiled(self.structs.text(padded_to if is_padded else {}), self._command)
         return self._compiler.keep(path, self._command) if path else ""
@@ -113,7 +113,8 @@ def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | Non
     oracle_layouts = {
         name: numbers
         for name, numbers in oracle_view.layouts({}).items()
-        if name in layouts and structs[name].questions == oracle_view.structs.by_name[name].questions
+        if name in layouts
+        and structs[name].layout_expressions == oracle_view.structs.by_name[name].layout_expressions
     }
     for alike in _by_form(_differences(structs, layouts, oracle_layouts))[:MOST_FORMS]:
         first, name = alike[0], alike[0].struct.name
@@ -124,7 +125,7 @@ def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | Non
             view, goal = oracle_view, {one.struct.name: one.candidate for one in alike}
             proof = "padded likewise, the oracle's object fails too"
         is_padded = view.layouts(goal).get(name, ())[:-1] == goal[name][:-1]
-        if is_padded and experiment.change_decides(
+        if is_padded and experiment.change_flips_result(
             unit, partial(view.object, goal), fails_unchanged=view is candidate_view
         ):
             where = f" at {first.form}, as in" if first.form else " of"
@@ -134,7 +135,7 @@ def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | Non
 
 
 def _differences(
-    structs: Mapping[str, Struct], candidate: Mapping[str, Numbers], oracle: Mapping[str, Numbers]
+    structs: Mapping[str, Struct], candidate: Mapping[str, StructLayout], oracle: Mapping[str, StructLayout]
 ) -> dict[str, LayoutDifference]:
     return {
         name: LayoutDifference(structs[name], candidate[name], numbers)
@@ -144,13 +145,13 @@ def _differences(
 
 
 def _padding_for(
-    view: CompilerView, alike: list[LayoutDifference], oracle_layouts: Mapping[str, Numbers]
-) -> dict[str, Numbers]:
+    view: CompilerView, alike: list[LayoutDifference], oracle_layouts: Mapping[str, StructLayout]
+) -> dict[str, StructLayout]:
     """Give the layouts to pad the candidate's structs to, so as to correct these differences.
 
     A struct that holds one of them is padded only if it then turns out to have the same fault itself.
     """
-    kind, goal = alike[0].kind, dict[str, Numbers]()
+    kind, goal = alike[0].kind, dict[str, StructLayout]()
     while more := {one.struct.name: one.oracle for one in alike if one.struct.name not in goal}:
         goal |= more
         left = _by_form(_differences(view.structs.by_name, view.layouts(goal), oracle_layouts))
