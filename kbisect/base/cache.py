@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base.errors import Undecided, UsageError
-from kbisect.base.files import digest, file_digest, load, store, write_atomically
+from kbisect.base.files import digest, file_digest, load, store, try_lock, write_atomically
 from kbisect.base.progress import Progress, status
 
 FORMAT = "v1"
@@ -89,10 +89,11 @@ class Cache:
             store(memo, content := self.keep_object(path))
         return content
 
-    def keep_copy(self, path: Path, content: str) -> None:
-        """Copy an object whose digest is `content` into the cache, unless it is there already."""
+    def keep_copy(self, path: Path, content: str) -> str:
+        """Copy an object into the cache unless it is there already, and give back its digest, `content`."""
         if not self.object_path(content).exists():
             write_atomically(self.object_path(content), path.read_bytes())
+        return content
 
     @contextmanager
     def lock(self, key: str, waiting_for: str) -> Iterator[None]:
@@ -176,12 +177,8 @@ class Cache:
     @contextmanager
     def _try_exclusive_use(self) -> Iterator[bool]:
         """Say whether no other run is using the cache. If so, keep others out until the block ends."""
-        try:
-            fcntl.flock(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
-            alone = True
-        except BlockingIOError:
+        if not (alone := try_lock(_in_use[self.root])):
             fcntl.flock(_in_use[self.root], fcntl.LOCK_SH)  # the failed upgrade dropped it
-            alone = False
         try:
             yield alone
         finally:

@@ -11,6 +11,8 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from kbisect.base.stopwatch import thread_stat
+
 
 def new_tag() -> int:
     return (1 << 62) + secrets.randbits(60)
@@ -32,6 +34,6 @@ def _has_tag(pid: int, tag: int) -> bool:
     """Say whether a process carries the tag and is still alive, rather than a zombie."""
     try:
         is_tagged = resource.prlimit(pid, resource.RLIMIT_RTTIME)[0] == tag
-        return is_tagged and Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][0] not in b"ZX"
+        return is_tagged and thread_stat(Path(f"/proc/{pid}/task/{pid}")).state not in "ZX"
     except OSError:  # it has ended, or is another user's
         return False

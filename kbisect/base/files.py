@@ -1,11 +1,13 @@
 """Reads, writes and fingerprints files."""
 
 import codecs
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -64,6 +66,15 @@ def remove_tree(path: Path | str) -> None:
         os.rmdir(path)
 
 
+def try_lock(descriptor: int) -> bool:
+    """Take a file's exclusive lock if nobody holds it, and say whether that worked."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def is_elf(path: Path) -> bool:
     if not os.path.isfile(path):
         return False
@@ -92,6 +103,13 @@ def load(path: Path, shape: type[T]) -> T | None:
 def store(path: Path, value: object) -> None:
     """Write a value as JSON, atomically, for `load` to read."""
     write_atomically(path, encode_json(value))
+
+
+def load_or_make(path: Path, shape: type[T], make: Callable[[], T]) -> T:
+    """Read a record as `load` does. If there is none, make it and store it."""
+    if (value := load(path, shape)) is None:
+        store(path, value := make())
+    return value
 
 
 def read_user_text(path: Path) -> str:

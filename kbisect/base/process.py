@@ -142,21 +142,6 @@ def one_slot() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def kill_descendants_after() -> Iterator[list[str]]:
-    """Give the words to put before a command, so that all it starts is killed when the block ends.
-
-    That holds for daemons too, and even if kbisect itself is killed.
-    """
-    tag = descendants.new_tag()
-    _tell_reaper("+", f"tag{tag}")
-    try:
-        yield descendants.tagging_prefix(tag)
-    finally:
-        descendants.kill_tagged(tag)
-        _tell_reaper("-", f"tag{tag}")
-
-
-@contextmanager
 def started(
     argv: Sequence[str | Path],
     *,
@@ -169,33 +154,26 @@ def started(
     It runs in the fixed locale. `keep_locale` is for the user's own commands, whose output is not parsed.
     """
     options["env"] = {**(os.environ if env is None else env), **({} if keep_locale else FIXED_LOCALE)}
-    with one_slot(), _in_its_own_group(argv, options) as child:
-        yield child
-
-
-@contextmanager
-def _in_its_own_group(
-    argv: Sequence[str | Path], options: dict[str, Any]
-) -> Iterator[subprocess.Popen[bytes]]:
-    raise_if_stopped()
     options.setdefault("stdin", subprocess.DEVNULL)
     options.setdefault("stderr", subprocess.STDOUT)
-    try:
-        child = subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True, **options)
-    except OSError as error:
-        raise Undecided(f"cannot start {argv[0]}: {error.strerror}; run `kbisect doctor`") from None
-    with child:
+    with one_slot():
+        raise_if_stopped()
         try:
-            _live.add(child.pid)
-            _tell_reaper("+", child.pid)
-            raise_if_stopped()
-            yield child
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            _live.discard(child.pid)
-            _tell_reaper("-", child.pid)
-            raise_if_stopped()
+            child = subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True, **options)
+        except OSError as error:
+            raise Undecided(f"cannot start {argv[0]}: {error.strerror}; run `kbisect doctor`") from None
+        with child:
+            try:
+                _live.add(child.pid)
+                _tell_reaper("+", child.pid)
+                raise_if_stopped()
+                yield child
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                _live.discard(child.pid)
+                _tell_reaper("-", child.pid)
+                raise_if_stopped()
 
 
 def read_some(child: subprocess.Popen[bytes], seconds: float) -> bytes | None:
@@ -216,13 +194,18 @@ def run(
     limit: int = OUTPUT_LIMIT,
     stream: Callable[[bytes], object] | None = None,
     keep_tail: bool = False,
-    pass_fds: Sequence[int] = (),
+    shares_slots: bool = False,
     keep_locale: bool = False,
 ) -> Result:
     """Run a command to its end. `timeout` counts only the time that the child has really had.
 
     Output past `limit` ends the child. With `keep_tail`, or if it goes to `stream`, only its tail is kept.
+    With `shares_slots`, a make in the command runs as many jobs as there are free slots.
     """
+    pass_fds: Sequence[int] = ()
+    if shares_slots and (jobserver := slots.jobserver()):
+        env = {**(os.environ if env is None else env), "MAKEFLAGS": jobserver.makeflags}
+        pass_fds = jobserver.descriptors
     output = bytearray()
     timed_out = flooded = False
     with started(
@@ -254,6 +237,20 @@ def run(
                 )
     text = output[:limit].decode(errors="replace")
     return Result(child.returncode, text, timed_out, flooded, slept=watch.asleep > watch.working)
+
+
+def run_and_kill_descendants(argv: Sequence[str | Path], **options: Any) -> Result:
+    """Run a command with the options of `run`, and then kill all that it started.
+
+    That holds for daemons too, and even if kbisect itself is killed.
+    """
+    tag = descendants.new_tag()
+    _tell_reaper("+", f"tag{tag}")
+    try:
+        return run([*descendants.tagging_prefix(tag), *argv], **options)
+    finally:
+        descendants.kill_tagged(tag)
+        _tell_reaper("-", f"tag{tag}")
 
 
 def output_of(

@@ -10,6 +10,7 @@ from kbisect.base.errors import Undecided
 from kbisect.base.process import Result
 
 LOW_DISK_BYTES = 32 << 20
+SIGNALS_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|File size limit exceeded|File too large"
@@ -37,6 +38,10 @@ _CARET = re.compile(r"[ \t~]*\^[ ~]*$")
 _SAYS_THE_SOURCE = re.compile(r"#\s*(error|warning|pragma)|static.assert|attribute (error|warning)")
 
 
+def is_disk_low(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < LOW_DISK_BYTES
+
+
 def raise_if_machine_fault(result: Result, folder: Path, task: str) -> None:
     """Raise Undecided if a tool failed because of the machine, such as a full disk or a missing program.
 
@@ -55,16 +60,14 @@ def raise_if_machine_fault(result: Result, folder: Path, task: str) -> None:
                     return line.strip()[:120]
         return ""
 
-    if says(_DISK_FULL) or shutil.disk_usage(folder).free < LOW_DISK_BYTES:
+    if says(_DISK_FULL) or is_disk_low(folder):
         raise Undecided(
             f"the disk that holds {folder} is full, while {task}; free space or run `kbisect cache prune`"
         )
     if line := says(_EXHAUSTED):
         raise Undecided(f"memory or processes ran out while {task} ({line}); lower -j, or raise the limit")
     ended_by_us = result.timed_out or result.flooded
-    if says(_KILLED) or (
-        not ended_by_us and result.signal in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-    ):
+    if says(_KILLED) or (not ended_by_us and result.signal in SIGNALS_FROM_OUTSIDE):
         raise Undecided(f"something killed a tool while {task}; if memory ran out, lower -j")
     if (line := says(_MISSING_PART)) or result.status in (126, 127):
         raise Undecided(f"a program could not start while {task} ({line or result.last_line}); install it")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.errors import BaselineFails, Undecided
-from kbisect.base.files import digest, file_digest
+from kbisect.base.files import digest, file_digest, is_elf
 from kbisect.base.text import printable
 from kbisect.model.artifact import Artifact
 from kbisect.model.protocols import Effort
@@ -51,10 +51,8 @@ def _is_own_program(path: Path, folder: Path) -> bool:
 
     The system's binaries differ from one teammate's machine to the next, and are not the test.
     """
-    if not os.access(path, os.X_OK):
-        return False
-    with path.open("rb") as file:
-        return file.read(4) != b"\x7fELF" or path.resolve().is_relative_to(folder.resolve())
+    is_inside = path.resolve().is_relative_to(folder.resolve())
+    return os.access(path, os.X_OK) and (not is_elf(path) or is_inside)
 
 
 @dataclass(frozen=True)
@@ -84,11 +82,10 @@ class CommandJudge:
             "KBISECT_ARCH": self.arch,
             "KBISECT_MODULES": "\n".join(str(module.path) for module in artifact.kernel.modules),
         }
-        with process.kill_descendants_after() as tagged:
-            result = process.run(
-                [*tagged, "/bin/sh", "-c", self.command, "kbisect-test", artifact.image],
-                cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, keep_tail=True, keep_locale=True,
-            )  # fmt: skip
+        argv = ["/bin/sh", "-c", self.command, "kbisect-test", str(artifact.image)]
+        result = process.run_and_kill_descendants(
+            argv, cwd=self.folder, env=env, timeout=TIMEOUT_SECONDS, keep_tail=True, keep_locale=True
+        )
         if result.timed_out:
             raise Undecided(f"--test ran for over {TIMEOUT_SECONDS} s; give it a timeout of its own")
         if not 0 <= result.status <= CANNOT_TELL:

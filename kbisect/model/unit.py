@@ -13,10 +13,8 @@ Mix = Mapping[str, str]  # each unit taken from the candidate, with its object's
 Who = Literal["candidate", "oracle"]
 
 COMPILER_STAGES = ("preprocess", "compile", "assemble")
-PREPROCESSOR_VARIABLES = (
-    *("CPATH", "C_INCLUDE_PATH", "SOURCE_DATE_EPOCH"),
-    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"),
-)
+DEPFILE_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
+PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "SOURCE_DATE_EPOCH", *DEPFILE_VARIABLES)
 
 
 def without_include_paths() -> dict[str, str]:

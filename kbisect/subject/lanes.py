@@ -1,27 +1,23 @@
 """Hands out lanes: build trees that are kept between probes, and that one probe at a time may use."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import remove_tree
+from kbisect.base.files import remove_tree, try_lock
 
 
 def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
     """Lock the first free lane of a baseline, and give its path and the function that releases it."""
-    numbers = count()
+    number = 0
     while True:
-        number = next(numbers)
         lock = (cache.root / "locks" / f"{key}-{number}").open("ab")
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if try_lock(lock.fileno()):
             return cache.path("lanes", f"{key}-{number:03}").resolve(), lock.close
-        except BlockingIOError:
-            lock.close()
+        lock.close()
+        number += 1
 
 
 def mirror(source: Path | str, copy: Path | str) -> None:

@@ -14,7 +14,6 @@ from kbisect.compiler import packages
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.identity import anchor
 from kbisect.explain.object_tools import object_tools
-from kbisect.judge.boot.debugger import wait_for_debugger
 from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require_known_check
 from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
@@ -133,7 +132,7 @@ def _subject_kit(
         object_tools=object_tools(subject, candidate, cache),
         versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
         check_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
-        debugger=partial(wait_for_debugger, boots) if boots else None,
+        debugger=boots.debug if boots else None,
         notices=notices,
         is_for_another_target=partial(_is_another_arch, baseline.kbuild),
     )

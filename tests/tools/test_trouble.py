@@ -141,7 +141,7 @@ def test_time_spent_suspended_does_not_count():
 def test_time_spent_starved_does_not_count(monkeypatch):
     served = iter(range(100))
     monkeypatch.setattr(stopwatch, "TICK_SECONDS", 0)
-    running = partial(stopwatch._Thread, "R")
+    running = partial(stopwatch.ThreadStat, "R")
     monkeypatch.setattr(
         stopwatch, "_threads", lambda _: {"hog": running(next(served)), "compiler": running(0)}
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kbisect.base.text import printable
-from kbisect.judge.boot.loads import Load
+from kbisect.judge.boot.trace import Load
 from kbisect.model.verdict import Reference
 
 START_MARKER = "kbisect: start"

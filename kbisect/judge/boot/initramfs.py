@@ -77,13 +77,10 @@ def built_in_initramfs(compiler: Sequence[str], headers: Path, key: str, cache: 
 
 def pack(init: bytes) -> bytes:
     """Make an initramfs that holds /init and /dev/console."""
-    return b"".join(
-        (
-            _newc("dev", stat.S_IFDIR | 0o755),
-            _newc("dev/console", stat.S_IFCHR | 0o600, device=(5, 1)),
-            _newc("init", stat.S_IFREG | 0o755, init),
-            _newc("TRAILER!!!", 0),
-        )
+    return _archive(
+        _newc("dev", stat.S_IFDIR | 0o755),
+        _newc("dev/console", stat.S_IFCHR | 0o600, device=(5, 1)),
+        _newc("init", stat.S_IFREG | 0o755, init),
     )
 
 
@@ -93,14 +90,13 @@ def extended(initramfs: bytes, files: Mapping[str, bytes]) -> bytes:
     The kernel unpacks one archive after another, each from a multiple of four bytes.
     """
     folders = dict.fromkeys(filter(None, map(posixpath.dirname, files)))
-    return b"".join(
-        (
-            initramfs + bytes(-len(initramfs) % 4),
-            *(_newc(name, stat.S_IFDIR | 0o755) for name in folders),
-            *(_newc(name, stat.S_IFREG | 0o644, content) for name, content in files.items()),
-            _newc("TRAILER!!!", 0),
-        )
-    )
+    entries = [_newc(name, stat.S_IFDIR | 0o755) for name in folders]
+    entries += [_newc(name, stat.S_IFREG | 0o644, content) for name, content in files.items()]
+    return initramfs + bytes(-len(initramfs) % 4) + _archive(*entries)
+
+
+def _archive(*entries: bytes) -> bytes:
+    return b"".join(entries) + _newc("TRAILER!!!", 0)
 
 
 def _newc(name: str, mode: int, content: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:

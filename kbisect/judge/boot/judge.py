@@ -1,7 +1,7 @@
 """Implements the Judge protocol with a boot under QEMU."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, ranges_to_read
 from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
-from kbisect.judge.boot.loads import placed, translate_trace
 from kbisect.judge.boot.machine import Machine
+from kbisect.judge.boot.qemu import boot, load, wait_for_debugger
 from kbisect.judge.boot.suspects import functions_run
-from kbisect.judge.boot.trace import in_the_kernel, read_blocks, virtual
+from kbisect.judge.boot.trace import in_the_kernel, placed, read_blocks, translate_trace, virtual
 from kbisect.model.artifact import Artifact
 from kbisect.model.protocols import Effort
 from kbisect.model.verdict import Reference, Verdict
@@ -37,8 +37,6 @@ class BootJudge:
     is_deterministic: bool = True
 
     def learn(self, baseline: Artifact) -> Reference:
-        from kbisect.judge.boot.qemu import boot, load  # slow to import, and a cached run boots nothing
-
         stable = self._stable_state(baseline) if self.learns_state else ""
         machine, addr_map = self.machine_for(baseline, stable), _address_map(baseline)
         console = Console(machine.success, None, machine.command_line)
@@ -73,8 +71,6 @@ class BootJudge:
 
         The kernel has races of its own, and any change to its code may shift a boot into one.
         """
-        from kbisect.judge.boot.qemu import load
-
         machine, addr_map = self.machine_for(artifact, reference.state), _address_map(artifact)
         if stage := reference.only_stage:
             machine = replace(machine, append=f"{machine.append} kbisect_checks={stage}")
@@ -97,8 +93,12 @@ class BootJudge:
         if not seen.dismissed:
             return verdict
         failure = self.compare(seen.dismissed, reference)
-        boot = msgspec.structs.replace(verdict.boot, dismissed=failure.signature)
-        return verdict.but(boot=boot, title=f"at all speeds but one, which shows {failure.title}")
+        details = msgspec.structs.replace(verdict.boot, dismissed=failure.signature)
+        return verdict.but(boot=details, title=f"at all speeds but one, which shows {failure.title}")
+
+    def debug(self, artifact: Artifact, reference: Reference, port: int, say: Callable[[str], None]) -> None:
+        """Boot a mix for a debugger on `port`, and hand each line of its console to `say`."""
+        wait_for_debugger(self.machine_for(artifact, reference.state), artifact, port, say)
 
     def machine_for(self, artifact: Artifact, stable: str) -> Machine:
         """Give the machine that boots an artifact, with `stable` as the state that the workload expects."""
@@ -108,8 +108,6 @@ class BootJudge:
         self, machine: Machine, artifact: Artifact, addr_map: AddressMap, effort: Effort, reference: Reference
     ) -> tuple[Boot, Sign | None]:
         """Boot a mix once, and give what was seen and its first sign of failure."""
-        from kbisect.judge.boot.qemu import boot
-
         shift = addr_map.image.start - machine.arch.load_address
         peek = [
             range(part.start - shift, part.stop - shift) for part in ranges_to_read(addr_map, artifact.units)
@@ -134,8 +132,6 @@ class BootJudge:
 
         Give "" if a boot does not get that far. The baseline's own boot then says why, if it matters.
         """
-        from kbisect.judge.boot.qemu import boot
-
         states, budget = [], BASELINE_BUDGET
         for unlike in state.unlike_machines(self.machine):
             machine = unlike.for_artifact(baseline, {state.FILE: b""})

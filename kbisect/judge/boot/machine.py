@@ -82,15 +82,8 @@ class Machine:
         return [replace(self, icount_shift=self.icount_shift + step) for step in steps]
 
     def argv(self, image: Path) -> list[str]:
-        return [
-            *self._base_argv,
-            "-kernel",
-            str(image),
-            "-initrd",
-            str(self.initramfs),
-            "-append",
-            self.command_line,
-        ]
+        kernel = ["-kernel", str(image), "-initrd", str(self.initramfs), "-append", self.command_line]
+        return self._base_argv + kernel
 
     @property
     def _base_argv(self) -> list[str]:

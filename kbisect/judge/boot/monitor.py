@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 import socket
 import subprocess
@@ -16,6 +15,7 @@ from qemu.qmp import QMPError
 from qemu.qmp.legacy import QEMUMonitorProtocol
 
 from kbisect.base import process
+from kbisect.base.stopwatch import thread_stat
 from kbisect.judge.boot.console import Console
 from kbisect.judge.boot.machine import Clock
 
@@ -57,15 +57,15 @@ class Monitor:
         It also counts as asleep if it uses much CPU and runs no guest instruction: around a halted guest, its
         threads sometimes just wake each other.
         """
+        tasks = Path(f"/proc/{self._qemu.pid}/task")
         try:
-            stats = [path.read_text() for path in Path(f"/proc/{self._qemu.pid}/task").glob("*/stat")]
+            threads = [thread_stat(path.parent) for path in tasks.glob("*/stat")]
         except OSError:
             return False
-        threads = [stat.rpartition(") ")[2].split() for stat in stats]
-        used = sum(int(ticks) for thread in threads for ticks in thread[11:13]) / os.sysconf("SC_CLK_TCK")
+        used = sum(thread.cpu for thread in threads)
         since = self._cpu_seconds_at.get(self._instructions, used)
         self._cpu_seconds_at = {self._instructions: since}
-        return used - since > IDLING_CPU_SECONDS or all(thread[:1] == ["S"] for thread in threads)
+        return used - since > IDLING_CPU_SECONDS or all(thread.state == "S" for thread in threads)
 
     def ask(self, command: str, **arguments: object) -> Any:
         """Send a QMP command and give its answer, or raise MonitorGone."""

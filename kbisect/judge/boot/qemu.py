@@ -1,20 +1,22 @@
-"""Runs QEMU for one boot, until the console shows the outcome or the budget is spent."""
+"""Runs QEMU for one boot, until the console shows the outcome or the budget is spent, or for a debugger."""
 
 import re
+import shlex
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kbisect.base import process
-from kbisect.base.errors import Undecided
+from kbisect.base.errors import Undecided, UsageError
+from kbisect.base.text import printable
 from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.judge.boot.budget import Usage
 from kbisect.judge.boot.console import Console, Sign, normalize
 from kbisect.judge.boot.machine import Ending, Machine
-from kbisect.judge.boot.monitor import MonitorGone, connected
 from kbisect.judge.boot.watch import Watch
+from kbisect.model.artifact import Artifact
 
 PC_SAMPLES = 15
 LOAD_SECONDS = 60
@@ -36,6 +38,9 @@ def boot(
     The execution trace is left in `scratch`. `peek` has the physical addresses to read after a failure.
     `calibrate` measures the boot's usage closely, as the baseline needs.
     """
+    # This is slow to import, and a cached run boots nothing.
+    from kbisect.judge.boot.monitor import MonitorGone, connected
+
     own_end, qemu_end = socket.socketpair()
     # -no-shutdown: QEMU 7.2 can deadlock if it exits while it is answering us.
     argv = [
@@ -102,3 +107,21 @@ def _refusal(result: process.Result, scratch: Path) -> Ending:
     complaint = re.sub(r"^qemu\S*: ", "", result.last_line.replace(f"{scratch}/", "").replace("tree/", ""))
     headline = "QEMU crashed" if result.signal else f"QEMU refuses the kernel: {normalize(complaint)}"
     return Ending(sign=Sign("crash", headline, complaint), refused=True)
+
+
+def wait_for_debugger(machine: Machine, artifact: Artifact, port: int, say: Callable[[str], None]) -> None:
+    """Start QEMU paused with a GDB stub on `port`, and show its console until the guest or GDB ends it."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise UsageError(f"cannot listen on port {port}: {error.strerror}; choose another --port") from None
+    stub = f"socket,id=gdb,fd={listener.fileno()},server=on,wait=off,nodelay=on"
+    argv = [*machine.argv(artifact.image), "-S", "-chardev", stub, "-gdb", "chardev:gdb"]
+    with listener, process.started(argv, pass_fds=[listener.fileno()]) as qemu:
+        target = f"target remote 127.0.0.1:{listener.getsockname()[1]}"
+        say(f"waiting for: {shlex.join(['gdb-multiarch', str(artifact.kernel.elf), '-ex', target])}")
+        unfinished = b""
+        while (chunk := process.read_some(qemu, 1)) != b"":
+            *lines, unfinished = (unfinished[-4096:] + (chunk or b"")).split(b"\n")
+            for line in lines:
+                say(printable(line.decode(errors="replace")))

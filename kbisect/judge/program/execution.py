@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,14 +13,24 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import remove_tree
 from kbisect.base.redaction import redacted_output
-from kbisect.base.trouble import LOW_DISK_BYTES
+from kbisect.base.trouble import is_disk_low
+from kbisect.binary.disassembly import stem
+from kbisect.binary.symbols import list_symbols, parse_symbols
 from kbisect.compiler import userland, watch
-from kbisect.judge.program.backtrace import Frame, symbolized
 from kbisect.judge.program.isolation import free_port, without_interference
 from kbisect.judge.program.output import Transcript
 from kbisect.model.arch import Architecture
 from kbisect.model.artifact import Artifact
 from kbisect.model.verdict import KEPT_OUTPUT
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One frame of a backtrace. `module` is the path of its program or library in the build tree."""
+
+    function: str
+    offset: int
+    module: str
 
 
 @dataclass(frozen=True)
@@ -79,17 +90,13 @@ class ProgramTest:
             remove_tree(reports)
             artifact.project.reset()
         # Check the disk only after cleaning up: a mix that fills it by itself has failed.
-        if not run.result.ok and shutil.disk_usage(artifact.scratch).free < LOW_DISK_BYTES:
+        if not run.result.ok and is_disk_low(artifact.scratch):
             raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")
         return run
 
     def _run_command(self, artifact: Artifact, reports: Path, seconds: float) -> ProgramRun:
-        arch, run, port, cc = (
-            self.arch,
-            userland.runner(self.arch),
-            str(free_port()),
-            str(artifact.project.compiler),
-        )
+        arch, run = self.arch, userland.runner(self.arch)
+        port, cc = str(free_port()), str(artifact.project.compiler)
         sanitizers = f"log_path={reports}/sanitizer:print_stacktrace=1:detect_leaks=0"
         env = userland.inherited_environment(arch) | self.watch.environment(reports)
         env |= {"KBISECT_ARCH": arch.name, "KBISECT_PORT": port, "CC": cc, "TMPDIR": f"{reports}/tmp"}
@@ -98,10 +105,11 @@ class ProgramTest:
         transcript = Transcript(
             {str(artifact.image.parent): "{site}", str(reports): "{reports}", port: "{port}"}
         )
+        argv = [*self.guard, "/bin/sh", "-c", command]
         start = time.monotonic()
-        with process.kill_descendants_after() as tagged:
-            argv = [*tagged, *self.guard, "/bin/sh", "-c", command]
-            result = process.run(argv, cwd=artifact.image, env=env, timeout=seconds, stream=transcript.feed)
+        result = process.run_and_kill_descendants(
+            argv, cwd=artifact.image, env=env, timeout=seconds, stream=transcript.feed
+        )
         taken = time.monotonic() - start
         return ProgramRun(replace(result, output=self.redacted(result.output)), taken, transcript.finish())
 
@@ -113,7 +121,7 @@ class ProgramTest:
         tree = artifact.image
         loaded = watch.loaded_files(reports, tree)
         stamps = {stamp for file in loaded for stamp in file.stamps}
-        frames = [] if run.result.ok else symbolized(watch.crash_frames(reports), tree, self.arch)
+        frames = [] if run.result.ok else _symbolized(watch.crash_frames(reports), tree, self.arch)
         defined_in = {frame.function: artifact.project.defined_in.get(frame.function, ()) for frame in frames}
         logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
         return replace(
@@ -147,3 +155,21 @@ class ProgramTest:
                 raise UsageError(
                     f"the test writes {name}, and would start with {self.files[name]}; delete that"
                 )
+
+
+def _symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architecture) -> list[Frame]:
+    """Give a frame for each address that lies in a function of a file in `tree`, and skip the others."""
+    tables: dict[Path, list[tuple[int, int, str]]] = {}
+    frames = []
+    for given, address in addresses:
+        if (path := (tree / given).resolve()).is_relative_to(tree):
+            if path not in tables:
+                rows = parse_symbols(list_symbols(arch, path).output)
+                tables[path] = sorted(
+                    (at & ~arch.mode_bits, size, stem(name)) for at, size, name in rows if size
+                )
+            index = bisect_right(tables[path], (address + 1,)) - 1
+            start, size, name = tables[path][index] if index >= 0 else (0, 0, "")
+            if address < start + size:
+                frames.append(Frame(name, address - start, str(path.relative_to(tree))))
+    return frames

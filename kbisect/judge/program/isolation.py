@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from kbisect.base.files import try_lock
+
 T = TypeVar("T")
 
 
@@ -25,11 +27,7 @@ def without_interference(lock: Path, run: Callable[[], T], has_failed: Callable[
     takes_turns, token = lock.with_suffix(".turns"), secrets.token_bytes(8)
     with open(os.open(lock, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
         if not takes_turns.exists():
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                was_first = True
-            except BlockingIOError:
-                was_first = False
+            was_first = try_lock(file.fileno())
             os.pwrite(file.fileno(), token, 0)
             fcntl.flock(file, fcntl.LOCK_SH)
             result = run()

@@ -11,6 +11,7 @@ from kbisect.base import process
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import load, store
 from kbisect.base.text import one_line, printable
+from kbisect.base.trouble import SIGNALS_FROM_OUTSIDE
 from kbisect.compiler import userland
 from kbisect.judge.command import CANNOT_TELL
 from kbisect.judge.program.execution import ProgramRun, ProgramTest
@@ -25,7 +26,6 @@ BASELINE_SECONDS = 3600
 OTHER_OUTPUT = "the test's output differs"
 _FAULTS = [signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "ILL", "FPE", "ABRT", "TRAP", "SYS")]
 _COMPLAINT = re.compile(r"\b(fail(ed|ure|s)?|error|assert\w*|not ok)\b|^\S+:\d+: |: \S+:\d+: ", re.I)
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
 class BaselineBehaviour(msgspec.Struct, frozen=True):
@@ -127,7 +127,7 @@ class ProgramJudge:
         kind, signature = "wrong-result", f"the {seen.step} exits with status {result.status}"
         if result.timed_out:
             kind, signature = "hang", f"the {seen.step} {'sleeps for good' if result.slept else 'spins'}"
-        elif result.signal in (*_FAULTS, *_FROM_OUTSIDE):
+        elif result.signal in (*_FAULTS, *SIGNALS_FROM_OUTSIDE):
             place = f" in {seen.frames[0].function}" if seen.frames and result.signal in _FAULTS else ""
             kind, signature = "crash", f"{signal.strsignal(result.signal)}{place}"
         lines = [one_line(line, 300) for line in result.output.splitlines() if line.strip()]
@@ -135,7 +135,7 @@ class ProgramJudge:
         if seen.frames and kind == "wrong-result":  # a harness has turned the signal into a status
             said = f"a crash in {seen.frames[0].function}"
         has_words = kind == "wrong-result" or (result.signal == signal.SIGABRT and _COMPLAINT.search(said))
-        was_stopped = result.status in (126, 127) or result.signal in _FROM_OUTSIDE
+        was_stopped = result.status in (126, 127) or result.signal in SIGNALS_FROM_OUTSIDE
         suspects: dict[str, float] = {}
         for rank, units in enumerate(seen.suspects.values(), 1):
             suspects = dict.fromkeys(units, rank**-1.3) | suspects

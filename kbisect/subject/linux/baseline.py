@@ -56,13 +56,8 @@ def get_baseline(
     before_building: Callable[[], None],
 ) -> Baseline:
     """Give the cached baseline, or build one. `before_building` is called only if there is none."""
-    key = digest(
-        tools_key,
-        kbuild.source.name,
-        config.text,
-        config.forced_off,
-        *kbuild.goals(config.builds_modules)[1:],
-    )
+    more_goals = kbuild.goals(config.builds_modules)[1:]
+    key = digest(tools_key, kbuild.source.name, config.text, config.forced_off, *more_goals)
     home = cache.path("baselines", key).resolve()
     index = load(home / "index.json", _Index)
     if not index:

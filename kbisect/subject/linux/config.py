@@ -185,14 +185,11 @@ def _run_kconfig(request: Request, forbidden: Options, kbuild: Kbuild, tree: Pat
         for name, value in (features | request.fragments).items()
         if got.get(name, "n") != value and name not in forbidden
     ]
-    notices = [
-        f"{what}: {_some(names)}"
-        for what, names in (
-            ("turned off, as it cannot be mixed", list(dict.fromkeys(turned_off + forced_off))),
-            ("Kconfig dropped or changed", dropped),
-        )
-        if names
-    ]
+    changes = {
+        "turned off, as it cannot be mixed": list(dict.fromkeys(turned_off + forced_off)),
+        "Kconfig dropped or changed": dropped,
+    }
+    notices = [f"{what}: {_some(names)}" for what, names in changes.items() if names]
     return Config((tree / ".config").read_text(), forced_off, notices, sorted({*turned_off, *forced_off}))
 
 

@@ -25,6 +25,9 @@ class Origin(msgspec.Struct, frozen=True):
     source: str
     config: Config
 
+    def is_compatible_with(self, other: "Origin") -> bool:
+        return self.tools_key == other.tools_key and self.config.forced_off == other.config.forced_off
+
 
 def record(home: Path, origin: Origin) -> None:
     """Store a finished baseline's origin in its folder, so that later baselines can start from it."""
@@ -53,10 +56,7 @@ def _similar_baselines(origin: Origin, cache: Cache) -> Iterator[tuple[int, Path
         return
     for path in (cache.root / "baselines").resolve().glob("*/origin.json"):
         other = load(path, Origin)
-        if other and (other.tools_key, other.config.forced_off) == (
-            origin.tools_key,
-            origin.config.forced_off,
-        ):
+        if other and other.is_compatible_with(origin):
             options = {name for name, _ in parse(other.config.text, ".config").items() ^ wanted.items()}
             if len(options) <= MAX_CHANGED_OPTIONS:
                 files = _count_changes(

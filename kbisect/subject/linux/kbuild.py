@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.base import process, slots
+from kbisect.base import process
 from kbisect.model.arch import Architecture
 from kbisect.subject.linux.link import OUTPUT_LIMIT
 
@@ -51,17 +51,10 @@ class Kbuild:
         if (tree / KCONFIG).exists():
             argv.append(f"KBUILD_KCONFIG={KCONFIG}")
         env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
-        descriptors: tuple[int, ...] = ()
-        if jobserver := slots.jobserver():
-            env["MAKEFLAGS"], descriptors = jobserver.makeflags, jobserver.descriptors
+        env |= _FIXED_VARIABLES
         limit = process.OUTPUT_LIMIT if stream else OUTPUT_LIMIT
         return process.run(
-            [*argv, *arguments],
-            env=env | _FIXED_VARIABLES,
-            timeout=timeout,
-            limit=limit,
-            stream=stream,
-            pass_fds=descriptors,
+            [*argv, *arguments], env=env, timeout=timeout, limit=limit, stream=stream, shares_slots=True
         )
 
 

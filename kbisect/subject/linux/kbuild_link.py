@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 
 from kbisect.base.cache import Cache
@@ -16,8 +15,8 @@ from kbisect.model.unit import Mix
 from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.linux.baseline import Baseline
 from kbisect.subject.linux.kbuild import relocate
-from kbisect.subject.linux.link import refusal
-from kbisect.subject.linux.modules import describe_modules, read_modules
+from kbisect.subject.linux.link import describe_modules, refusal
+from kbisect.subject.linux.recipe import read_modules
 
 ROUNDS = 4
 MAKE_SECONDS = 3600
@@ -52,17 +51,9 @@ class KbuildLink:
         (scratch / "tree").symlink_to(tree)  # messages leave `scratch` out, and must not name a lane
         image, elf = scratch / "tree" / kbuild.arch.image, scratch / "tree/vmlinux"
         objects, stale = {unit: self.cache.object_path(content) for unit, content in mix.items()}, list(mix)
-        for rounds in count():
-            if stale and rounds == ROUNDS:
-                break
+        for _ in range(ROUNDS):
             if not stale:
-                symbols = list_symbols(kbuild.arch, elf)
-                if not symbols.ok:
-                    return refusal("nm", symbols, objects, scratch)
-                # A sound compiler may keep a call into another module where the oracle dropped it.
-                recipes = read_modules(tree) if has_modules else []
-                modules = describe_modules(kbuild.arch, recipes, scratch / "tree", {})
-                return Artifact(mix, scratch, image, KernelFiles(elf, symbols.output, modules=modules))
+                break
             for unit in stale:  # with a fresh mtime, or make would rebuild it
                 (tree / unit).write_bytes(objects[unit].read_bytes())
             result = kbuild.make(tree, "-s", *kbuild.goals(has_modules), timeout=MAKE_SECONDS)
@@ -79,7 +70,15 @@ class KbuildLink:
                         f"{unit} does not compile with this mix's headers: {compiled.errors[0].text}"
                     )
                 objects[unit] = self.cache.object_path(compiled.object)
-        raise Undecided(f"Kbuild keeps recompiling {stale[0]} with the oracle; add it to `pinned`")
+        if stale:
+            raise Undecided(f"Kbuild keeps recompiling {stale[0]} with the oracle; add it to `pinned`")
+        symbols = list_symbols(kbuild.arch, elf)
+        if not symbols.ok:
+            return refusal("nm", symbols, objects, scratch)
+        # A sound compiler may keep a call into another module where the oracle dropped it.
+        recipes = read_modules(tree) if has_modules else []
+        modules = describe_modules(kbuild.arch, recipes, scratch / "tree", {})
+        return Artifact(mix, scratch, image, KernelFiles(elf, symbols.output, modules=modules))
 
 
 def _has_same_content(built: Path, wanted: Path) -> bool:

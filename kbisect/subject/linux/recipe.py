@@ -1,22 +1,32 @@
-"""Reads how Kbuild linked vmlinux from the trace of its link script."""
+"""Reads how Kbuild linked vmlinux, from the trace of its link script, and each loadable module."""
 
 import posixpath
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
+from graphlib import TopologicalSorter
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from kbisect.base import process
 from kbisect.base.errors import Undecided
 from kbisect.model.arch import Architecture
-from kbisect.subject.linux.modules import ModuleRecipe, read_modules
 
 _KALLSYMS = (
     "addresses", "offsets", "relative_base", "num_syms", "names", "markers", "seqs_of_names", "token_table",
     "token_index",
 )  # fmt: skip
+
+
+class ModuleRecipe(msgspec.Struct, frozen=True):
+    """How one module is linked, and which modules must be loaded before it."""
+
+    name: str  # as the kernel spells it
+    file: str
+    units: list[str]
+    needs: list[str]  # in the order of loading
+    ld: list[str]  # makes the file straight from its units, once it is given `-o`
 
 
 class LinkRecipe(msgspec.Struct, frozen=True):
@@ -57,10 +67,9 @@ def read_recipe(log: Path, tree: Path, arch: Architecture, *, with_modules: bool
     # describe the baseline and print wrong names for a mix.
     ld = [
         posixpath.normpath(word) if word.endswith((".a", ".o")) else word
-        for word in shlex.split(links[0])
+        for word in _without_output(links[0])
         if not re.match(r"--strip-debug|-Map=|--build-id", word)
     ]
-    del ld[ld.index("-o") : ld.index("-o") + 2]
     if not any("kallsyms" in word for word in ld):
         ld += _empty_kallsyms(traced, tree)
     archives = {
@@ -73,3 +82,38 @@ def read_recipe(log: Path, tree: Path, arch: Architecture, *, with_modules: bool
     }
     sorts = [shlex.split(line) for line in traced if re.match(r"\S*scripts/sorttable ", line)]
     return LinkRecipe(ld, archives, sorts[-1] if sorts else [], read_modules(tree) if with_modules else [])
+
+
+def read_modules(tree: Path) -> list[ModuleRecipe]:
+    stems = [posixpath.splitext(line)[0] for line in (tree / "modules.order").read_text().split()]
+    depends = {_module_name(stem): _depends(tree / f"{stem}.mod.c") for stem in stems}
+    order = list(TopologicalSorter(depends).static_order())
+
+    def needs(name: str) -> set[str]:
+        return set(depends[name]).union(*map(needs, depends[name]))
+
+    return [_module_recipe(tree, stem, sorted(needs(_module_name(stem)), key=order.index)) for stem in stems]
+
+
+def _module_name(stem: str) -> str:
+    return posixpath.basename(stem).replace("-", "_")
+
+
+def _depends(mod_c: Path) -> list[str]:
+    listed = "".join(re.findall(r'MODULE_INFO\(depends, "(.*)"\)', mod_c.read_text()))
+    return [_module_name(name) for name in listed.split(",") if name]
+
+
+def _module_recipe(tree: Path, stem: str, needs: list[str]) -> ModuleRecipe:
+    file = PurePosixPath(f"{stem}.ko")
+    units = [posixpath.normpath(name) for name in (tree / f"{stem}.mod").read_text().split()]
+    saved = (tree / file.with_name(f".{file.name}.cmd")).read_text()
+    words = _without_output(re.split(r" := |[;\n]", saved)[1])
+    ld = [part for word in words for part in (units if word == f"{stem}.o" else [word])]
+    return ModuleRecipe(_module_name(stem), str(file), units, needs, ld)
+
+
+def _without_output(command: str) -> list[str]:
+    """Split a linker's command into words, and leave out `-o FILE`."""
+    words = shlex.split(command)
+    return words[: words.index("-o")] + words[words.index("-o") + 2 :]

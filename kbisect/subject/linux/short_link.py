@@ -11,8 +11,7 @@ from kbisect.binary.symbols import list_symbols
 from kbisect.model.artifact import Artifact, BuildFailure, KernelFiles
 from kbisect.model.unit import Mix
 from kbisect.subject.linux.baseline import Baseline
-from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, refusal
-from kbisect.subject.linux.modules import describe_modules
+from kbisect.subject.linux.link import LINK_SECONDS, OUTPUT_LIMIT, describe_modules, refusal
 
 
 @dataclass(frozen=True)

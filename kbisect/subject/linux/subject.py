@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kbisect.base.cache import RULES_VERSION, Cache
-from kbisect.base.files import digest, load, store
+from kbisect.base.files import digest, load_or_make
 from kbisect.binary.flaws import Table, flaws, learn_tables
 from kbisect.model.protocols import Builder, Compiler
 from kbisect.model.unit import Command, Diagnostic, Mix, Unit
@@ -45,10 +45,8 @@ class Linux:
         return self.baseline.command(unit)
 
     def oracle_objects(self, units: Collection[str]) -> Mix:
-        mix = {unit: self.units[unit].oracle_digest for unit in units}
-        for unit, content in mix.items():
-            self.cache.keep_copy(self.baseline.tree / unit, content)
-        return mix
+        tree = self.baseline.tree
+        return {unit: self.cache.keep_copy(tree / unit, self.units[unit].oracle_digest) for unit in units}
 
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
         path, oracle = self.cache.object_path(content), self.baseline.tree / unit
@@ -58,7 +56,5 @@ class Linux:
     def _tables(self) -> dict[str, Table]:
         """What the baseline's objects show of the kernel's tables, for the object checks."""
         path = self.cache.path("notes", digest("tables", RULES_VERSION, self.key))
-        tables = load(path, dict[str, Table])
-        if tables is None:
-            store(path, tables := learn_tables(self.baseline.tree / unit for unit in self.units))
-        return tables
+        objects = (self.baseline.tree / unit for unit in self.units)
+        return load_or_make(path, dict[str, Table], lambda: learn_tables(objects))

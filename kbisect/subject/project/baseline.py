@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import KbisectError, Undecided, UsageError
 from kbisect.base.files import digest, file_digest, load, remove_tree, store
 from kbisect.base.progress import Progress
-from kbisect.base.redaction import redacted_output
 from kbisect.base.text import escaped_name
 from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.binary.symbols import list_symbols, parse_symbols
@@ -66,10 +65,6 @@ class Baseline:
     build_tree: BuildTree
     index: Index
 
-    @property
-    def records(self) -> Path:
-        return self.build_tree.home / "records"
-
 
 def get_baseline(recipe: BuildRecipe, key: str, cache: Cache) -> Baseline:
     """Give the cached baseline, or build one. A changed header outside the tree voids it."""
@@ -106,7 +101,6 @@ def _attempt(build_tree: BuildTree, *, in_parallel: bool) -> tuple[str, process.
     recipe = build_tree.recipe
     build_tree.start_afresh()
     build_tree.instruct()
-    build_tree.clear_reports()
     ask_for_commands(build_tree.reports)
     now = {"SOURCE_DATE_EPOCH": str(int(time.time()))}  # the candidate gets the same __DATE__ and __TIME__
     if recipe.configure and not (result := build_tree.run(recipe.configure, more=now)).ok:
@@ -116,9 +110,7 @@ def _attempt(build_tree: BuildTree, *, in_parallel: bool) -> tuple[str, process.
 
 def _failure(build_tree: BuildTree, step: str, result: process.Result) -> KbisectError:
     """Write the log of a failed step, and give the error to raise for it."""
-    result = replace(
-        result, output=redacted_output(result.output, (build_tree.recipe.configure, build_tree.recipe.build))
-    )
+    result = build_tree.redacted(result)
     (log := build_tree.home / "build.log").write_text(result.output, errors="replace")
     if build_tree.recipe.guard and (refusal := WRITES_TO_THE_ORIGINAL.search(result.output)):
         return UsageError(
@@ -143,9 +135,7 @@ def _index(build_tree: BuildTree, seconds: float, implied_flags: list[str]) -> I
     others = other_code(build_tree, commands, {one.output for one in compiles})
     precompiled = remove_precompiled_headers(tree, commands)
     places = places_to_compile(build_tree, compiles, precompiled)
-    others += [
-        OtherCode(escaped_name(one.source), CANNOT_REPEAT, []) for one in compiles if one.key not in places
-    ]
+    others += [OtherCode(one.source_name, CANNOT_REPEAT, []) for one in compiles if one.key not in places]
     known = {one.key for one in compiles}
     products = {name: keys for name, keys in products.items() if known.intersection(keys)}
     ran = sorted({file.path for file in loaded_files(build_tree.reports, tree)} & products.keys())

@@ -8,11 +8,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect.base import process, slots
+from kbisect.base import process
 from kbisect.base.files import remove_tree
+from kbisect.base.redaction import redacted_output
 from kbisect.compiler.userland import inherited_environment, runner
 from kbisect.compiler.watch import Watch
 from kbisect.model.arch import Architecture
@@ -63,6 +64,7 @@ class BuildTree:
     def start_afresh(self) -> None:
         remove_tree(self.home)
         shutil.copytree(self.recipe.source, self.tree, symlinks=True)
+        self.clear_reports()
 
     def instruct(self, **plan: object) -> None:
         """Tell the wrapper what to do in the builds that follow. With no arguments, it records them."""
@@ -94,15 +96,16 @@ class BuildTree:
     def run(self, command: str, *, in_parallel: bool = False, more: Mapping[str, str] = {}) -> process.Result:
         """Run a configure or build command in the tree. `more` has extra environment variables."""
         arch, env = self.recipe.arch, self.environment() | {**more}
-        jobserver = slots.jobserver() if in_parallel else None
-        if jobserver:
-            env["MAKEFLAGS"] = jobserver.makeflags
         command = arch.expand(command).replace("{cc}", env["CC"]).replace("{run}", runner(arch))
-        with process.kill_descendants_after() as tagged:
-            return process.run(
-                [*tagged, *self.recipe.guard, "/bin/sh", "-c", command], cwd=self.tree, env=env,
-                timeout=self.seconds, keep_tail=True, pass_fds=jobserver.descriptors if jobserver else (),
-            )  # fmt: skip
+        argv = [*self.recipe.guard, "/bin/sh", "-c", command]
+        return process.run_and_kill_descendants(
+            argv, cwd=self.tree, env=env, timeout=self.seconds, keep_tail=True, shares_slots=in_parallel
+        )
+
+    def redacted(self, result: process.Result) -> process.Result:
+        """Hide the secrets in what a configure or build command printed."""
+        commands = self.recipe.configure, self.recipe.build
+        return replace(result, output=redacted_output(result.output, commands))
 
 
 def stamps(path: Path) -> set[tuple[str, str]]:

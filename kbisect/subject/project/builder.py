@@ -1,31 +1,69 @@
-"""Builds a mix with the project's own build, in a lane, where the wrapper hands it the mix's objects."""
+"""Builds a mix with the project's own build, in a lane, where the wrapper hands it the mix's objects.
+
+Build trees hold their own paths, so a copy of the baseline is no second tree. Each lane is configured and
+built for itself, once. That is quick, as the wrapper compiles nothing.
+"""
 
 import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
-from kbisect.base.redaction import redacted_output
+from kbisect.base.files import load, remove_tree, store
 from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.compiler.runtime import Runtime
 from kbisect.compiler.watch import loaded_files
 from kbisect.model.artifact import Artifact, BuildFailure, ProjectTree, do_nothing
 from kbisect.model.unit import Mix
+from kbisect.subject.lanes import mirror, take_lane
 from kbisect.subject.project.baseline import Baseline
-from kbisect.subject.project.build_tree import BuildTree, stamps
-from kbisect.subject.project.lane import Lane
+from kbisect.subject.project.build_tree import BuildRecipe, BuildTree, stamps
 from kbisect.subject.project.wrapper.files import TREE
 from kbisect.subject.project.wrapper.stamps import ORACLE, stamp
 
 PATIENCE = 30  # a mix's build may take this many times as long as the baseline's
 CLOCK_TICK_NS = 20_000_000  # file times come from a coarser clock than time_ns
 _SANITIZERS = {b"__asan_init": "-fsanitize=address", b"__ubsan_handle_": "-fsanitize=undefined"}
+
+
+class Lane:
+    """A build tree that is kept between probes, with the mix that it last built.
+
+    A new Lane locks the first free one, which one probe then has to itself until `release`.
+    """
+
+    def __init__(self, recipe: BuildRecipe, key: str, seconds: float, cache: Cache) -> None:
+        # Its path is as long as the baseline's, so that the wrapper can put one in the other's place.
+        home, self.release = take_lane(key, cache)
+        self.build_tree = BuildTree(home, recipe, seconds)
+        self._saved, self._mix = self.build_tree.home / "saved", self.build_tree.home / "mix.json"
+
+    def save(self, mix: Mix) -> None:
+        """Keep a copy of the tree as the build of this mix, for `restore`."""
+        self._mix.unlink(missing_ok=True)
+        mirror(self.build_tree.tree, self._saved)
+        store(self._mix, dict(mix))
+
+    def discard(self) -> None:
+        """Undo a build that is not to be kept, with all that it wrote."""
+        if self.restore() is None:
+            remove_tree(self.build_tree.home)
+
+    def restore(self) -> Mix | None:
+        """Put the tree back as it was at `save`, and give that mix; None if nothing was saved.
+
+        This undoes all that a test, a failed build or a kill has done since.
+        """
+        mix = load(self._mix, dict[str, str])
+        if mix is not None:
+            mirror(self._saved, self.build_tree.tree)
+        return mix
 
 
 @dataclass(frozen=True)
@@ -61,7 +99,7 @@ class ProjectBuild:
                 defined_in=self._defined_in,
                 stamps=mix_stamps,
                 loaded_by_build=[unit for unit in mix if mix_stamps[unit] in ran],
-                failed_step=failed and _redacted(failed, build_tree),
+                failed_step=failed and build_tree.redacted(failed),
                 require_intact=partial(self._require_intact, build_tree, mix, time.time_ns()),
                 reset=lane.restore if is_kept else do_nothing,
             )
@@ -85,7 +123,6 @@ class ProjectBuild:
                 if not stale and not self._unserved(build_tree, changed):
                     return None
         build_tree.start_afresh()
-        build_tree.clear_reports()
         self._instruct(build_tree, mix, link_flags)
         for command in filter(None, (build_tree.recipe.configure, build_tree.recipe.build)):
             if not (result := build_tree.run(command)).ok:
@@ -98,11 +135,14 @@ class ProjectBuild:
             )
         return None
 
+    def _by_key(self, mix: Mix) -> dict[str, str]:
+        """Give the mix as the wrapper and the stamps know it: by each unit's key, not its name."""
+        return {self.baseline.index.records[unit].key: content for unit, content in mix.items()}
+
     def _require_intact(self, build_tree: BuildTree, mix: Mix, since: int) -> None:
         """Raise if the test has rebuilt a product without the mix. It may build only through the wrapper."""
-        index = self.baseline.index
-        wanted = {index.records[unit].key: content for unit, content in mix.items()}
-        for name, keys in index.products.items():
+        wanted = self._by_key(mix)
+        for name, keys in self.baseline.index.products.items():
             path = build_tree.tree / name
             if name not in self.tools and path.exists() and path.stat().st_ctime_ns > since - CLOCK_TICK_NS:
                 held = dict(stamps(path))
@@ -120,15 +160,12 @@ class ProjectBuild:
             units.setdefault(place, []).append((one.key, tuple(one.flags), one.texts))
         first = self.baseline.build_tree
         build_tree.instruct(
-            records=str(self.baseline.records),
+            records=str(first.home / "records"),
             first_tree=str(first.tree),
             views={index.records[unit].key: [str(first.home / index.records[unit].place)] for unit in mix},
             units=units,
-            mix={
-                index.records[unit].key: (str(self.cache.object_path(made)), made)
-                for unit, made in mix.items()
-            },
-            tools={name: str(self.baseline.build_tree.tree / name) for name in self.tools},
+            mix={key: (str(self.cache.object_path(made)), made) for key, made in self._by_key(mix).items()},
+            tools={name: str(first.tree / name) for name in self.tools},
             products=set(index.products),
             link_flags=link_flags,
         )
@@ -152,11 +189,10 @@ class ProjectBuild:
 
     def _stale_products(self, build_tree: BuildTree, mix: Mix) -> list[str]:
         """Give the products that are gone, or that hold an object which this mix does not have."""
-        index = self.baseline.index
-        wanted = {index.records[unit].key: content for unit, content in mix.items()}
+        wanted = self._by_key(mix)
         return [
             name
-            for name in index.products
+            for name in self.baseline.index.products
             if name not in self.tools
             and (
                 not (build_tree.tree / name).exists()
@@ -193,8 +229,3 @@ def _linker_errors(build_tree: BuildTree) -> str:
     if said:
         raise_if_machine_fault(process.Result(1, said), build_tree.home, "building a mix")
     return said.replace(f"{build_tree.tree}/", "")
-
-
-def _redacted(failed: process.Result, build_tree: BuildTree) -> process.Result:
-    commands = build_tree.recipe.configure, build_tree.recipe.build
-    return replace(failed, output=redacted_output(failed.output, commands))

@@ -7,25 +7,17 @@ from pathlib import Path
 
 import msgspec
 
+from kbisect.base.text import escaped_name
 from kbisect.model.record import Record
-from kbisect.model.unit import Command
+from kbisect.model.unit import DEPFILE_VARIABLES, Command
 from kbisect.subject.project.build_tree import BuildTree
 from kbisect.subject.project.wrapper.files import TREE
 
-# Variables about the shell, make or the depfile. A compiler is found by the user's PATH, not the build's.
-_NOT_FOR_THE_COMPILER = (
-    *("_", "PWD", "OLDPWD", "SHLVL", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES"),
-    *(
-        "PATH",
-        "CC",
-        "TMPDIR",
-        "LD_PRELOAD",
-        "LC_ALL",
-        "LANGUAGE",
-        "DEPENDENCIES_OUTPUT",
-        "SUNPRO_DEPENDENCIES",
-    ),
-)
+_SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
+_MAKE_VARIABLES = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
+_OUR_VARIABLES = ("CC", "TMPDIR", "LD_PRELOAD", "LC_ALL", "LANGUAGE")
+# A compiler is found by the user's PATH, not the build's.
+_NOT_FOR_THE_COMPILER = ("PATH", *_SHELL_VARIABLES, *_MAKE_VARIABLES, *_OUR_VARIABLES, *DEPFILE_VARIABLES)
 
 
 class Compile(Record, frozen=True):
@@ -44,6 +36,11 @@ class Compile(Record, frozen=True):
     started: int  # in nanoseconds
     texts: dict[str, str]  # a digest of each file in the tree that it read
     outside: dict[str, int]  # when each other file that it read was last written
+
+    @property
+    def source_name(self) -> str:
+        """The source's path as valid text, for showing and storing."""
+        return escaped_name(self.source)
 
     def command(
         self, unit: str, tree: Path, build_tree: BuildTree, precompiled: Mapping[str, str]

@@ -68,7 +68,7 @@ class Coverage:
             # A build system's own trial programs are not the project's code.
             *(Untested(one.name, one.reason) for one in index.other_code if (source / one.name).exists()),
             *(
-                Untested(escaped_name(index.records[unit].compile.source), TOOL)
+                Untested(index.records[unit].compile.source_name, TOOL)
                 for unit in sorted(self.units_of_tools)
             ),
             *(

@@ -52,11 +52,8 @@ def other_code(
                 goes_into, is_left = [output], is_elf(output)
             if is_left:
                 name = escaped_name(_name(output if source == "-" else path, tree))
-                one = OtherCode(
-                    name,
-                    _reason(source, command, arguments, build_tree),
-                    [_name(at, tree) for at in goes_into],
-                )
+                reason = _reason(source, command, arguments, build_tree)
+                one = OtherCode(name, reason, [_name(at, tree) for at in goes_into])
                 found.setdefault((name, str(output)), one)  # a driver comes before the programs that it runs
     return list(found.values())
 

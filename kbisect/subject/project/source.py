@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import UsageError
-from kbisect.base.files import digest, load, store
+from kbisect.base.files import digest, is_elf, load_or_make
 from kbisect.subject.trees import cached_tree, links_leaving
 
 _BUILD_FILES = ("[Mm]akefile", "GNUmakefile", "*.mk", "*.ninja", "config.status", "CMakeCache.txt")
@@ -49,7 +49,7 @@ def _drop_earlier_builds(tree: Path) -> None:
             ):
                 shutil.rmtree(found.parent, ignore_errors=True)
     for path in (*tree.rglob("*.o"), *tree.rglob("*.lo"), *tree.rglob("*.obj")):
-        if path.is_file() and (path.suffix == ".lo" or path.read_bytes()[:4] == b"\x7fELF"):
+        if path.is_file() and (path.suffix == ".lo" or is_elf(path)):
             path.unlink()
 
 
@@ -58,14 +58,15 @@ def require_no_way_back(original: Path, copy: Path, cache: Cache, *, is_guarded:
 
     Where the original can be made read-only, only build files count. Elsewhere any text may.
     """
-    home = cache.path("notes", digest("holders", copy.name, str(original)))
-    if (holders := load(home, list[str])) is None:
+
+    def holders() -> list[str]:
         paths = (os.fsencode(path) for path in (original, original.resolve()))
         own = re.compile(b"|".join(re.escape(path) + rb"(?![\w.-])" for path in paths))
         files = (path for path in sorted(copy.rglob("*")) if path.is_file())
-        holders = [str(path.relative_to(copy)) for path in files if _is_text_with(path.read_bytes(), own)]
-        store(home, holders)
-    for name in holders:
+        return [str(path.relative_to(copy)) for path in files if _is_text_with(path.read_bytes(), own)]
+
+    memo = cache.path("notes", digest("holders", copy.name, str(original)))
+    for name in load_or_make(memo, list[str], holders):
         if any(map(Path(name).match, _BUILD_FILES)) if is_guarded else not any(map(Path(name).match, _LOGS)):
             raise UsageError(
                 f"{original / name} holds the folder's own path, so a build would write there; "

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.text import escaped_name
 from kbisect.compiler.runtime import Runtime
 from kbisect.model.protocols import Builder
 from kbisect.model.unit import Command, Diagnostic, Mix, Unit
@@ -40,17 +39,11 @@ class Project:
     @cached_property
     def units(self) -> Mapping[str, Unit]:
         """The units by name, without those that only go into the build's own tools."""
-        coverage = self.coverage
+        loaded = self.coverage.loaded_keys
         return {
-            name: Unit(
-                name,
-                escaped_name(record.compile.source),
-                record.oracle_digest,
-                True,
-                record.key in coverage.loaded_keys,
-            )
+            name: Unit(name, record.compile.source_name, record.oracle_digest, True, record.key in loaded)
             for name, record in self.baseline.index.records.items()
-            if record.place and name not in coverage.units_of_tools
+            if record.place and name not in self.coverage.units_of_tools
         }
 
     def builders(self, units: Collection[str]) -> Sequence[Builder]:
@@ -65,10 +58,8 @@ class Project:
         return replace(command, flags=[*index.implied_flags, *command.flags])
 
     def oracle_objects(self, units: Collection[str]) -> Mix:
-        mix = {unit: self.units[unit].oracle_digest for unit in units}
-        for unit, content in mix.items():
-            self.cache.keep_copy(self.command(unit).oracle_object, content)
-        return mix
+        paths = {unit: self.command(unit).oracle_object for unit in units}
+        return {unit: self.cache.keep_copy(paths[unit], self.units[unit].oracle_digest) for unit in units}
 
     def flaws(self, unit: str, content: str) -> list[Diagnostic]:
         """Give no flaws, as the object checks have been shown sound only on kernels."""

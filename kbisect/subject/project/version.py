@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import digest, file_digest, load, store
+from kbisect.base.files import digest, file_digest, load_or_make
 
 # No build or test depends on these, and they differ from one teammate's folder to the next.
 _IGNORED = (
@@ -24,22 +24,23 @@ _SCRIPT_COMMENT = re.compile(rb"^[ \t]*#(?!!|\s*(?:define|undef|include|if|el|en
 
 def code_digest(tree: Path, cache: Cache) -> str:
     """Give a digest of the project's C as it is written. It labels a version for people."""
-    memo = cache.path("notes", digest("code", tree.name))
-    if not (found := load(memo, str)):
+
+    def read() -> str:
         paths = (path for path in tree.rglob("*.[chS]") if path.is_file())
-        store(
-            memo, found := digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
-        )
-    return found
+        return digest({ascii(str(path.relative_to(tree))): file_digest(path) for path in paths})
+
+    return load_or_make(cache.path("notes", digest("code", tree.name)), str, read)
 
 
 def version_digest(tree: Path, test_files: Iterable[Path], cache: Cache) -> str:
     """Give a digest of all that could change a build or a test. Comments and blank lines do not count."""
-    memo = cache.path("notes", digest("version", tree.name))
-    if not (found := load(memo, str)):
+
+    def read() -> str:
         paths = (path for path in tree.rglob("*") if path.is_file() and not any(map(path.match, _IGNORED)))
         digests = {ascii(str(path.relative_to(tree))): _stripped_digest(path) for path in paths}
-        store(memo, found := digest({name: value for name, value in digests.items() if value}))
+        return digest({name: value for name, value in digests.items() if value})
+
+    found = load_or_make(cache.path("notes", digest("version", tree.name)), str, read)
     return digest(found, [*map(_stripped_digest, test_files)])[:12]
 
 

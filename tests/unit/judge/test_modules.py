@@ -7,9 +7,8 @@ from test_compare import GNU_MAP, SYMBOLS
 from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot.compare import Boot, compare_boots
 from kbisect.judge.boot.console import Console, Sign
-from kbisect.judge.boot.loads import placed, translate_trace
 from kbisect.judge.boot.machine import Ending
-from kbisect.judge.boot.trace import in_the_kernel
+from kbisect.judge.boot.trace import in_the_kernel, placed, translate_trace
 from kbisect.model.artifact import Module, ModuleFunction
 from kbisect.model.verdict import Reference
 

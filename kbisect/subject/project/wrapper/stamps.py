@@ -24,12 +24,8 @@ def stamped(elf: bytes, text: bytes) -> bytes:
         return b"".join(value.to_bytes(length, order) for value, length in fields)  # type: ignore[arg-type]
 
     at_table, at_count = 24 + 2 * size, 36 + 3 * size
-    table, row_size, count, names_row = (
-        get(at_table, size),
-        get(at_count - 2, 2),
-        get(at_count, 2),
-        get(at_count + 2, 2),
-    )
+    table, row_size = get(at_table, size), get(at_count - 2, 2)
+    count, names_row = get(at_count, 2), get(at_count + 2, 2)
     if elf[:4] != b"\x7fELF" or not 0 < names_row < count < 0xFEFF:
         return elf
     at_names = names_row * row_size + 8 + 2 * size
