@@ -45,17 +45,8 @@ def _parts(data: bytes, forms: RecordFormats) -> Iterator[object]:
     yield header[:6], header[7:], table % 8, ordered
     for index, (name, kind, flags, address, offset, size, link, info, align, entry_size) in enumerate(rows):
         is_whole = kind == NOBITS or offset + size <= len(data)
-        yield (
-            text(section_names, name),
-            kind,
-            flags,
-            address,
-            link,
-            align,
-            entry_size,
-            is_whole,
-            offset % max(min(align, 8), 1),
-        )
+        misalignment = offset % max(min(align, 8), 1)
+        yield text(section_names, name), kind, flags, address, link, align, entry_size, is_whole, misalignment
         yield places[info] if kind == GROUP else info
         content = contents[index]
         if index in (symbol_names, section_names):

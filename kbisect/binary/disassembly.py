@@ -10,7 +10,7 @@ from pathlib import Path
 from kbisect.base import process
 from kbisect.base.text import printable
 from kbisect.binary.literals import data_used
-from kbisect.binary.objfile import FUNC, LOCAL, Object
+from kbisect.binary.objfile import FUNC, LOCAL, Object, Symbol
 from kbisect.model.arch import Architecture, architecture
 
 MAX_LISTING = 256 << 20
@@ -130,6 +130,14 @@ def disassemble(arch: Architecture, path: Path, *options: str) -> Iterator[tuple
             line = place[1], int(place[2])
 
 
+def code_by_section(arch: Architecture, path: Path, *options: str) -> dict[str, list[Instruction]]:
+    """Give the instructions of each section of a file. `options` go to objdump."""
+    listing: dict[str, list[Instruction]] = {}
+    for section, instruction in disassemble(arch, path, *options):
+        listing.setdefault(section, []).append(instruction)
+    return listing
+
+
 def mnemonics(arch: Architecture, path: Path) -> frozenset[str]:
     """Give the names of all the instructions in one of the cache's objects."""
     return _mnemonics(arch.name, arch.triple, path)
@@ -151,26 +159,18 @@ def has_code_for_all(
 
 def functions_in(arch: Architecture, path: Path, *, with_lines: bool = False) -> dict[str, FunctionCode]:
     """Give the functions of an object by name. One with aliases is listed under each of its names."""
-    listing: dict[str, list[Instruction]] = {}
-    for section, instruction in disassemble(arch, path, *(["-l"] if with_lines else [])):
-        listing.setdefault(section, []).append(instruction)
-    places: dict[tuple[str, int], list[tuple[str, int, bool]]] = {}
+    listing = code_by_section(arch, path, *(["-l"] if with_lines else []))
+    places: dict[tuple[str, int], list[Symbol]] = {}
     for symbol in Object.read(path).symbols:
         if symbol.kind == FUNC and symbol.section and symbol.section.is_code and symbol.size:
-            start = symbol.value & ~arch.mode_bits
-            places.setdefault((symbol.section.name, start), []).append(
-                (symbol.name, symbol.size, symbol.bind == LOCAL)
-            )
+            places.setdefault((symbol.section.name, symbol.value & ~arch.mode_bits), []).append(symbol)
     found: dict[str, FunctionCode] = {}
     for (section, start), aliases in sorted(places.items()):
-        names, sizes, statics = zip(*sorted(aliases), strict=True)
+        names, size = tuple(sorted(one.name for one in aliases)), max(one.size for one in aliases)
+        is_static = all(one.bind == LOCAL for one in aliases)
         code = listing.get(section, [])
-        first, last = (
-            bisect_left(code, at, key=lambda one: one.address) for at in (start, start + max(sizes))
-        )
-        found |= dict.fromkeys(
-            names, FunctionCode(names, section, start, max(sizes), all(statics), code[first:last])
-        )
+        first, last = (bisect_left(code, at, key=lambda one: one.address) for at in (start, start + size))
+        found |= dict.fromkeys(names, FunctionCode(names, section, start, size, is_static, code[first:last]))
     return found
 
 

@@ -9,20 +9,9 @@ from pathlib import Path
 import msgspec
 
 from kbisect.base.text import some
+from kbisect.binary import objfile
 from kbisect.binary.disassembly import FunctionCode, functions_in
-from kbisect.binary.objfile import (
-    ALLOC,
-    FUNC,
-    GLOBAL,
-    LOCAL,
-    NOBITS,
-    OBJECT,
-    WEAK,
-    Object,
-    Section,
-    Symbol,
-    Unreadable,
-)
+from kbisect.binary.objfile import ALLOC, FUNC, LOCAL, OBJECT, WEAK, Object, Section, Symbol, Unreadable
 from kbisect.binary.splice import unrelocated_calls
 from kbisect.model.arch import Architecture
 from kbisect.model.finding import FLAW, WRONG_SIZE, Evidence
@@ -164,7 +153,9 @@ def _kind(section: Section) -> str:
     """
     if not section.flags & ALLOC:
         return "not loaded"
-    return "code" if section.is_code else "zeros (@nobits)" if section.kind == NOBITS else "data (@progbits)"
+    if section.is_code:
+        return "code"
+    return "zeros (@nobits)" if section.kind == objfile.NOBITS else "data (@progbits)"
 
 
 def _may_be_padding(candidate: Symbol, expected: Symbol) -> bool:
@@ -190,4 +181,5 @@ def _variable_flaws(candidate: Object, oracle: Object) -> Iterator[Diagnostic]:
 
 
 def _binding(symbol: Symbol) -> str:
-    return {LOCAL: "local", GLOBAL: "global", WEAK: "weak"}.get(symbol.bind, f"of binding {symbol.bind}")
+    words = {LOCAL: "local", objfile.GLOBAL: "global", WEAK: "weak"}
+    return words.get(symbol.bind, f"of binding {symbol.bind}")

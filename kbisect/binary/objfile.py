@@ -53,6 +53,10 @@ class Symbol:
     def is_undefined(self) -> bool:
         return not self.section and not self.index
 
+    @property
+    def is_in_code(self) -> bool:
+        return bool(self.section and self.section.is_code)
+
 
 @dataclass(eq=False)
 class Relocation:
@@ -108,6 +112,10 @@ class Object:
 
     def relocations(self) -> Iterator[tuple[Section, Relocation]]:
         return ((section, entry) for section in self.sections for entry in section.relocations)
+
+    def defined(self, *kinds: int) -> set[str]:
+        """Give the names of the symbols of these kinds that the object defines."""
+        return {symbol.name for symbol in self.symbols if symbol.kind in kinds and not symbol.is_undefined}
 
     @staticmethod
     def read(path: Path, *, with_relocations: bool = True) -> "Object":
@@ -259,11 +267,8 @@ class _Writer:
         data = bytearray(struct.calcsize(form))
         for symbol in self._symbols:
             place = (symbol.value, symbol.size)
-            about = (
-                symbol.bind << 4 | symbol.kind,
-                symbol.other,
-                self._places[symbol.section] if symbol.section else symbol.index,
-            )
+            home = self._places[symbol.section] if symbol.section else symbol.index
+            about = (symbol.bind << 4 | symbol.kind, symbol.other, home)
             fields = (*place, *about) if self._forms.kind_bits == 8 else (*about, *place)
             data += struct.pack(form, self._add_name(symbol.name), *fields)
         locals_ = 1 + sum(symbol.bind == LOCAL for symbol in self._symbols)

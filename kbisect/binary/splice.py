@@ -211,14 +211,8 @@ class Splice:
                 candidate.symbols.append(public.setdefault(symbol.name, symbol))
             if symbol.is_undefined:
                 bound[symbol] = public[symbol.name]
-        pending = [
-            *(
-                section
-                for section in twin.sections
-                if section.is_code or section.name in self._twin.added_later
-            ),
-            *(section for section in _code_tables(twin) if not section.name.startswith(".debug")),
-        ]
+        pending = [one for one in twin.sections if one.is_code or one.name in self._twin.added_later]
+        pending += [table for table in _code_tables(twin) if not table.name.startswith(".debug")]
         taken = set()
         while pending:
             section = pending.pop()
@@ -263,7 +257,7 @@ def relocate_call(arch: Architecture, section: Section, end: int, target: Symbol
 
 
 def _code_names(source: Object) -> set[str]:
-    return {symbol.name for symbol in source.symbols if symbol.section and symbol.section.is_code}
+    return {symbol.name for symbol in source.symbols if symbol.is_in_code}
 
 
 def _code_tables(twin: Object) -> list[Section]:
@@ -274,10 +268,7 @@ def _code_tables(twin: Object) -> list[Section]:
     return [
         section
         for section in twin.sections
-        if any(
-            entry.symbol.bind == LOCAL and entry.symbol.section and entry.symbol.section.is_code
-            for entry in section.relocations
-        )
+        if any(entry.symbol.bind == LOCAL and entry.symbol.is_in_code for entry in section.relocations)
     ]
 
 

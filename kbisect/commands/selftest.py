@@ -163,9 +163,8 @@ class SelfTest:
     def _search(self, faulty: Mix) -> tuple[Prober, list[Culprit]]:
         settings, runner, one_job, found = self._settings, self._runner, Pool(1), list[Culprit]()
         prober = Prober(
-            runner, runner.cache, one_job, repeats=settings.test_repeats, use_cache=not settings.no_cache,
-            log=self._log,
-        )  # fmt: skip
+            runner, one_job, repeats=settings.test_repeats, use_cache=not settings.no_cache, log=self._log
+        )
         mix = {**self._background, **faulty}
         request = SearchRequest([list(mix)], lambda units: mix, runner.subject.units, settings.max_probes)
         find_culprits(request, prober, one_job, found.append)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,14 +15,12 @@ from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.files import digest, file_digest
 from kbisect.binary.canonical import canonical_digest
-from kbisect.compiler.compile import CompileStep, compile_unit
+from kbisect.compiler.compile import LOUD_OUTPUT_LIMIT, CompileStep, compile_unit
 from kbisect.compiler.flags import grouped, refused, takes_an_empty_file, without_includes
 from kbisect.compiler.identity import identify, script_in_command
 from kbisect.compiler.profile import Profile, choose_profile
 from kbisect.model.arch import Architecture
 from kbisect.model.unit import Command, Compiled, Switch
-
-LOUD_OUTPUT_LIMIT = 256 << 20
 
 _NO_SWITCH = Switch("")
 
@@ -102,14 +100,6 @@ class Candidate:
     def switched(self, switch: Switch) -> "Candidate":
         return replace(self, switch=switch)
 
-    @property
-    def variables(self) -> Mapping[str, str]:
-        return self.switch.env
-
-    @property
-    def output_limit(self) -> int:
-        return LOUD_OUTPUT_LIMIT if self.switch.is_loud else process.OUTPUT_LIMIT
-
     def stopping_after(self, passes: int) -> Switch:
         """Give a switch that stops optimizing after so many passes. The profile must have a `pass_limit`."""
         words = self.profile.pass_limit.add if self.profile.pass_limit else []
@@ -133,12 +123,12 @@ class Candidate:
 
     def preprocessed_texts(self, command: Command) -> Iterator[bytes]:
         """Give the unit after this compiler's preprocessor, if that works, and then after the oracle's."""
-        for compiler in (self.argv(command.flags), [*self.oracle, *command.flags, "-w"]):
+        for compiler in (self.argv(command.flags), self.oracle_argv(command)):
             if text := self._preprocess(compiler, command):
                 yield text
 
     def preprocessed_by_oracle(self, command: Command) -> str:
-        if not (text := self._preprocess([*self.oracle, *command.flags, "-w"], command)):
+        if not (text := self._preprocess(self.oracle_argv(command), command)):
             raise Undecided(f"the oracle cannot preprocess {command.source}; run `kbisect doctor`")
         return text.decode(errors="replace")
 
@@ -170,6 +160,10 @@ class Candidate:
         own = [word for flag in grouped(own) if [*flag] != self.switch.drop for word in flag]
         build = self._translated(flags)
         return [*program, *((*build, *own) if self.profile.flags_last else (*own, *build)), *self.switch.add]
+
+    def oracle_argv(self, command: Command) -> list[str]:
+        """Give the oracle's command with the build's flags, and with warnings off."""
+        return [*self.oracle, *command.flags, "-w"]
 
     def _program_and_flags(self) -> tuple[Sequence[str], Sequence[str]]:
         """Split the candidate's command into the program and the user's own flags.
@@ -230,15 +224,11 @@ class Candidate:
             flags, source = without_includes(flags), expanded
         if (self.switch.assemble or self.profile.assemble) == "oracle":
             if is_c:
-                steps.append(
-                    CompileStep(
-                        [*self.argv(flags), "-S", "-o", str(output.with_suffix(".s")), source], "compile"
-                    )
-                )
-                source = str(output.with_suffix(".s"))
-            steps.append(
-                CompileStep([*self.oracle, *command.flags, "-w", "-c", "-o", str(output), source], "assemble")
-            )
+                assembly = str(output.with_suffix(".s"))
+                steps.append(CompileStep([*self.argv(flags), "-S", "-o", assembly, source], "compile"))
+                source = assembly
+            argv = [*self.oracle_argv(command), "-c", "-o", str(output), source]
+            steps.append(CompileStep(argv, "assemble"))
         else:
             steps.append(CompileStep([*self.argv(flags), "-c", "-o", str(output), source], "compile"))
         if command.tail:

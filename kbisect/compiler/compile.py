@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from kbisect.compiler.candidate import Candidate
 
 KEPT_OUTPUT = 16 << 10
+LOUD_OUTPUT_LIMIT = 256 << 20
+_ABNORMAL_ENDS = (messages.CRASHED, messages.TIMED_OUT, messages.FLOODED)
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,7 @@ def compile_unit(compiler: "Candidate", command: Command, output: Path) -> Compi
             return Compiled(transient_error=message)
         if compiled.errors[0].message == message and message not in messages.VAGUE:
             _repeatable.add((compiler.key, message))
-    if not compiled.errors or compiled.errors[0].message in (
-        messages.CRASHED,
-        messages.TIMED_OUT,
-        messages.FLOODED,
-    ):
+    if not compiled.errors or compiled.errors[0].message in _ABNORMAL_ENDS:
         return compiled
     if "-Werror" in compiled.output or "-Werror" in command.flags:
         command = replace(command, flags=[flag for flag in command.flags if not flag.startswith("-Werror")])
@@ -79,7 +77,7 @@ def attempt(compiler: "Candidate", command: Command, output: Path) -> tuple[Comp
 
 
 def _require_oracle_compiles(compiler: "Candidate", command: Command, output: Path) -> None:
-    argv = [*compiler.oracle, *command.flags, "-w", "-c", "-o", str(output), command.source]
+    argv = [*compiler.oracle_argv(command), "-c", "-o", str(output), command.source]
     result = _run(argv, compiler, command, output)
     if not result.ok:
         why = (
@@ -91,8 +89,9 @@ def _require_oracle_compiles(compiler: "Candidate", command: Command, output: Pa
 
 
 def _run(argv: list[str], cc: "Candidate", command: Command, output: Path) -> process.Result:
-    env = command.environment | {"TMPDIR": str(output.parent), **cc.variables}
-    result = process.run(argv, cwd=command.folder, env=env, timeout=cc.timeout, limit=cc.output_limit)
+    env = command.environment | {"TMPDIR": str(output.parent), **cc.switch.env}
+    limit = LOUD_OUTPUT_LIMIT if cc.switch.is_loud else process.OUTPUT_LIMIT
+    result = process.run(argv, cwd=command.folder, env=env, timeout=cc.timeout, limit=limit)
     if not result.ok:
         result = replace(result, output=redacted_output(result.output, [shlex.join(cc.words)]))
         raise_if_machine_fault(result, output.parent, f"compiling {command.unit}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from clang.cindex import Cursor, CursorKind, Index, LinkageKind, TranslationUnit, TypeKind
+from clang.cindex import Cursor, CursorKind, Index, LinkageKind, TranslationUnit, Type, TypeKind
 
 _MARKER = re.compile(r'#\s*(?:line )?(\d+) "(.*)"')
 _NOISE = re.compile(r"\s*(#\s*pragma (GCC|clang) diagnostic.*)?")
@@ -74,11 +74,8 @@ class CSource:
             last.cursors.append(cursor)
             if kind_of(cursor) == CursorKind.FUNCTION_DECL and cursor.is_definition():
                 *_, body = cursor.get_children()
-                last.function, last.body, last.end = (
-                    cursor.spelling,
-                    body.extent.start.offset,
-                    extent.end.offset,
-                )
+                last.function = cursor.spelling
+                last.body, last.end = body.extent.start.offset, extent.end.offset
             elif extent.end.offset >= last.end:
                 ends = (token.end() for token in _END.finditer(self._text, extent.end.offset) if token[1])
                 last.end = next(ends, len(self._text))
@@ -172,15 +169,12 @@ class CSource:
         for cursor, kind in _walk(one.cursors, is_whole):
             if kind in (CursorKind.DECL_REF_EXPR, CursorKind.TYPE_REF):
                 target = cursor.referenced
-                if (
-                    target
-                    and kind_of(target) not in _BY_TAG
-                    and not one.start <= target.location.offset < end
-                ):
+                is_outside = target and not one.start <= target.location.offset < end
+                if is_outside and kind_of(target) not in _BY_TAG:
                     names.add(target.spelling)
             elif kind in (CursorKind.MEMBER_REF_EXPR, CursorKind.MEMBER_REF) and cursor.referenced:
                 offsets.add(cursor.referenced.location.offset)
-            if kind in _YIELDS_A_VALUE and (record := _record(cursor)):
+            if kind in _YIELDS_A_VALUE and (record := record_of(cursor.type)):
                 offsets.add(record.location.offset)
         return self.named(names) | {bisect_right(self._starts, offset) - 1 for offset in offsets if offset}
 
@@ -197,9 +191,9 @@ def kind_of(cursor: Cursor) -> CursorKind | None:
         return None
 
 
-def _record(cursor: Cursor) -> Cursor | None:
-    """Give the declaration of the struct or union that is this expression's type, if it is one."""
-    canonical = cursor.type.get_canonical()
+def record_of(of: Type) -> Cursor | None:
+    """Give the declaration of the struct or union that a type is, if it is one."""
+    canonical = of.get_canonical()
     return canonical.get_declaration() if canonical._kind_id == TypeKind.RECORD.value else None
 
 

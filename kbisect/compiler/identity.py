@@ -84,9 +84,9 @@ def script_in_command(words: Sequence[str]) -> str:
     """Give the name of a script or an interpreter in the command; "" if there is none."""
     for word in words:
         if path := shutil.which(word):
-            with open(path, "rb") as file:
-                if file.read(4) != b"\x7fELF" or _LAUNCHERS.fullmatch(os.path.basename(path)):
-                    return os.path.basename(path)
+            name = os.path.basename(path)
+            if not _is_elf(path) or _LAUNCHERS.fullmatch(name):
+                return name
     return ""
 
 
@@ -99,12 +99,13 @@ def require_unchanged(candidate: Compiler) -> None:
         raise Undecided("the candidate changed while it was compiling; let its build finish and run again")
 
 
+def _is_elf(path: Path | str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
 def _shared_libraries(files: Iterable[Path]) -> list[Path]:
-    programs = []
-    for path in files:
-        with path.open("rb") as file:
-            if file.read(4) == b"\x7fELF":
-                programs.append(path)
+    programs = list(filter(_is_elf, files))
     if not programs:
         return []
     listing = process.run(["ldd", *programs], timeout=60).output

@@ -10,7 +10,7 @@ from struct import unpack_from
 from clang.cindex import Cursor, CursorKind, TranslationUnit, Type, TypeKind
 
 from kbisect.binary.objfile import Object
-from kbisect.compiler.csource import kind_of, parse
+from kbisect.compiler.csource import kind_of, parse, record_of
 
 StructLayout = Sequence[int]  # the offset of each of a struct's members, then its size, then its alignment
 
@@ -204,5 +204,4 @@ def _record(of: Type) -> Cursor | None:
     """Give the declaration of the struct or union that a type is, or is an array of."""
     while _is_array(of):
         of = of.get_canonical().get_array_element_type()
-    of = of.get_canonical()
-    return of.get_declaration() if of._kind_id == TypeKind.RECORD.value else None
+    return record_of(of)

@@ -10,6 +10,7 @@ from kbisect.base import process
 from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.binary.objfile import Object
 from kbisect.binary.splice import CannotSplit, Twin
+from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.messages import compile_errors
 from kbisect.compiler.profile import choose_profile
 from kbisect.model.unit import Command
@@ -62,10 +63,9 @@ def standalone_command(command: Command, names: Sequence[str], folder: Path) -> 
 class TwinMaker:
     """Builds twins of one unit with the oracle, in a scratch folder."""
 
-    oracle: Sequence[str]
+    candidate: Candidate  # only its oracle and its timeout are used
     command: Command
     folder: Path
-    timeout: int
 
     def alone(self, names: Collection[str], *flags: str) -> tuple[Twin, list[str]]:
         """Build a twin in which each of `names` stands alone, and give it with the names that it kept.
@@ -113,10 +113,9 @@ class TwinMaker:
         return self.folder / "twin.s"
 
     def _to_assembly(self, command: Command, *flags: str) -> process.Result:
-        apart = choose_profile(None, self.oracle).stand_alone
-        return self._run(
-            [*self.oracle, *command.flags, *apart, *flags, "-w", "-S", "-o", self._assembly, command.source]
-        )
+        oracle = self.candidate.oracle
+        argv = [*oracle, *command.flags, *choose_profile(None, oracle).stand_alone, *flags]
+        return self._run([*argv, "-w", "-S", "-o", self._assembly, command.source])
 
     def _assemble(self) -> Twin:
         """Assemble the twin with its functions and variables made weak, and run the build's tool on it."""
@@ -125,7 +124,7 @@ class TwinMaker:
         names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
         weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names))
         self._assembly.write_text(text + weak, errors="surrogateescape")
-        result = self._run([*self.oracle, *self.command.flags, "-w", "-c", "-o", path, self._assembly])
+        result = self._run([*self.candidate.oracle_argv(self.command), "-c", "-o", path, self._assembly])
         added: set[str] = set()
         if result.ok and self.command.tail:
             before = {section.name for section in Object.read(path).sections}
@@ -137,7 +136,8 @@ class TwinMaker:
 
     def _run(self, argv: Sequence[str | Path]) -> process.Result:
         env = self.command.environment | {"TMPDIR": str(self.folder)}
-        result = process.run(argv, cwd=self.command.folder, env=env, timeout=self.timeout, limit=64 << 20)
+        timeout = self.candidate.timeout
+        result = process.run(argv, cwd=self.command.folder, env=env, timeout=timeout, limit=64 << 20)
         if not result.ok:
             raise_if_machine_fault(result, self.folder, f"compiling {self.command.unit}")
         return result

@@ -67,12 +67,10 @@ class Assessor:
 
     def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
         """Compile the units of one sighting, and say whether the finding still fails with them."""
-        excuses = {unit: "is not in this build" for unit in sighting.units if unit not in self.scope.units}
-        present = [unit for unit in sighting.units if unit not in excuses]
-        excuses |= {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
-        units = [unit for unit in present if unit not in excuses]
+        excuses = self._excuses(sighting)
+        units = [unit for unit in sighting.units if unit not in excuses]
         compiled = self.objects.compile(units, fresh=rules.thorough)
-        assessment = self._assess(finding, sighting, rules, compiled, excuses)
+        assessment = self._assess(finding, sighting, rules, compiled)
         if assessment.result == "fixed" and rules.thorough:
             # A compiler whose code differs from one compile to the next can pass by luck.
             again = self.objects.compile(units, fresh=True)
@@ -82,23 +80,24 @@ class Assessor:
             ):
                 return Assessment("failing", f"{finding.signature} (in one of several compiles)")
             if mix_of(again) != mix_of(compiled) or len(mix_of(again)) < len(units):
-                second = self._assess(finding, sighting, rules, again, excuses)
+                second = self._assess(finding, sighting, rules, again)
                 if second.result != "fixed":
                     return replace(second, reason=f"{second.reason} (in one of two compiles)")
         return assessment
 
+    def _excuses(self, sighting: Sighting) -> dict[str, str]:
+        """Give each unit of a sighting that cannot go to the candidate, with the reason."""
+        absent = {unit: "is not in this build" for unit in sighting.units if unit not in self.scope.units}
+        present = [unit for unit in sighting.units if unit not in absent]
+        return absent | {unit: "is pinned to the oracle" for unit in present if self.scope.is_pinned(unit)}
+
     def _assess(
-        self,
-        finding: Finding,
-        sighting: Sighting,
-        rules: PassRules,
-        compiled: Mapping[str, Compiled],
-        excuses: dict[str, str],
+        self, finding: Finding, sighting: Sighting, rules: PassRules, compiled: Mapping[str, Compiled]
     ) -> Assessment:
-        """Assess one set of compile results. `excuses` says why some units cannot be tested."""
-        mix = mix_of(compiled)
+        """Assess one set of compile results."""
+        mix, excuses = mix_of(compiled), self._excuses(sighting)
         if not rules.accept_identical:
-            excuses = excuses | {
+            excuses |= {
                 unit: "is identical to the oracle's object (--accept-identical allows that)"
                 for unit in mix
                 if self.objects.is_the_oracles(unit, mix[unit])
@@ -115,18 +114,16 @@ class Assessor:
             return untested
         else:
             through_own_build = rules.thorough or self.prober.place(sighting.builder) != FASTEST
-            assessment = (self._test_link if finding.kind == "link" else self._test_run)(
-                finding, mix, through_own_build
-            )
-        if (
-            assessment.result == "fixed"
-            and sighting.objects == objects_digest(mix)
-            and not rules.skip_missing
-        ):
-            untested = Assessment("not-tested", _SAME_OBJECTS)
-        if finding.check and finding.check not in self.prober.checks and not rules.skip_missing:
-            untested = Assessment("not-tested", f"check {finding.check} does not pass on this baseline")
-        return untested if untested and assessment.result == "fixed" else assessment
+            test = self._test_link if finding.kind == "link" else self._test_run
+            assessment = test(finding, mix, through_own_build)
+        if assessment.result != "fixed":
+            return assessment
+        if not rules.skip_missing:
+            if finding.check and finding.check not in self.prober.checks:
+                return Assessment("not-tested", f"check {finding.check} does not pass on this baseline")
+            if sighting.objects == objects_digest(mix):
+                return Assessment("not-tested", _SAME_OBJECTS)
+        return untested or assessment
 
     def _test_run(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
         """Assess a finding that fails at run time, by judging its mix again."""

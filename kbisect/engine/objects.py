@@ -19,6 +19,10 @@ def mix_of(compiled: Mapping[str, Compiled]) -> dict[str, str]:
     return {unit: result.object for unit, result in compiled.items() if result.object}
 
 
+def all_compiled(compiled: Mapping[str, Compiled]) -> bool:
+    return all(result.object for result in compiled.values())
+
+
 class Objects:
     """Compiles units with the candidate, and caches the results.
 
@@ -66,7 +70,7 @@ class Objects:
     ) -> dict[str, Compiled]:
         """Compile the units, under a switch if one is given. `fresh` ignores cached results."""
         candidate = self._candidate.switched(switch) if switch else self._candidate
-        with self._batch(candidate, units, fresh) as batch:
+        with self._batch(candidate, units, fresh, cost=lambda unit: 1) as batch:
             return batch.compile(units)
 
     @contextmanager
@@ -92,19 +96,13 @@ class Objects:
         """Whether `compile_in_background` still has units to compile."""
         return bool(self._background_batch and self._background_batch.has_work)
 
-    @contextmanager
     def _batch(
-        self,
-        candidate: Compiler,
-        units: Sequence[str],
-        fresh: bool,
-        cost: Callable[[str], float] = lambda unit: 1,
-    ) -> Iterator[Batch]:
+        self, candidate: Compiler, units: Sequence[str], fresh: bool, cost: Callable[[str], float]
+    ) -> Batch:
         key = candidate.key
         known = {} if fresh else {unit: found for unit in units if (found := self._recall(unit, key))}
         costs = {unit: cost(unit) for unit in units if unit not in known}
-        with Batch(self._subject, candidate, self._pool, known, costs, partial(self._keep, key)) as batch:
-            yield batch
+        return Batch(self._subject, candidate, self._pool, known, costs, partial(self._keep, key))
 
     def _keep(self, key: str, unit: str, compiled: Compiled) -> None:
         self.compiles += 1

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.files import digest, load, store
 from kbisect.base.pool import Pool
@@ -21,16 +20,9 @@ class Prober:
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        cache: Cache,
-        pool: Pool,
-        *,
-        repeats: int,
-        use_cache: bool,
-        log: Callable[[str], None],
+        self, runner: Runner, pool: Pool, *, repeats: int, use_cache: bool, log: Callable[[str], None]
     ) -> None:
-        self._runner, self._cache, self._pool = runner, cache, pool
+        self._runner, self._pool = runner, pool
         self._use_cache, self._log = use_cache, log
         self.key = runner.key
         self.builders = list(runner.references)
@@ -81,9 +73,7 @@ class Prober:
         """
         if not verdict.refused or verdict.signature in self._refusals:
             return verdict
-        with self._lock:
-            self.counts["extra_probes"] += 2
-        [again] = self._pool.map(self._runner.rerun, [probe])
+        again = self._uncached(self._runner.rerun, probe, counts_as=2)  # the control and the second try
         if again.refused:
             if again.signature != verdict.signature and "link" in (again.kind, verdict.kind):
                 raise Undecided(
@@ -111,9 +101,9 @@ class Prober:
         )
         return change if is_real else ""
 
-    def _uncached(self, run: Callable[[Probe], Verdict], probe: Probe) -> Verdict:
+    def _uncached(self, run: Callable[[Probe], Verdict], probe: Probe, *, counts_as: int = 1) -> Verdict:
         with self._lock:
-            self.counts["extra_probes"] += 1
+            self.counts["extra_probes"] += counts_as
         return self._pool.map(run, [probe])[0]
 
     def place(self, builder: str) -> int:
@@ -126,7 +116,7 @@ class Prober:
 
     def _cache_path(self, key: str, effort: Effort) -> Path:
         # Running out of a lesser effort is no verdict. It is kept apart, only to steer a resumed search.
-        return self._cache.path("verdicts" if effort == self.efforts[FULL] else "notes", key)
+        return self._runner.cache.path("verdicts" if effort == self.efforts[FULL] else "notes", key)
 
     def _recall(self, probe: Probe) -> Verdict | None:
         """Give a cached verdict, preferring one at full effort to one at the probe's own effort."""

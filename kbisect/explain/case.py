@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kbisect.engine.flakiness import trials_to_clear
-from kbisect.engine.objects import mix_of
+from kbisect.engine.objects import all_compiled, mix_of
 from kbisect.engine.probe import FASTEST, FULL, LEAST, OWN_BUILD, Probe
 from kbisect.engine.prober import Prober
 from kbisect.model.finding import Finding
@@ -36,7 +36,7 @@ class Case:
     @property
     def is_built(self) -> bool:
         """Whether there is a mix to probe: it is no compile finding, and every unit compiled."""
-        return self.finding.kind != "compile" and len(self.mix) == len(self.compiled)
+        return self.finding.kind != "compile" and all_compiled(self.compiled)
 
     @cached_property
     def probe(self) -> Probe:

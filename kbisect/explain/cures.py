@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kbisect.base.errors import UsageError
 from kbisect.base.pool import Pool
-from kbisect.engine.objects import Objects, mix_of
+from kbisect.engine.objects import Objects, all_compiled, mix_of
 from kbisect.explain.case import Case
 from kbisect.model.unit import Mix, Switch
 
@@ -98,11 +98,12 @@ class Switcher:
             compiled = self.objects.compile(list(self.case.compiled), switch=switch)
         except UsageError as error:  # it refuses the switch itself
             return f"cannot be tried: {str(error).partition(';')[0]}"
-        if len(mix := mix_of(compiled)) < len(compiled):
+        if not all_compiled(compiled):
             return "does not compile"
         if self.case.finding.kind == "compile":
             left = {flaw.message for result in compiled.values() for flaw in result.flaws}
             return NO_CHANGE if self.case.finding.signature in left else CURES
+        mix = mix_of(compiled)
         code = self.code(mix) if goes_by_code else None
         if code and code == self.code(self.case.mix):
             return SAME_CODE

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kbisect.base.cache import Cache
 from kbisect.binary.address_map import AddressMap
 from kbisect.binary.disassembly import functions_in, mnemonics, shapes, stem
 from kbisect.binary.executed_path import ExecutedPath, follow
-from kbisect.compiler.candidate import Candidate
 from kbisect.engine.probe import built_by
 from kbisect.explain.case import Case
+from kbisect.explain.tool import ObjectTool
 from kbisect.model.artifact import Artifact
 from kbisect.model.finding import Evidence
-from kbisect.model.protocols import Subject
 from kbisect.model.unit import Switch
 
 TRACED_FUNCTIONS = 6
@@ -42,13 +40,8 @@ class StackUse:
         return f"{self.function} takes {self.size} bytes of stack ({oracle_use})"
 
 
-@dataclass(frozen=True)
-class Examiner:
+class Examiner(ObjectTool):
     """Inspects the candidate's objects, and what they did in a failing boot."""
-
-    subject: Subject
-    candidate: Candidate
-    cache: Cache
 
     def shows(self, content: str, evidence: Evidence) -> bool:
         """Say whether an object has the section or the instruction that the evidence names."""
@@ -92,7 +85,10 @@ class Examiner:
 
         It looks at these functions and, after a stack overflow, at those on the stack.
         """
-        names = {*functions, *(self._on_the_stack(case) if _OVERFLOW.search(case.seen.title) else ())}
+        seen, names = case.seen, set(functions)
+        if _OVERFLOW.search(seen.title):
+            on_the_stack = [*re.findall(r"(\S+)\+0x", "\n".join(seen.backtrace)), *seen.functions[:1]]
+            names.update(map(stem, on_the_stack))
         arch, frames = self.candidate.arch, []
         for unit, content in case.mix.items() if names else ():
             oracle = functions_in(arch, self.subject.command(unit).oracle_object)
@@ -102,9 +98,3 @@ class Examiner:
                 if frame.function in names and frame.size >= max(LARGE_FRAME, 4 * (frame.oracle_size or 0)):
                     frames.append(frame)
         return sorted(frames, key=lambda frame: -frame.excess)
-
-    def _on_the_stack(self, case: Case) -> set[str]:
-        seen = case.seen
-        return {
-            stem(name) for name in (*re.findall(r"(\S+)\+0x", "\n".join(seen.backtrace)), *seen.functions[:1])
-        }

@@ -2,17 +2,16 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.binary.disassembly import stem
 from kbisect.binary.objfile import FUNC, OBJECT, Object, Unreadable
 from kbisect.binary.splice import CannotSplit, Splice, Twin
-from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.twin import TwinMaker, standalone_command
 from kbisect.explain.narrow import Split, Way
-from kbisect.model.protocols import Subject
+from kbisect.explain.tool import ObjectTool
 
 
 class _Spliced:
@@ -36,13 +35,8 @@ class _Spliced:
             return self._cache.keep_object(scratch / "unit.o")
 
 
-@dataclass(frozen=True)
-class Splitter:
+class Splitter(ObjectTool):
     """Prepares units so that each function can come from either compiler."""
-
-    subject: Subject
-    candidate: Candidate
-    cache: Cache
 
     @property
     def ways(self) -> Sequence[Way]:
@@ -51,19 +45,19 @@ class Splitter:
 
     def _as_compiled(self, unit: str, content: str) -> Split:
         """Split the very object that failed, beside a twin that the oracle compiles to match it."""
-        with _readable(), self._twin_maker(unit) as maker:
-            functions, variables = _defined(self.cache.object_path(content))
+        with self._twin_maker(unit) as maker:
+            source = Object.read(self.cache.object_path(content))
+            functions = source.defined(FUNC)
             has_clones = any(name.partition(".cold")[0] != stem(name) for name in functions)
             opt_levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
             twin = maker.alike(functions, opt_levels) if has_clones else None
-            twin = twin or maker.alone({*map(stem, functions), *variables})[0]
+            twin = twin or maker.alone(_standalone_names(source))[0]
             return self._split(unit, content, twin, not self.candidate.profile.changes_static_calls)
 
     def _from_source(self, unit: str, content: str) -> Split:
         """Split a new object, in which the candidate too compiles each function to stand alone."""
-        with _readable(), self._twin_maker(unit) as maker:
-            functions, variables = _defined(self.cache.object_path(content))
-            twin, names = maker.alone({*map(stem, functions), *variables})
+        with self._twin_maker(unit) as maker:
+            twin, names = maker.alone(_standalone_names(Object.read(self.cache.object_path(content))))
             compiled = self.candidate.compile(standalone_command(maker.command, names, maker.folder))
             if not compiled.object:
                 raise CannotSplit(f"the candidate does not compile it ({compiled.errors[0].text})")
@@ -73,10 +67,8 @@ class Splitter:
     def _twin_maker(self, unit: str) -> Iterator[TwinMaker]:
         if self.subject.units[unit].is_assembly:
             raise CannotSplit("it is written in assembly")
-        with self.cache.scratch() as scratch:
-            yield TwinMaker(
-                self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
-            )
+        with _readable(), self.cache.scratch() as scratch:
+            yield TwinMaker(self.candidate, self.subject.command(unit), scratch)
 
     def _split(self, unit: str, content: str, twin: Twin, statics_too: bool) -> Split:
         twin = replace(twin, path=self.cache.object_path(self.cache.keep_object(twin.path)))
@@ -84,11 +76,9 @@ class Splitter:
         return _Spliced(splice, self.subject.command(unit).oracle_object, self.cache)
 
 
-def _defined(path: Path) -> tuple[set[str], set[str]]:
-    """Give the names of the functions, and of the variables, that an object defines."""
-    symbols = [symbol for symbol in Object.read(path).symbols if not symbol.is_undefined]
-    functions, variables = ({one.name for one in symbols if one.kind == kind} for kind in (FUNC, OBJECT))
-    return functions, variables
+def _standalone_names(source: Object) -> set[str]:
+    """Give the names of an object's functions, as in the source, and of its variables."""
+    return {*map(stem, source.defined(FUNC)), *source.defined(OBJECT)}
 
 
 @contextmanager

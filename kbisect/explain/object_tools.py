@@ -5,7 +5,6 @@ The rest of the package is policy, and is tested without them.
 
 from dataclasses import dataclass
 
-from kbisect.base.cache import Cache
 from kbisect.compiler.candidate import Candidate
 from kbisect.explain.bundle.files import BundleFiles
 from kbisect.explain.examine import Examiner
@@ -26,8 +25,6 @@ class ObjectTools:
     sanitizer: Sanitizer | None = None
 
 
-def object_tools(
-    subject: Subject, candidate: Candidate, cache: Cache, *, sanitizes: bool = False
-) -> ObjectTools:
-    parts, sanitizer = (subject, candidate, cache), Sanitizer(subject, candidate) if sanitizes else None
+def object_tools(subject: Subject, candidate: Candidate, *, sanitizes: bool = False) -> ObjectTools:
+    parts, sanitizer = (subject, candidate), Sanitizer(subject, candidate) if sanitizes else None
     return ObjectTools(BundleFiles(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), sanitizer)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kbisect.base.text import one_line
-from kbisect.compiler.candidate import Candidate
 from kbisect.engine.probe import Probe
 from kbisect.explain.case import Case
-from kbisect.model.protocols import Subject
+from kbisect.explain.tool import ObjectTool
 
 SANITIZERS = {"undefined": "UBSan", "address": "ASan"}
 _REPORT = re.compile(
@@ -17,12 +16,8 @@ _REPORT = re.compile(
 NEAR_FRAMES = 3  # a report may come from a helper, or from memcpy
 
 
-@dataclass(frozen=True)
-class Sanitizer:
+class Sanitizer(ObjectTool):
     """Runs a finding's test on units that the oracle compiled with a sanitizer."""
-
-    subject: Subject
-    candidate: Candidate
 
     def complaint(self, case: Case, functions: Mapping[str, Sequence[str]]) -> str:
         """Give the first UBSan or ASan report about these functions, in one line; "" if there is none."""

@@ -11,14 +11,12 @@ from kbisect.base.cache import Cache
 from kbisect.base.files import digest, file_digest, load, pretty_json, store
 from kbisect.base.progress import Progress
 from kbisect.binary import executed_path
-from kbisect.engine.objects import Objects, mix_of
-from kbisect.engine.prober import Prober
+from kbisect.engine.objects import mix_of
 from kbisect.explain.bundle.brief import BriefData, SliceNote, render_brief
-from kbisect.explain.bundle.files import write_text
-from kbisect.explain.case import Case, units_to_study
+from kbisect.explain.bundle.files import BundleFiles, write_text
+from kbisect.explain.case import Case
 from kbisect.explain.diagnosis import Diagnoser, Diagnosis
 from kbisect.explain.evidence.cache import EVIDENCE_VERSION, EvidenceCache
-from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import SLICE
 from kbisect.model.finding import Finding
 from kbisect.search.search import LARGEST_EXACT_SET
@@ -37,13 +35,14 @@ class Bundler:
     """Writes the bundles of one target's findings, and reuses those that are up to date."""
 
     folder: Path  # each bundle lies below, under its finding's id
-    objects: Objects
-    prober: Prober
     evidence_cache: EvidenceCache
     diagnoser: Diagnoser
-    object_tools: ObjectTools
     cache: Cache
     tell: Callable[[str], None]
+
+    @property
+    def _files(self) -> BundleFiles:
+        return self.diagnoser.object_tools.bundle_files
 
     def write(self, finding: Finding, *, explain: bool) -> Finding:
         """Write a finding's bundle, and give the finding back with what the experiments showed.
@@ -63,12 +62,12 @@ class Bundler:
 
     def write_or_fail(self, finding: Finding, *, explain: bool) -> Finding:
         """Write a finding's bundle unless it is up to date, and give the finding with its explanation."""
-        bundle = self.folder / finding.id
-        case = Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
+        bundle, objects = self.folder / finding.id, self.diagnoser.objects
+        case = self.evidence_cache.case_of(finding)
         outcomes = [result.object or result.errors for result in case.compiled.values()]
         seen = (finding.units, finding.symptom_key, finding.nature)
-        plain = digest(EVIDENCE_VERSION, self.objects.key, outcomes, self.prober.key, *seen)
-        explained = digest(plain, self.objects.switches, self.diagnoser.max_probes)
+        plain = digest(EVIDENCE_VERSION, objects.key, outcomes, case.prober.key, *seen)
+        explained = digest(plain, objects.switches, self.diagnoser.max_probes)
         stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
         if earlier and load(bundle / ".stamp", str) in (stamp, explained):
             (bundle / ".stamp").touch()
@@ -94,7 +93,7 @@ class Bundler:
             path = dict(self._add_probe(case, draft, data))
         for unit, compiled in list(case.compiled.items())[:LARGEST_EXACT_SET]:
             (draft / folder_of(unit)).mkdir()
-            self.object_tools.bundle_files.add_unit(unit, compiled, draft / folder_of(unit), data)
+            self._files.add_unit(unit, compiled, draft / folder_of(unit), data)
         if diagnosis:
             self._add_functions(case, diagnosis, path, draft, data)
             self._add_cures(case, diagnosis, draft, data)
@@ -106,8 +105,8 @@ class Bundler:
 
     def _add_probe(self, case: Case, draft: Path, data: BriefData) -> executed_path.ExecutedPath:
         """Add what the failing probe showed to the draft and the brief data, and give the executed path."""
-        finding, seen, full, examiner = case.finding, case.seen, case.full_failure, self.object_tools.examiner
-        proven = data.functions
+        finding, seen, full = case.finding, case.seen, case.full_failure
+        examiner, proven = self.diagnoser.object_tools.examiner, data.functions
         data.functions = list(dict.fromkeys([*proven, *seen.functions]))
         data.detail, data.printed, data.log = full.detail, full.output, full.boot.log_buffer.splitlines()
         data.backtrace = seen.backtrace or full.backtrace
@@ -131,7 +130,6 @@ class Bundler:
         self, case: Case, diagnosis: Diagnosis, path: executed_path.ExecutedPath, draft: Path, data: BriefData
     ) -> None:
         """Add the slices, the source of the functions at fault, and their lines that ran."""
-        bundle_files = self.object_tools.bundle_files
         data.remark, data.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
         data.sanitizer = diagnosis.sanitizer
         for unit, made in diagnosis.slices.items():
@@ -141,8 +139,8 @@ class Bundler:
             )
         stop = next(iter(case.seen.boot.addresses), None) if path else None
         for unit, functions in diagnosis.narrowing.functions.items():
-            data.source += bundle_files.source_of(unit, functions)
-            data.lines_that_ran += bundle_files.lines_that_ran(unit, functions, path, stop) if path else []
+            data.source += self._files.source_of(unit, functions)
+            data.lines_that_ran += self._files.lines_that_ran(unit, functions, path, stop) if path else []
         write_text(draft / "lines-that-ran.txt", "\n".join(data.lines_that_ran))
 
     def _add_cures(self, case: Case, diagnosis: Diagnosis, draft: Path, data: BriefData) -> None:
@@ -151,10 +149,8 @@ class Bundler:
         write_text(draft / "switches.txt", "\n".join(f"{name}: {result}" for name, result in data.switches))
         for cure in diagnosis.cures.curing[:1] if case.is_built else ():
             lines = []
-            for unit, cured in mix_of(self.objects.compile(list(case.mix), switch=cure)).items():
-                lines += self.object_tools.bundle_files.instruction_diff(
-                    case.mix[unit], cured, data.functions
-                )
+            for unit, cured in mix_of(self.diagnoser.objects.compile(list(case.mix), switch=cure)).items():
+                lines += self._files.instruction_diff(case.mix[unit], cured, data.functions)
             if lines:
                 write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
             data.cure_diff = [line for line in lines if line[0] != " "]

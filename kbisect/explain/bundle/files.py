@@ -5,22 +5,20 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from kbisect.base.cache import Cache
 from kbisect.base.text import printable
 from kbisect.binary import listing, source_lines
 from kbisect.binary.disassembly import FunctionCode, functions_in, stem
 from kbisect.binary.executed_path import ExecutedPath
 from kbisect.binary.splice import CannotSplit
-from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
 from kbisect.compiler.flags import without_includes
 from kbisect.compiler.twin import TwinMaker
 from kbisect.explain.bundle.brief import BriefData
-from kbisect.model.protocols import Subject
+from kbisect.explain.tool import ObjectTool
 from kbisect.model.unit import Command, Compiled, Switch
 
 WITH_LINES = "-gdwarf-4"  # with DWARF 5, objdump can attribute a header's line to the main source file
@@ -32,20 +30,16 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(printable(text).rstrip("\n") + "\n", encoding="utf-8")
 
 
-@dataclass(frozen=True)
-class BundleFiles:
+class BundleFiles(ObjectTool):
     """Runs the compilers and binutils to make a bundle's files and listings."""
-
-    subject: Subject
-    candidate: Candidate
-    cache: Cache
 
     def add_unit(self, unit: str, compiled: Compiled, folder: Path, data: BriefData) -> None:
         """Write a unit's source, compile script, both objects and their differences into `folder`."""
         command, oracle_object = self.subject.command(unit), folder / "oracle.o"
         shutil.copyfile(command.oracle_object, oracle_object)
-        script = self._script(command, self._preprocess(command, folder))
-        (folder / "compile.sh").write_bytes(os.fsencode(f"{script}\n"))
+        expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
+        expanded.write_bytes(next(self.candidate.preprocessed_texts(command), b""))
+        (folder / "compile.sh").write_bytes(os.fsencode(f"{self._script(command, expanded)}\n"))
         write_text(folder / "compiler.txt", compiled.output)
         if compiled.object:
             candidate = Path(shutil.copyfile(self.cache.object_path(compiled.object), folder / "candidate.o"))
@@ -56,11 +50,6 @@ class BundleFiles:
             )
             data.disassembly = data.disassembly or disassembly
             data.differences += listing.unsound_differences(oracle_object, candidate)
-
-    def _preprocess(self, command: Command, folder: Path) -> Path:
-        expanded = folder / ("source.s" if command.source.endswith(".S") else "source.i")
-        expanded.write_bytes(next(self.candidate.preprocessed_texts(command), b""))
-        return expanded
 
     def _script(self, command: Command, expanded: Path) -> str:
         """Give the text of compile.sh, which compiles the unit again."""
@@ -111,10 +100,9 @@ class BundleFiles:
         `stop` is the address at which the failure stopped the CPU, if that is known.
         """
         names = [name for name in path if stem(name) in functions]
-        emitted, oracle_code = (
-            (self._candidate_lines(unit), self._oracle_lines(unit, functions)) if names else ({}, {})
-        )
-
+        if not names:
+            return []
+        emitted, oracle_code = self._candidate_lines(unit), self._oracle_lines(unit, functions)
         text = cache(partial(self._text, unit))
 
         def text_of(line: source_lines.Line) -> str:
@@ -123,12 +111,8 @@ class BundleFiles:
         rows = []
         for name in names[::-1]:  # the likeliest ran last
             steps = source_lines.with_lines(path[name], emitted[name].instructions if name in emitted else ())
-            oracle = [
-                one
-                for other, code in oracle_code.items()
-                if stem(other) == stem(name)
-                for one in code.instructions
-            ]
+            clones = [code for other, code in oracle_code.items() if stem(other) == stem(name)]
+            oracle = [one for code in clones for one in code.instructions]
             rows += [f"== {name}", *source_lines.beside(steps, oracle, stop, text_of)]
         return rows
 
@@ -144,10 +128,7 @@ class BundleFiles:
     def _oracle_lines(self, unit: str, functions: Sequence[str]) -> dict[str, FunctionCode]:
         """Disassemble the oracle's code for these functions with source lines; empty on a failure."""
         with self.cache.scratch() as scratch, suppress(CannotSplit):
-            maker = TwinMaker(
-                self.candidate.oracle, self.subject.command(unit), scratch, self.candidate.timeout
-            )
-            return functions_in(
-                self.candidate.arch, maker.alone(functions, WITH_LINES)[0].path, with_lines=True
-            )
+            maker = TwinMaker(self.candidate, self.subject.command(unit), scratch)
+            twin, _ = maker.alone(functions, WITH_LINES)
+            return functions_in(self.candidate.arch, twin.path, with_lines=True)
         return {}

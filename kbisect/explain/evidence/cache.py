@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kbisect.base.cache import Cache
 from kbisect.base.files import digest, load, store
-from kbisect.engine.objects import Objects
+from kbisect.engine.objects import Objects, all_compiled
 from kbisect.engine.prober import Prober
 from kbisect.explain.case import Case, units_to_study
 from kbisect.explain.evidence import rules
@@ -27,6 +27,10 @@ class EvidenceCache:
     cache: Cache
     log: Callable[[str], None]
 
+    def case_of(self, finding: Finding) -> Case:
+        """Compile the units that it takes to study a finding, and give its case."""
+        return Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
+
     def with_evidence(self, finding: Finding) -> Finding:
         """Give the finding with the evidence from its objects and trace, or unchanged on an error.
 
@@ -35,9 +39,7 @@ class EvidenceCache:
         if finding.links.examined == finding.signature or finding.nature == "flaky":
             return finding
         try:
-            return self.with_evidence_from(
-                Case(finding, self.objects.compile(units_to_study(finding)), self.prober)
-            )
+            return self.with_evidence_from(self.case_of(finding))
         except Exception as error:  # whatever it is, the finding stands, as a cause of its own
             self.log(f"{finding.id} was not examined: {error!r}")
             return finding
@@ -50,15 +52,10 @@ class EvidenceCache:
         )
         links = load(path, CauseLinks)
         if not links:
-            evidence = (
-                rules.evidence_from_objects(Experiment(case, self.examiner))
-                if len(case.mix) == len(case.compiled)
-                else None
-            )
-            links = CauseLinks(
-                examined=signature,
-                from_objects=evidence or (finding.links.from_objects if finding.is_flaw else None),
-            )
+            experiment = Experiment(case, self.examiner)
+            evidence = rules.evidence_from_objects(experiment) if all_compiled(case.compiled) else None
+            known = finding.links.from_objects if finding.is_flaw else None
+            links = CauseLinks(examined=signature, from_objects=evidence or known)
             if self.prober.is_deterministic:
                 store(path, links)
         return finding.but(links=links)

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kbisect.base import process
-from kbisect.base.cache import Cache
 from kbisect.binary.disassembly import functions_in, shapes, stem
 from kbisect.binary.objfile import FUNC, OBJECT, Object
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
 from kbisect.explain.reproduce import check_script
+from kbisect.explain.tool import ObjectTool
 from kbisect.model.finding import Finding
-from kbisect.model.protocols import Subject
 from kbisect.model.unit import Command, Compiled, Switch
 
 if TYPE_CHECKING:
@@ -49,13 +48,8 @@ class Slice:
         (folder / check_script.SCRIPT).write_bytes(os.fsencode(self.script))
 
 
-@dataclass(frozen=True)
-class Slicer:
+class Slicer(ObjectTool):
     """Makes the slices of one target's units."""
-
-    subject: Subject
-    candidate: Candidate
-    cache: Cache
 
     def around(self, unit: str, content: str, functions: Sequence[str]) -> Slice:
         """Make the smallest slice for which the candidate emits the same code for these functions.
@@ -75,9 +69,9 @@ class Slicer:
                 for text in tester.slices(source, roots, emitted, called):
                     is_same = has_code and tester.shapes(self.candidate, text, functions) == wanted
                     made = Slice(text, "", is_same, functions)
-                    best = made if is_same else best or made
                     if is_same:
-                        return tester.with_code_check(best)
+                        return tester.with_code_check(made)
+                    best = best or made
             if not best:
                 raise CannotSlice(tester.problem or "its source was not found")
             return tester.with_code_check(best)
@@ -124,8 +118,7 @@ class Slicer:
 
 def _emitted(path: Path) -> set[str]:
     """Give the source names of the functions and variables that an object defines."""
-    symbols = Object.read(path).symbols
-    return {stem(one.name) for one in symbols if one.kind in (FUNC, OBJECT) and not one.is_undefined}
+    return {*map(stem, Object.read(path).defined(FUNC, OBJECT))}
 
 
 def _first_to_show(source: "CSource", emitted: Collection[str], shows: Callable[[str], bool]) -> int | None:
@@ -205,9 +198,8 @@ class SliceTester:
         )  # fmt: skip
         errors = re.findall(r"\b[Ee]rror: (.*)", result.output)
         self.problem = f"the oracle refuses it: {errors[0]}" if errors else self.problem
-        return (
-            None if result.ok else set(re.findall(r"'(?:const )?((?:\w+ )?\w+)[ *\[\]]*'", "\n".join(errors)))
-        )
+        names = re.findall(r"'(?:const )?((?:\w+ )?\w+)[ *\[\]]*'", "\n".join(errors))
+        return None if result.ok else set(names)
 
     def shapes(
         self, candidate: Candidate, text: str, functions: Sequence[str], *, named: bool = False

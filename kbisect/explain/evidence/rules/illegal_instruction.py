@@ -18,11 +18,8 @@ def find(experiment: Experiment) -> Evidence | None:
     is_illegal, is_early = _ILLEGAL.search(seen.title), _EARLY_FAULT.search(seen.title)
     if not seen.boot.blocks or not (is_illegal or is_early):
         return None
-    steps = [
-        step
-        for steps in experiment.examiner.executed_path(experiment.case, most=1).values()
-        for step in steps
-    ]
+    path = experiment.examiner.executed_path(experiment.case, most=1)
+    steps = [step for function in path.values() for step in function]
     stop = [step for step in steps if [step.address] == seen.boot.addresses[:1] and seen.kind == "crash"]
     is_certain = bool(stop and is_illegal)
     if not is_certain:  # a fault that is too early for a report leaves only its block
