@@ -129,8 +129,7 @@ class Supervisor:
         settings = self.workspace.settings.but(agent=name)
         client = open_board(settings, tokens_in=self.workspace.folder(name) / settings.state.name)
         try:
-            for finding in client.held(client.read()):
-                client.release(finding.id)
+            client.release_all()
         except BoardUnreachable as error:
             self.say(f"{name}'s claims stay until their leases end: {error}")
 

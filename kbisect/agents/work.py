@@ -51,12 +51,11 @@ class Worker:
         try:
             while max_tasks is None or len(self.fixed) + len(self.given_up) < max_tasks:
                 run_setting(settings, "update", working_folder(settings), self.log)
-                targets, checkout, rechecker = self._rebuilt()
-                assigner = Assigner(
-                    self.client, targets, checkout, rechecker, self.related, self.only, self.given_up
-                )
+                rechecker = self._rebuilt()
+                checkout = rechecker.checkout
+                assigner = Assigner(rechecker, self.related, self.only, self.given_up)
                 assignment = assigner.next(target_names(settings))
-                self.client.notices.extend(targets.notices())
+                self.client.notices.extend(rechecker.targets.notices())
                 self._pass_on_notices()
                 if assignment.finding:
                     # A hunt takes minutes, and the fix may have landed meanwhile. The claim is kept.
@@ -80,20 +79,19 @@ class Worker:
             return "max-tasks"
         finally:
             with suppress(BoardUnreachable):
-                for finding in self.client.held(self.client.read()):
-                    self.client.release(finding.id)
+                self.client.release_all()
 
     def _update_moves(self, checkout: CandidateCheckout) -> bool:
         """Run the `update` command, and say whether it moved the checkout to another commit."""
         run_setting(self.settings, "update", working_folder(self.settings), self.log)
         return checkout.has_moved()
 
-    def _rebuilt(self) -> tuple[Targets, CandidateCheckout, Rechecker]:
-        """Build the compiler, and give new targets, a checkout and a rechecker for it."""
+    def _rebuilt(self) -> Rechecker:
+        """Build the compiler, and give a rechecker for it, with new targets and a new checkout."""
         targets = Targets(self.settings, self.log)
-        checkout = CandidateCheckout(self.settings, targets, self.log)
+        checkout = CandidateCheckout(targets)
         checkout.build()
-        return targets, checkout, Rechecker(self.client, targets, checkout)
+        return Rechecker(self.client, targets, checkout)
 
     def _pass_on_notices(self) -> None:
         while self.client.notices:
@@ -133,11 +131,8 @@ class Worker:
         `problem` is what was still wrong after the last attempt, and is added to the brief.
         """
         settings = self.settings
-        log = (
-            settings.state
-            / "work"
-            / f"{timestamp().replace(':', '')}-{self.client.agent}-{finding.id}-{attempt}.log"
-        )
+        name = f"{timestamp().replace(':', '')}-{self.client.agent}-{finding.id}-{attempt}.log"
+        log = settings.state / "work" / name
         log.parent.mkdir(exist_ok=True)
         brief = log.with_suffix(".md")
         last_time = (
@@ -180,9 +175,9 @@ class Worker:
 
     def _recheck(self, finding: Finding, broken_before: set[str]) -> str:
         """Rebuild and test the finding. Close it if it passes and nothing else broke; else say why not."""
-        targets, _, rechecker = self._rebuilt()
+        rechecker = self._rebuilt()
         finding = self.client.read().findings.get(finding.id, finding)
-        assessment = assess_everywhere(targets, finding, PassRules(), bundle=True)
+        assessment = assess_everywhere(rechecker.targets, finding, PassRules(), bundle=True)
         problems = [
             f"you broke {name}, which was fixed: {why}"
             for name, why in self._relapses(rechecker).items()

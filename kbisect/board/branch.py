@@ -33,13 +33,10 @@ class Branch:
 
     def __init__(self, url: str, name: str, clone: Path, author: str) -> None:
         self.url, self._ref, self._author = url, f"refs/heads/{name}", author
+        self._shown_url = without_credentials(url)
         self._clone = PrivateClone(clone, bare=True)
         self._blobs: dict[str, bytes] = {}
         self.pushes = 0
-
-    @property
-    def shown_url(self) -> str:
-        return without_credentials(self.url)
 
     def read(self, folders: Sequence[str]) -> dict[str, bytes]:
         """Fetch the branch and give the content of each file in these folders, by path."""
@@ -82,7 +79,7 @@ class Branch:
 
     def _refusal(self, pushed: Reply) -> BoardUnreachable:
         return BoardUnreachable(
-            f"the board {self.shown_url} refuses our push: {pushed.explained('check its rights')}"
+            f"the board {self._shown_url} refuses our push: {pushed.explained('check its rights')}"
         )
 
     @contextmanager
@@ -102,7 +99,8 @@ class Branch:
             return self._clone.git("rev-parse", _TIP).text
         if "couldn't find remote ref" in reply.errors:
             return ""
-        raise BoardUnreachable(f"cannot reach the board {self.shown_url}: {reply.explained('check --board')}")
+        why = reply.explained("check --board")
+        raise BoardUnreachable(f"cannot reach the board {self._shown_url}: {why}")
 
     def _files(self, tip: str, folders: Sequence[str]) -> dict[str, bytes]:
         """Give the files in these folders at the commit `tip`. A file over the size limit reads as empty."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,23 +11,14 @@ import msgspec
 
 from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
 from kbisect.base.text import count, one_line, printable
+from kbisect.board import snapshot
 from kbisect.board.branch import Branch, Change
 from kbisect.board.claim import Claim, Tokens
 from kbisect.board.format import FORMAT_FILE, upgraded
 from kbisect.board.lifecycle import Failure, Pass, Transition, advance
 from kbisect.board.outbox import Outbox
 from kbisect.board.rewrite import rewritten
-from kbisect.board.snapshot import (
-    FOLDERS,
-    Board,
-    Edit,
-    Files,
-    claim_path,
-    closing_files,
-    evidence_digests,
-    finding_files,
-    finding_path,
-)
+from kbisect.board.snapshot import FOLDERS, Board, Edit, Files, claim_path
 from kbisect.model.finding import BOARD_VERSION, Finding, Note, timestamp
 
 MAX_NOTE_CHARACTERS = 4000
@@ -99,9 +90,7 @@ class BoardClient:
             self._drop_ended(board, tokens)
         return board
 
-    def _changed_contents(
-        self, edited: Mapping[str, msgspec.Struct | bytes | None], stored: dict[str, bytes]
-    ) -> dict[str, bytes | None]:
+    def _changed_contents(self, edited: Files, stored: dict[str, bytes]) -> dict[str, bytes | None]:
         """Give the new content of each edited file that changes. A damaged file is never overwritten."""
         changed: dict[str, bytes | None] = {}
         for path, value in edited.items():
@@ -131,7 +120,7 @@ class BoardClient:
                 self.tell("the board is out of reach; findings are kept and will be published later")
                 return {}
             for path, failure in waiting.items():
-                if finding_path(failure.finding.id) not in board.damaged:
+                if snapshot.finding_path(failure.finding.id) not in board.damaged:
                     path.unlink(missing_ok=True)
             return steps
 
@@ -145,6 +134,10 @@ class BoardClient:
     def holds(self, board: Board, finding_id: str) -> bool:
         """Say whether this agent has a claim that covers the finding."""
         return bool(self._claim_over(board, finding_id))
+
+    def other_owner(self, board: Board, finding: Finding) -> str | None:
+        """Say who holds the finding, unless this agent does."""
+        return None if self.holds(board, finding.id) else board.owner(finding)
 
     def _claim_over(self, board: Board, finding_id: str) -> Finding | None:
         """Give the finding whose claim covers this one for this agent: itself, or another of its cause.
@@ -214,7 +207,8 @@ class BoardClient:
                 return None
             if not claim.is_related and any(not self.holds(board, one.id) for one in board.rivals(finding)):
                 return None
-            final = replace(claim, is_checking=False, evidence=tuple(sorted(evidence_digests(finding))))
+            evidence = tuple(sorted(snapshot.evidence_digests(finding)))
+            final = replace(claim, is_checking=False, evidence=evidence)
             return Edit(f"{self.agent} takes on {lead.id}", {claim_path(lead.id): final.render(lead)})
 
         board = self.update(decide)
@@ -299,6 +293,10 @@ class BoardClient:
         self.update(decide)
         return len(self._released) > before
 
+    def release_all(self) -> None:
+        for finding in self.held(self.read()):
+            self.release(finding.id)
+
     def note(self, prefix: str, text: str) -> Finding:
         """Add a note to the finding whose id starts with `prefix`, and renew this agent's claims."""
         text = printable(text).strip()
@@ -312,7 +310,8 @@ class BoardClient:
             finding = board.lookup(prefix)
             if note in finding.notes:
                 return None
-            return Edit(f"note on {finding.id}", finding_files([finding.but(notes=[*finding.notes, note])]))
+            noted = finding.but(notes=[*finding.notes, note])
+            return Edit(f"note on {finding.id}", snapshot.finding_files([noted]))
 
         finding = self.update(decide).lookup(prefix)
         self.renew()
@@ -325,14 +324,12 @@ class BoardClient:
         def decide(board: Board) -> Edit | None:
             nonlocal step
             stored = board.findings.get(name)
-            rival = board.owner(stored) if stored and not self.holds(board, name) else None
-            step = advance(stored, passed, rival)
+            step = advance(stored, passed, self.other_owner(board, stored) if stored else None)
             if not step.finding:
                 return None
             commit = step.finding.fixed_commit
-            return Edit(
-                f"{name} is fixed{f' by {commit[:12]}' if commit else ''}", closing_files(step.finding)
-            )
+            message = f"{name} is fixed{f' by {commit[:12]}' if commit else ''}"
+            return Edit(message, snapshot.closing_files(step.finding))
 
         self.update(decide)
         return step
@@ -351,6 +348,5 @@ def _publishing_edit(failures: Sequence[Failure], steps: dict[str, Transition], 
         if finding := steps[name].finding:
             merged[name] = finding if name in merged else finding.numbered(len(merged) + 1)
     changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
-    return Edit(
-        one_line(f"publish {' '.join(finding.id for finding in changed)}", 100), finding_files(changed)
-    )
+    message = one_line(f"publish {' '.join(finding.id for finding in changed)}", 100)
+    return Edit(message, snapshot.finding_files(changed))

@@ -71,9 +71,14 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     return 0
 
 
-def _report(client: BoardClient, as_json: bool, finding: Finding, total: str) -> None:
-
-    Output(as_json).finish(total, {"finding": as_document(finding, client.board)}, client.notices)
+def _report(
+    client: BoardClient, as_json: bool, finding: Finding, total: str, *, members: bool = False
+) -> None:
+    """Print the total, or the finding as JSON. With `members`, that lists the findings of its cause too."""
+    document: dict[str, object] = {"finding": as_document(finding, client.board)}
+    if members:
+        document["members"] = [member.id for member in client.board.cause(finding).members]
+    Output(as_json).finish(total, document, client.notices)
 
 
 @click.command()
@@ -95,14 +100,8 @@ def claim(as_json: bool, finding_id: str, related: bool, **flags: Any) -> int:
     refusal = "is fixed already" if finding.fixed else f"is claimed by {client.board.owner(finding)}"
     if (lead := client.board.taken_through(finding)) and lead.id != finding.id:
         refusal += f", who holds {lead.id} of the same cause"
-    _report(
-        client,
-        as_json,
-        finding,
-        f"{finding.id} is yours for {settings.lease}"
-        if granted
-        else f"{finding.id} {refusal}; run `kbisect next`",
-    )
+    state = f"is yours for {settings.lease}" if granted else f"{refusal}; run `kbisect next`"
+    _report(client, as_json, finding, f"{finding.id} {state}")
     return 0 if granted else 1
 
 
@@ -115,14 +114,8 @@ def release(as_json: bool, finding_id: str, **flags: Any) -> int:
     finding = client.read().lookup(finding_id)
     released = client.release(finding.id)
     owner = None if released else client.board.owner(finding)
-    state = (
-        "is released"
-        if released
-        else f"is held by {owner}, whose token is not here"
-        if owner
-        else "was not claimed"
-    )
-    _report(client, as_json, finding, f"{finding.id} {state}")
+    refusal = f"is held by {owner}, whose token is not here" if owner else "was not claimed"
+    _report(client, as_json, finding, f"{finding.id} {'is released' if released else refusal}")
     return int(bool(owner))
 
 
@@ -146,14 +139,6 @@ def _rule(flags: dict[str, Any], decide: Callable[[Board, str | None], Edit | No
     return client
 
 
-def _report_cause(client: BoardClient, as_json: bool, finding: Finding, total: str) -> int:
-
-    members = [member.id for member in client.board.cause(finding).members]
-    document = {"finding": as_document(finding, client.board), "members": members}
-    Output(as_json).finish(total, document, client.notices)
-    return 0
-
-
 @click.command()
 @click.argument("finding_ids", metavar="ID ID...", nargs=-1, required=True)
 @options.board
@@ -163,7 +148,9 @@ def merge(as_json: bool, finding_ids: tuple[str, ...], **flags: Any) -> int:
     finding = client.board.lookup(finding_ids[0])
     cause, owner = client.board.cause(finding), client.board.owner(finding)
     total = f"the cause {cause.id} has {count(len(cause.members), 'finding')}"
-    return _report_cause(client, as_json, finding, total + (f", claimed by {owner}" if owner else ""))
+    total += f", claimed by {owner}" if owner else ""
+    _report(client, as_json, finding, total, members=True)
+    return 0
 
 
 @click.command()
@@ -173,7 +160,8 @@ def split(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Say that a finding has a cause of its own, whatever the evidence."""
     client = _rule(flags, lambda board, by: rulings.split(board, finding_id, by))
     finding = client.board.lookup(finding_id)
-    return _report_cause(client, as_json, finding, f"{finding.id} is a cause of its own")
+    _report(client, as_json, finding, f"{finding.id} is a cause of its own", members=True)
+    return 0
 
 
 @click.command()
@@ -187,4 +175,5 @@ def defer(as_json: bool, finding_id: str, undo: bool, **flags: Any) -> int:
     total = f"{finding.id} is handed out {'in its turn' if undo else 'last'}"
     if not undo and client.agent and client.release(finding.id):
         total += ", and is no longer yours"
-    return _report_cause(client, as_json, finding, total)
+    _report(client, as_json, finding, total, members=True)
+    return 0

@@ -19,8 +19,7 @@ from kbisect.settings.definition import parse_duration
 
 @click.command()
 @click.argument("finding_id", metavar="ID")
-@options.build
-@options.board
+@options.build_and_board
 def explain(as_json: bool, finding_id: str, **flags: Any) -> int:
     """Narrow a finding to its functions, its pass and a slice, and print the brief."""
     session = Session("explain", common.settings_after_run(flags), as_json)
@@ -39,8 +38,7 @@ def explain(as_json: bool, finding_id: str, **flags: Any) -> int:
 @click.command()
 @click.argument("finding_id", metavar="ID")
 @click.option("--time-limit", default="5m", show_default=True, metavar="TIME", help="The next call goes on.")
-@options.build
-@options.board
+@options.build_and_board
 def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int:
     """Make a compile or link finding into a few lines of C, with C-Vise."""
     settings, seconds = common.settings_after_run(flags), parse_duration(time_limit, "--time-limit")
@@ -61,8 +59,7 @@ def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Its loopback port [a free one]."
 )
 @options.no_explain
-@options.build
-@options.board
+@options.build_and_board
 def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -> int:
     """Run a finding again with today's candidate, and refresh its bundle."""
     session = Session("replay", common.settings_after_run(flags), as_json)
@@ -89,8 +86,7 @@ def replay(as_json: bool, finding_id: str, gdb: bool, port: int, **flags: Any) -
 @click.argument("finding_ids", metavar="[ID]...", nargs=-1)
 @options.accept_identical
 @click.option("--skip-missing", is_flag=True, help="Pass over sources, configs and tests that are not here.")
-@options.build
-@options.board
+@options.build_and_board
 def recheck(
     as_json: bool, finding_ids: tuple[str, ...], accept_identical: bool, skip_missing: bool, **flags: Any
 ) -> int:
@@ -105,12 +101,10 @@ def recheck(
             out.item(f"ERROR {finding.id} {finding.sources[0]}: still fails: {assessment.reason}")
         elif assessment.result == "not-tested":
             out.item(f"not tested {finding.id}: {assessment.reason}")
+        elif result.left_open:
+            out.item(f"passes {finding.id}, but stays open: {result.left_open}")
         else:
-            out.item(
-                f"passes {finding.id}, but stays open: {result.left_open}"
-                if result.left_open
-                else f"fixed {finding.id}"
-            )
+            out.item(f"fixed {finding.id}")
         for later in assessment.uncovered:
             out.item(f"ERROR {describe(later, f'new, was behind {finding.id}')}")
     totals = Counter(result.assessment.result for result in results)

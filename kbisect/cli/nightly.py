@@ -9,26 +9,15 @@ from kbisect.base.errors import Undecided, UsageError
 from kbisect.base.text import count
 from kbisect.cli import common, options
 from kbisect.cli.session import Session, pop_sampling, sampling_from
-from kbisect.commands.blame import blame as search
-from kbisect.commands.blame import record_blame
-from kbisect.commands.gate import GATE_FRACTION
-from kbisect.commands.gate import gate as check
+from kbisect.commands import blame as blame_command
+from kbisect.commands import gate as gate_command
 from kbisect.commands.nightly import Nightly
-from kbisect.commands.run_log import RunLog
 from kbisect.engine.sample import seed_for, tidy_patterns
 from kbisect.model.finding import with_doubt
 from kbisect.report.files import write_report
 from kbisect.report.run import with_advice
-from kbisect.report.terminal import (
-    JSON_VERSION,
-    MAX_ITEMS,
-    Output,
-    as_document,
-    by_cause,
-    describe,
-    display_path,
-    since,
-)
+from kbisect.report.run_log import RunLog
+from kbisect.report.terminal import Output, as_document, by_cause, describe, display_path, since
 from kbisect.settings.definition import parse_duration
 from kbisect.settings.loading import load_settings
 from kbisect.settings.target_names import target_names
@@ -49,8 +38,7 @@ _output = click.option(
 @_output
 @options.only
 @options.no_explain
-@options.build
-@options.board
+@options.build_and_board
 def nightly(
     as_json: bool,
     ref: str | None,
@@ -82,7 +70,7 @@ def nightly(
         if target.trouble
     ]
     news = {finding.id: name for name in ("regressed", "new") for finding in groups[name]}
-    for finding, remark in by_cause([board.findings[name] for name in news], board, MAX_ITEMS):
+    for finding, remark in by_cause([board.findings[name] for name in news], board):
         blamed = since(finding) and f"since {since(finding)}"
         out.item(f"ERROR {describe(finding, news[finding.id], blamed, remark)}")
     causes = len(board.causes(board.unfixed()))
@@ -100,7 +88,7 @@ def nightly(
         "causes": causes,
         "report": str(page),
     }
-    log.save({"schema": JSON_VERSION, **document})
+    log.save(document)
     counts = night.totals([finding.id for finding in board.unfixed()])
     totals = ", ".join(f"{number} {name}" for name, number in counts.items())
     out.finish(
@@ -116,29 +104,26 @@ def nightly(
 @options.sample
 @options.no_explain
 @options.accept_identical
-@options.build
-@options.board
+@options.build_and_board
 def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     """Before a push: recheck all that was ever fixed, and a small sample. Open findings do not count."""
     chosen = pop_sampling(flags)
     session = Session("gate", common.settings_after_run(flags), as_json)
-    settings, out, client, checkout = session.settings, session.out, session.client, session.checkout
+    settings, out, client, rechecker = session.settings, session.out, session.client, session.rechecker
+    seed = seed_for(rechecker.checkout.commit)
     # The `fraction` in kbisect.toml is for `run`.
     sampling, whole = (
-        sampling_from(chosen, settings.but(fraction=chosen["fraction"]), usual, seed_for(checkout.commit))
-        for usual in (GATE_FRACTION, 1)
+        sampling_from(chosen, settings.but(fraction=chosen["fraction"]), usual, seed)
+        for usual in (gate_command.GATE_FRACTION, 1)
     )
     samplings = {
         target_name: whole if target_name.project else sampling for target_name in target_names(settings)
     }
     board = client.read()
     with client.lease_kept():
-        result = check(
-            board, session.targets, checkout, session.rechecker, samplings, sampling, accept_identical
-        )
-    is_tested = not result.why_untested
+        result = gate_command.gate(board, rechecker, samplings, sampling, accept_identical)
     tested = board.with_findings(result.blocking.values())
-    for finding, remark in by_cause([*result.blocking.values()], tested, MAX_ITEMS):
+    for finding, remark in by_cause([*result.blocking.values()], tested):
         stored = board.findings.get(finding.id)
         news = "known, but not in these units" if stored and not stored.found_by_outsider else "new"
         news = "regressed" if stored and stored.fixed else news
@@ -148,32 +133,28 @@ def gate(as_json: bool, accept_identical: bool, **flags: Any) -> int:
     document = {
         "seed": sampling.seed,
         "findings": [as_document(finding, tested) for finding in result.blocking.values()],
-        "tested": is_tested,
+        "tested": not result.why_untested,
         "known": list(result.known),
         "not_tested": [untested.finding.id for untested in result.untested],
     }
-    verdict = (
-        f"blocked by {count(len(result.blocking), 'finding')}"
-        if result.blocking
-        else "clear"
-        if result.complete and is_tested
-        else "undecided"
-        if is_tested
-        else f"not tested, as {with_advice(result.why_untested)}"
-    )
+    if result.blocking:
+        verdict, status = f"blocked by {count(len(result.blocking), 'finding')}", 1
+    elif result.why_untested:
+        verdict, status = f"not tested, as {with_advice(result.why_untested)}", 3
+    else:
+        verdict, status = ("clear", 0) if result.complete else ("undecided", 3)
     total = f"{verdict}: rechecked {result.rechecked} fixed, sampled {count(result.sampled, 'unit')}"
     total += f", {len(result.known)} known to be open"
     total += f"; {count(result.not_loaded, 'file')} built and not tested" if result.not_loaded else ""
     session.finish(total, document)
-    return 1 if result.blocking else 0 if result.complete and is_tested else 3
+    return status
 
 
 @click.command()
 @click.argument("finding_id", metavar="ID")
 @click.option("--good", metavar="REF", help="A commit at which it passed [found by itself].")
 @click.option("--bad", metavar="REF", help="A commit at which it fails [`branch`].")
-@options.build
-@options.board
+@options.build_and_board
 def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **flags: Any) -> int:
     """Find the compiler's first commit under which a finding fails."""
     settings = common.settings_after_run(flags)
@@ -181,18 +162,12 @@ def blame(as_json: bool, finding_id: str, good: str | None, bad: str | None, **f
     common.require_candidate(settings)
     finding, log = client.read().lookup(finding_id), RunLog(settings, "blame")
     newest = repo.resolve(bad or (finding.fixed and finding.found_commit) or settings.branch, local_too=True)
-    result = search(
-        repo,
-        finding,
-        newest,
-        [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit],
-        log,
-        look_back=True,
-    )
+    hints = [repo.resolve(good, local_too=True) if good else "", finding.fixed_commit]
+    result = blame_command.blame(repo, finding, newest, hints, log, look_back=True)
     if not result.commit:
         raise Undecided(f"{finding.id} does not fail at {newest[:12]}; give --bad a commit at which it does")
     if not settings.cc_overridden:  # the board's blame is of the team's compiler
-        record_blame(client, finding.id, result)
+        blame_command.record_blame(client, finding.id, result)
     label = "not proven: the earliest commit seen to fail is" if result.untestable else "first bad commit"
     title = with_doubt(result.commit_title, len(result.untestable))
     total = f"{finding.id}: {label} {result.commit[:12]} {title}; {count(result.steps, 'step')}"

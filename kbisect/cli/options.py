@@ -67,6 +67,8 @@ build = _all(
     click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler to compile and probe on."),
 )
 
+build_and_board = _all(build, board)
+
 sample = _all(
     click.option(
         "--seed", type=click.IntRange(-(2**63), 2**63 - 1), metavar="N", help="[from --agent, else 0]"

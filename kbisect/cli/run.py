@@ -1,6 +1,7 @@
 """Defines the command `run`."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -16,7 +17,7 @@ from kbisect.commands.provenance import provenance
 from kbisect.engine.sample import DEFAULT_FRACTION
 from kbisect.model.finding import Finding
 from kbisect.report.run import announcement, coverage_fields, summary
-from kbisect.report.terminal import JSON_VERSION, as_document
+from kbisect.report.terminal import as_document
 from kbisect.settings.definition import parse_size
 from kbisect.settings.target_names import target_names
 
@@ -26,8 +27,7 @@ from kbisect.settings.target_names import target_names
 @click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop after this many.")
 @options.no_explain
 @options.accept_identical
-@options.build
-@options.board
+@options.build_and_board
 def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags: Any) -> int:
     """Give a sample of units to the candidate, and find those that fail."""
     chosen = pop_sampling(flags)
@@ -40,10 +40,8 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     )
     if target_name.project:  # the `fraction` in kbisect.toml is for the kernel
         settings = settings.but(fraction=chosen["fraction"])
-    arch, sampling = (
-        target_name.arch,
-        sampling_from(chosen, settings, 1 if target_name.project else DEFAULT_FRACTION),
-    )
+    arch = target_name.arch
+    sampling = sampling_from(chosen, settings, 1 if target_name.project else DEFAULT_FRACTION)
     session = Session("run", settings, as_json)
     out, log, client, targets = session.out, session.log, session.client, session.targets
     target_config = targets.plan(arch, sampling.only, **target_name.changes)
@@ -56,8 +54,9 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         log(line)
         out.item(line, is_minor=now.cause(finding).id != finding.id)
 
+    open_target = partial(targets.open_named, target_name)
     result = run_command.run(
-        client, session.checkout, lambda: targets.open_named(target_name), sampling, max_findings, announce
+        client, session.rechecker.publisher, open_target, sampling, max_findings, announce
     )
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()
@@ -80,7 +79,7 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
         **coverage_fields(outcome, target.untested),
         **provenance(target_config, target.versions(), sampling),
     }
-    log.save({"schema": JSON_VERSION, **document})
+    log.save(document)
     with suppress(OSError):
         target_config.cache.prune_daily(parse_size(settings.cache_limit))
     where = f"{target_name.project} on {arch}" if target_name.project else arch

@@ -8,9 +8,9 @@ import click
 from kbisect.base.errors import UsageError
 from kbisect.cli import options
 from kbisect.commands import selftest as selftest_command
-from kbisect.commands.run_log import RunLog
 from kbisect.report.run import selftest_lines
-from kbisect.report.terminal import JSON_VERSION, Output
+from kbisect.report.run_log import RunLog
+from kbisect.report.terminal import Output
 from kbisect.settings.loading import load_settings
 from kbisect.wiring.targets import Targets
 
@@ -45,6 +45,6 @@ def selftest(as_json: bool, faults: int, seed: int, only_running: bool, **flags:
     for line in lines:
         out.say(line)
     document = {"arch": target.arch, "seed": seed, **figures, "trials": [asdict(trial) for trial in trials]}
-    log.save({"schema": JSON_VERSION, **document})
+    log.save(document)
     out.finish(total, document, target.notices, log.path)
     return 1 if wrong else 0

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import click
-
 from kbisect.base.errors import UsageError
-from kbisect.base.text import one_line
 from kbisect.cli import common
 from kbisect.commands.recheck import Rechecker
-from kbisect.commands.run_log import RunLog
 from kbisect.engine.sample import Sampling, parse_shard, seed_for, tidy_patterns
+from kbisect.report.run_log import RunLog
 from kbisect.report.terminal import Output
 from kbisect.settings.definition import Settings, parse_fraction
 from kbisect.wiring.board import open_board
@@ -25,8 +22,7 @@ class Session:
         common.require_candidate(settings)
         self.settings, self.out, self.log = settings, Output(as_json), RunLog(settings, name)
         self.client, self.targets = open_board(settings), Targets(settings, self.log)
-        self.checkout = CandidateCheckout(settings, self.targets, self.log)
-        self.rechecker = Rechecker(self.client, self.targets, self.checkout)
+        self.rechecker = Rechecker(self.client, self.targets, CandidateCheckout(self.targets))
 
     @property
     def notices(self) -> list[str]:
@@ -35,11 +31,6 @@ class Session:
     def finish(self, total: str, document: Mapping[str, object]) -> None:
         """Print the total, or the document with the command's costs."""
         self.out.finish(total, {**document, **self.targets.costs()}, self.notices, self.log.path)
-
-
-def say_and_log(log: RunLog, line: str) -> None:
-    log(line)
-    click.echo(one_line(line, 600), err=True)
 
 
 def pop_sampling(flags: dict[str, Any]) -> dict[str, Any]:
@@ -56,13 +47,9 @@ def sampling_from(
     chosen: dict[str, Any], settings: Settings, default_fraction: float, default_seed: int = 0
 ) -> Sampling:
     """Make the sampling from what `pop_sampling` gave, then the settings, then the defaults."""
-    seed = (
-        chosen["seed"]
-        if chosen["seed"] is not None
-        else seed_for(settings.agent)
-        if settings.agent
-        else default_seed
-    )
+    seed = chosen["seed"]
+    if seed is None:
+        seed = seed_for(settings.agent) if settings.agent else default_seed
     if chosen["everything"] or (chosen["only"] and chosen["fraction"] is None):
         fraction = 1.0
     else:

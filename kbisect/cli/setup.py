@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -78,31 +79,15 @@ def _write_new(name: str, text: str, next_step: str, as_json: bool) -> int:
 
 
 @click.command()
-@options.build
-@options.board
+@options.build_and_board
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what is missing, and how to install it. Exits 3 if anything is."""
     out = Output(as_json)
     result = examine(load_settings(flags))
     for problem in result.problems:
         out.item(problem)
-    total = (
-        f"run: {result.install}"
-        if result.install
-        else "not ready"
-        if result.problems
-        else f"ready for {', '.join((*result.arches, *result.projects))}"
-    )
-    out.finish(
-        total,
-        {
-            "problems": result.problems,
-            "install": result.install,
-            "arches": result.arches,
-            "projects": result.projects,
-        },
-        result.notices,
-    )
+    state = "not ready" if result.problems else f"ready for {', '.join((*result.arches, *result.projects))}"
+    out.finish(f"run: {result.install}" if result.install else state, asdict(result), result.notices)
     return KbisectError.exit_status if result.problems else 0
 
 
@@ -123,20 +108,12 @@ def cache(as_json: bool, action: str, everything: bool, **flags: Any) -> int:
         sizes[entry.path.parent.name] += entry.size
     for shelf, size in sizes.most_common():
         out.item(f"{shelf}: {size >> 20} MiB")
-    total, kept = f"{sizes.total() >> 20} MiB in {settings.cache}, limit {limit >> 20} MiB", []
+    used = sizes.total()
+    total, kept = f"{used >> 20} MiB in {settings.cache}, limit {limit >> 20} MiB", []
     if action == "prune":
         total += f"; freed {freed >> 20} MiB"
-        if sizes.total() > limit:
+        if used > limit:
             kept.append("another run is using the cache, so what was used in the last day stays")
-    out.finish(
-        total,
-        {
-            "path": settings.cache,
-            "bytes": sizes.total(),
-            "limit": limit,
-            "freed": freed,
-            "shelves": dict(sizes),
-        },
-        kept,
-    )
+    document = {"path": settings.cache, "bytes": used, "limit": limit, "freed": freed, "shelves": dict(sizes)}
+    out.finish(total, document, kept)
     return 0

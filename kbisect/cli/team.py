@@ -1,7 +1,5 @@
 """Defines the command `team`."""
 
-from functools import partial
-
 import click
 
 from kbisect.agents.containers import Engine, working_engine
@@ -9,8 +7,7 @@ from kbisect.agents.supervisor import Supervisor
 from kbisect.agents.workspace import AgentWorkspace
 from kbisect.base.text import count, split_words
 from kbisect.cli import common, options
-from kbisect.cli.session import say_and_log
-from kbisect.commands.run_log import RunLog
+from kbisect.report.run_log import RunLog
 from kbisect.report.terminal import Output, display_path
 from kbisect.settings.definition import check_agent
 from kbisect.settings.loading import load_settings
@@ -51,9 +48,8 @@ def team(
     program = working_engine(split_words(engine, "--engine"))
     (containers := Engine(program, image, split_words(run_args, "--run-args"), network)).require_image()
     log = RunLog(settings, "team")
-    say = partial(say_and_log, log)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items() if value]
-    supervisor = Supervisor(workspace, containers, [*flags, "--", *command], say)
+    supervisor = Supervisor(workspace, containers, [*flags, "--", *command], log.say)
     members = supervisor.run(names)
     for member in members:
         if member.status:

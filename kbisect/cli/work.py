@@ -1,7 +1,6 @@
 """Defines the commands that hand out work: `next` and `work`."""
 
 import shutil
-from functools import partial
 from typing import Any
 
 import click
@@ -10,11 +9,11 @@ from kbisect.agents.work import Worker
 from kbisect.base.errors import UsageError
 from kbisect.base.text import some
 from kbisect.cli import common, options
-from kbisect.cli.session import Session, say_and_log
+from kbisect.cli.session import Session
 from kbisect.commands.briefing import briefing, others_at_work
 from kbisect.commands.next import Assigner
-from kbisect.commands.run_log import RunLog
 from kbisect.engine.sample import tidy_patterns
+from kbisect.report.run_log import RunLog
 from kbisect.report.terminal import Output, as_document, describe, display_path
 from kbisect.settings.target_names import target_names
 from kbisect.wiring.board import open_board
@@ -34,15 +33,12 @@ _REASONS = {
 @options.related
 @options.only
 @options.no_explain
-@options.build
-@options.board
+@options.build_and_board
 def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **flags: Any) -> int:
     """Claim a cause that nobody else is working on, hunting for one if need be."""
     session = Session("next", common.named_settings(flags), as_json)
     settings, out, client = session.settings, session.out, session.client
-    assigner = Assigner(
-        client, session.targets, session.checkout, session.rechecker, related, tidy_patterns(only)
-    )
+    assigner = Assigner(session.rechecker, related, tidy_patterns(only))
     assignment = assigner.next(hunt_on=() if no_hunt else target_names(settings))
     finding, board = assignment.finding, client.board
     document: dict[str, object] = {
@@ -83,8 +79,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 @options.related
 @options.only
 @options.no_explain
-@options.build
-@options.board
+@options.build_and_board
 def work(
     as_json: bool,
     command: tuple[str, ...],
@@ -101,8 +96,7 @@ def work(
     log = RunLog(settings, "work")
     common.require_candidate(settings)
     client = open_board(settings)
-    say = partial(say_and_log, log)
-    worker = Worker(settings, client, log, command, attempts, say, related, tidy_patterns(only))
+    worker = Worker(settings, client, log, command, attempts, log.say, related, tidy_patterns(only))
     reason = worker.run(max_tasks)
     total = f"{_REASONS[reason]}; fixed {len(worker.fixed)}, gave up on {len(worker.given_up)}"
     document = {"reason": reason, "fixed": worker.fixed, "given_up": worker.given_up}

@@ -14,13 +14,8 @@ from kbisect.settings.definition import Settings
 from kbisect.settings.target_names import target_names
 from kbisect.subject.linux.config import read_request
 from kbisect.subject.linux.source import VERSION, default_kernel
+from kbisect.wiring import compilers
 from kbisect.wiring.board import open_board
-from kbisect.wiring.compilers import (
-    get_candidate,
-    get_oracle,
-    missing_for_projects,
-    oracle_identity,
-)
 from kbisect.wiring.project import checked_entry
 
 NEEDED_GIB = 3
@@ -28,38 +23,40 @@ NEEDED_GIB = 3
 
 @dataclass
 class DoctorResult:
-    """What `doctor` checked and found, with the command that installs what is missing."""
+    """What `doctor` checked and found, and the command that installs what is missing. It is the JSON too."""
 
-    arches: list[str]
     problems: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
     install: str = ""
+    arches: list[str] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 def examine(settings: Settings) -> DoctorResult:
     """Check the tools, compilers, sources, disk space and board that the settings call for."""
     names = target_names(settings)
-    result = DoctorResult(list(dict.fromkeys(target_name.arch for target_name in names)))
+    result = DoctorResult(arches=list(dict.fromkeys(target_name.arch for target_name in names)))
     result.projects = list(dict.fromkeys(target_name.project for target_name in names if target_name.project))
     has_kernel = any(not target_name.project for target_name in names)
     missing = packages.missing_headers() if has_kernel else {}
     for target_name in names:
         arch, own = settings.architecture(target_name.arch), settings.but(**target_name.changes)
-        absent = missing_for_projects(arch) if target_name.project else packages.missing_programs(arch)
+        find_missing = compilers.missing_for_projects if target_name.project else packages.missing_programs
+        absent = find_missing(arch)
         missing |= absent
         try:
             checked_entry(target_name.project, own) if target_name.project else read_request(own.config, arch)
             if not absent:
-                cache, oracle = Cache.open(Path(settings.cache)), get_oracle(own, arch)
-                if why := get_candidate(own, arch, oracle, cache).why_unknown:
+                cache, oracle = Cache.open(Path(settings.cache)), compilers.get_oracle(own, arch)
+                if why := compilers.get_candidate(own, arch, oracle, cache).why_unknown:
                     result.notices.append(why)
                 if not (target_name.project or own.test or can_trace(arch.qemu[0])):
                     result.problems.append(
                         f"{arch.qemu[0]} has no trace log; get one built with --enable-trace-backends=log"
                     )
                 if target_name.project:
-                    build_watch(arch, oracle, oracle_identity(oracle, arch, cache, with_libc=True), cache)
+                    oracle_key = compilers.oracle_identity(oracle, arch, cache, with_libc=True)
+                    build_watch(arch, oracle, oracle_key, cache)
         except KbisectError as error:
             result.problems.append(str(error))
     if missing:

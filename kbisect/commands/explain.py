@@ -29,12 +29,7 @@ def explain(rechecker: Rechecker, finding: Finding) -> Finding:
     return explained
 
 
-def reduce(
-    rechecker: Rechecker,
-    finding: Finding,
-    jobs: int,
-    seconds: float,
-) -> tuple[Finding, Reduction]:
+def reduce(rechecker: Rechecker, finding: Finding, jobs: int, seconds: float) -> tuple[Finding, Reduction]:
     """Explain a compile or link finding, and shrink its slice with C-Vise until `seconds` have passed."""
     deadline = time.monotonic() + seconds
     if not finding.is_build_error:

@@ -11,7 +11,6 @@ from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
 from kbisect.settings.target_names import TargetName
 from kbisect.wiring.checkout import CandidateCheckout
-from kbisect.wiring.targets import Targets
 
 GATE_FRACTION = 0.03
 
@@ -32,8 +31,6 @@ class GateResult:
 
 def gate(
     board: Board,
-    targets: Targets,
-    checkout: CandidateCheckout,
     rechecker: Rechecker,
     samplings: Mapping[TargetName, Sampling],
     default_sampling: Sampling,
@@ -43,6 +40,7 @@ def gate(
 
     `default_sampling` is for a target that `samplings` lacks, and that a fixed finding brings in.
     """
+    targets, checkout = rechecker.targets, rechecker.checkout
     checkout.build()
     result, failing = GateResult(), []
     # A fixed finding's units may fail with another error. They are added to the hunt, which finds it.

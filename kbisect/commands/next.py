@@ -15,8 +15,6 @@ from kbisect.engine.assess import QUICK_LOOK, PassRules
 from kbisect.engine.sample import Sampling, seed_for
 from kbisect.model.finding import Finding
 from kbisect.settings.target_names import TargetName
-from kbisect.wiring.checkout import CandidateCheckout
-from kbisect.wiring.targets import Targets
 
 FRACTIONS = (0.1, 0.2, 0.4, 0.7, 1.0)
 
@@ -35,9 +33,6 @@ class Assignment:
 class Assigner:
     """Finds work for one agent. It remembers what it passed over, so use a new one for each call."""
 
-    client: BoardClient
-    targets: Targets
-    checkout: CandidateCheckout
     rechecker: Rechecker
     related: bool = False
     only: tuple[str, ...] = ()
@@ -45,6 +40,10 @@ class Assigner:
     passed_over: set[str] = field(default_factory=set)
     held_back: set[str] = field(default_factory=set)  # passed over, as another agent may have that bug
     seen: set[str] = field(default_factory=set)  # by this call's hunts
+
+    @property
+    def client(self) -> BoardClient:
+        return self.rechecker.client
 
     def next(self, hunt_on: Sequence[TargetName]) -> Assignment:
         """Claim a finding for this agent. If the board has none to give, hunt on the targets `hunt_on`."""
@@ -58,12 +57,9 @@ class Assigner:
             return Assignment(finding)
         found_nothing: dict[TargetName, bool] = {}
         for fraction in FRACTIONS:
-            # A project is small, so all of it is taken at once.
-            for target_name in [
-                target_name
-                for target_name in hunt_on
-                if not (target_name.project and target_name in found_nothing)
-            ]:
+            for target_name in hunt_on:
+                if target_name.project and target_name in found_nothing:
+                    continue  # a project is small, so all of it was taken at once
                 found_nothing[target_name] = self._hunt(target_name, 1 if target_name.project else fraction)
                 if not found_nothing[target_name] and (finding := self._take()):
                     return Assignment(finding)
@@ -72,11 +68,9 @@ class Assigner:
             finding := self._take(deferred=True)
         ):
             return Assignment(finding)
-        board = self.client.read()
-        self.checkout.is_behind |= any(
-            self.checkout.lacks_fix(board.findings.get(name)) for name in self.seen
-        )
-        unfixed = list(filter(self.rechecker.in_scope, board.unfixed()))
+        board, checkout = self.client.read(), self.rechecker.checkout
+        checkout.is_behind |= any(checkout.lacks_fix(board.findings.get(name)) for name in self.seen)
+        unfixed = list(filter(self.rechecker.targets.in_scope, board.unfixed()))
         unwanted = self._unwanted(board) - self.held_back
         if any(finding.id not in unwanted or board.owner(finding) for finding in unfixed):
             return Assignment(None, "all-claimed")
@@ -89,7 +83,7 @@ class Assigner:
         choices = self.client.held(board) or (
             finding
             for finding in free(board, related=self.related)
-            if self.rechecker.in_scope(finding) and finding.id not in unwanted
+            if self.rechecker.targets.in_scope(finding) and finding.id not in unwanted
             if deferred or not board.cause(finding).is_deferred
         )
         return next(iter(choices), None)
@@ -133,8 +127,8 @@ class Assigner:
         board = self.client.read().with_findings([current])
         finding = board.lookup(current.id)
         relatives = () if was_held or self.related else board.relatives(finding, fixed_too=True)
-        if fixed := next(filter(self.checkout.lacks_fix, relatives), None):
-            self.checkout.is_behind = True
+        if fixed := next(filter(self.rechecker.checkout.lacks_fix, relatives), None):
+            self.rechecker.checkout.is_behind = True
             self.passed_over.add(finding.id)
             self.client.tell(f"{finding.id} is related to {fixed.id}, whose fix you lack; update and rebuild")
             return None
@@ -146,7 +140,7 @@ class Assigner:
 
     def _check(self, finding: Finding) -> tuple[Literal["failing", "closed", "unsure"], Finding | None]:
         """Test the finding with this agent's compiler. Give the result, and the finding as it fails."""
-        assessment = assess_everywhere(self.targets, finding, QUICK_LOOK, bundle=True)
+        assessment = assess_everywhere(self.rechecker.targets, finding, QUICK_LOOK, bundle=True)
         why = assessment.reason
         if assessment.result == "fixed":
             rechecked, *_ = self.rechecker.recheck(finding, PassRules())
@@ -163,7 +157,7 @@ class Assigner:
 
     def _hunt(self, target_name: TargetName, fraction: float) -> bool:
         """Hunt in this fraction of a target and publish what fails. Say whether the sample was clean."""
-        target = self.targets.open_named(target_name, self.only)
+        target = self.rechecker.targets.open_named(target_name, self.only)
         board = self.client.read()
         options = HuntOptions(
             Sampling(seed_for(str(self.client.agent)), fraction, self.only),

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
+import msgspec
+
 from kbisect.base.errors import KbisectError, Stopped, Undecided
 from kbisect.base.redaction import without_credentials
 from kbisect.board.client import BoardClient
@@ -81,14 +83,18 @@ class Nightly:
         if self.out_of_time:
             # The work so far is in the cache and on the board. Recording half a night would make its
             # findings old news to the call that resumes.
-            waiting = self._all_undecided(OUT_OF_TIME)
-            return Night(number=_next_number(history), time=timestamp(), commit=self._commit, targets=waiting)
+            return self._night(history, self._all_undecided(OUT_OF_TIME))
         night = self._record(history)
         with _until(deadline):
             self._blame(history, night)
             return night
         self._client.tell("the time limit cut `blame` short; the next night goes on with it")
         return night
+
+    def _night(self, history: History, results: list[TargetResult]) -> Night:
+        """Give the night that follows those in the history, with these results."""
+        number = max((night.number for night in history.nights), default=0) + 1
+        return Night(number=number, time=timestamp(), commit=self._commit, targets=results)
 
     def _all_undecided(self, why: str) -> list[TargetResult]:
         return [self._undecided(target_name, why) for target_name in self._target_names]
@@ -198,13 +204,9 @@ class Nightly:
         return standing_of(targets, arch, self._commit, self._why_unshared, lacks)
 
     def _record(self, history: History) -> Night:
-        night = Night(
-            number=_next_number(history),
-            time=timestamp(),
-            commit=self._commit,
-            commit_title=self._repo.title_of(self._commit) if self._repo else "",
-            targets=self._results,
-        )
+        night = self._night(history, self._results)
+        if self._repo:
+            night = msgspec.structs.replace(night, commit_title=self._repo.title_of(self._commit))
         attempts: list[NightRecord] = []
 
         def decide(board: Board) -> Edit:
@@ -261,10 +263,6 @@ def _known_good(finding: Finding, history: History, repo: CompilerRepo) -> list[
     return list(
         filter(None, [*(commit for commit in nights[:1] if not fix or repo.contains(commit, fix)), fix])
     )
-
-
-def _next_number(history: History) -> int:
-    return max((night.number for night in history.nights), default=0) + 1
 
 
 def _chart_label(target: Target) -> str:

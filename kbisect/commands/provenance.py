@@ -7,12 +7,12 @@ import shutil
 from collections.abc import Mapping
 
 from kbisect.engine.sample import Sampling
-from kbisect.settings.definition import KERNEL_ONLY, Settings
+from kbisect.settings.definition import BOOT_SETTINGS, KERNEL_ONLY, Settings
 from kbisect.settings.projects import name_from
 from kbisect.subject.linux.source import default_kernel
 from kbisect.wiring.target import TargetConfig
 
-_REPRODUCED = ("oracle", "toolchain", "initramfs", "success", "qemu_args", "append", "test")
+_REPRODUCED = ("oracle", "toolchain", *BOOT_SETTINGS, "test")
 
 
 def provenance(config: TargetConfig, versions: Mapping[str, str], sampling: Sampling) -> dict[str, object]:

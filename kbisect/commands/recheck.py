@@ -109,9 +109,6 @@ class Rechecker:
     def publisher(self) -> Publisher:
         return Publisher(self.client, self.checkout)
 
-    def in_scope(self, finding: Finding) -> bool:
-        return self.targets.in_scope(finding)
-
     def recheck_named(self, prefixes: Sequence[str], rules: PassRules) -> list[Rechecked]:
         """Recheck the named findings. With no names, take this agent's claims, or else all that is open."""
         self.client.renew()
@@ -120,7 +117,7 @@ class Rechecker:
         wanted = {finding.id: finding for finding in map(board.lookup, prefixes)} or {
             finding.id: finding
             for finding in self.client.held(board) or board.unfixed()
-            if self.in_scope(finding)
+            if self.targets.in_scope(finding)
         }
         results: dict[str, Rechecked] = {}
         with self.client.lease_kept(), Progress("rechecking"):
@@ -146,7 +143,7 @@ class Rechecker:
         The finding's own result comes first in the list.
         """
         board, passed = self.client.board, self._pass(finding, assessment)
-        rival = None if self.client.holds(board, finding.id) else board.owner(finding)
+        rival = self.client.other_owner(board, finding)
         if not passed or not advance(board.findings.get(finding.id), passed, rival).finding:
             return [self._settle(finding, assessment, passed)]
         # Closing a finding ends its claim. So a claimed one is closed last, and nobody is sent to the
@@ -186,7 +183,7 @@ class Rechecker:
         """Test the fixed findings, to see whether any has broken again. Change nothing on the board."""
         results = []
         for finding in findings:
-            if finding.fixed and self.in_scope(finding):
+            if finding.fixed and self.targets.in_scope(finding):
                 # Under a compiler that lacks the fix a failure would be no news, so none is looked for.
                 step = advance(
                     finding, Failure(finding, finding, CompilerStanding(lacks=self.checkout.lacks(finding)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from kbisect.base.errors import Undecided, UsageError
 from kbisect.compiler.messages import link_errors
 from kbisect.engine.objects import mix_of
-from kbisect.engine.probe import Probe, Runner
+from kbisect.engine.probe import Probe
 from kbisect.model.artifact import BuildFailure
 from kbisect.model.finding import Finding, Sighting
-from kbisect.wiring.target import Debugger, Target
+from kbisect.wiring.target import Target
 from kbisect.wiring.targets import Targets
 
 
@@ -40,7 +40,7 @@ def replay(
     # Use the builder that showed the failure, so that the addresses are those in the bundle.
     probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:
-        _debug(target.runner, target.debugger, probe, gdb_port, say)
+        _debug(target, probe, gdb_port, say)
         return None
     verdict = target.runner.run(probe)
     if verdict.kind == "skip":
@@ -63,14 +63,12 @@ def where_it_failed(targets: Targets, finding: Finding) -> tuple[Target, Sightin
     )
 
 
-def _debug(
-    runner: Runner, debugger: Debugger | None, probe: Probe, port: int, say: Callable[[str], None]
-) -> None:
-    if not debugger:
+def _debug(target: Target, probe: Probe, port: int, say: Callable[[str], None]) -> None:
+    if not target.debugger:
         raise UsageError("--gdb needs a boot by kbisect, and cannot reach inside a test; drop it")
-    with runner.built(probe) as built:
+    with target.runner.built(probe) as built:
         if isinstance(built, BuildFailure):
             raise Undecided(
                 f"there is nothing to debug: {link_errors(built.output)[0].text}; mend the link first"
             )
-        debugger(built, runner.reference_for(probe), port, say)
+        target.debugger(built, target.runner.reference_for(probe), port, say)

@@ -11,7 +11,6 @@ from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.engine.outcome import Outcome
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
-from kbisect.wiring.checkout import CandidateCheckout
 from kbisect.wiring.publisher import Publisher
 from kbisect.wiring.target import Target
 
@@ -28,7 +27,7 @@ class RunResult:
 
 def run(
     client: BoardClient,
-    checkout: CandidateCheckout,
+    publisher: Publisher,
     open_target: Callable[[], Target],
     sampling: Sampling,
     max_findings: int | None,
@@ -46,7 +45,7 @@ def run(
         client.tell(str(error))
     before = client.board
     announced: dict[str, Finding] = {}
-    lock, publisher = threading.Lock(), Publisher(client, checkout)
+    lock = threading.Lock()
 
     def publish(finding: Finding) -> None:
         publisher.publish(finding, before.findings)  # first: `show` must know whatever was printed
@@ -57,12 +56,8 @@ def run(
 
     with client.lease_kept():
         target = open_target()
-        outcome = hunt(
-            target,
-            HuntOptions(sampling, before.findings.values(), max_findings=max_findings),
-            before,
-            publish,
-        )
+        options = HuntOptions(sampling, before.findings.values(), max_findings=max_findings)
+        outcome = hunt(target, options, before, publish)
         if not outcome.sample:
             raise UsageError("the sample is empty; raise --fraction or use fewer shards")
     client.flush_outbox()

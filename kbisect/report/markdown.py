@@ -8,6 +8,7 @@ from kbisect.model.night import Night
 from kbisect.report.terminal import since
 
 MAX_ROWS = 20
+_RULE = "|---|---|---|---|---|"  # under the head of either table
 
 
 def _row(*cells: object) -> str:
@@ -24,14 +25,13 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def render_markdown(board: Board, night: Night | None) -> str:
-    groups = night.groups if night else {"open": [finding.id for finding in board.unfixed()]}
-    sizes = (
-        night.totals([finding.id for finding in board.unfixed()]) if night else {"open": len(groups["open"])}
-    )
+    unfixed = [finding.id for finding in board.unfixed()]
+    groups = night.groups if night else {"open": unfixed}
+    sizes = night.totals(unfixed) if night else {"open": len(unfixed)}
     totals = ", ".join(f"{number} {group}" for group, number in sizes.items())
     lines = [f"## kbisect{f' night {night.number}' if night else ''}: {totals}"]
     if night:
-        lines += ["", "| arch | config | units | compile | boot |", "|---|---|---|---|---|"]
+        lines += ["", "| arch | config | units | compile | boot |", _RULE]
         for target in night.targets:
             counts = (
                 ("", "", f"could not decide: {target.trouble}")
@@ -46,12 +46,7 @@ def render_markdown(board: Board, night: Night | None) -> str:
         if finding
     ]
     if rows:
-        lines += [
-            "",
-            "| | id | file | reason | first bad commit |",
-            "|---|---|---|---|---|",
-            *rows[:MAX_ROWS],
-        ]
+        lines += ["", "| | id | file | reason | first bad commit |", _RULE, *rows[:MAX_ROWS]]
     if len(rows) > MAX_ROWS:
         lines += ["", f"And {len(rows) - MAX_ROWS} more in the HTML report."]
     return "\n".join(lines) + "\n"

@@ -101,7 +101,7 @@ def same_cause(finding: Finding, board: Board) -> str:
     return "" if first == finding.id else f"same cause as {first}"
 
 
-def by_cause(findings: Sequence[Finding], board: Board, room: float) -> list[tuple[Finding, str]]:
+def by_cause(findings: Sequence[Finding], board: Board, room: float = MAX_ITEMS) -> list[tuple[Finding, str]]:
     """Order the findings cause by cause, and give each with a remark on its cause.
 
     If there are more than `room`, one finding stands for the others of its cause.

@@ -121,16 +121,8 @@ class Settings(Record, frozen=True, kw_only=True):
 
 _DERIVED = ("folder", "has_file", "cc_folder", "cc_in_file", "cc_overridden", "repo_folder", "is_demo")
 NAMES = tuple(name for name in Settings.__struct_fields__ if name not in _DERIVED)
-KERNEL_ONLY = (
-    "kernel",
-    "config",
-    "nightly_configs",
-    "make_arg",
-    "initramfs",
-    "success",
-    "qemu_args",
-    "append",
-)
+BOOT_SETTINGS = ("initramfs", "success", "qemu_args", "append")
+KERNEL_ONLY = ("kernel", "config", "nightly_configs", "make_arg", *BOOT_SETTINGS)
 
 
 def checked(settings: Settings) -> Settings:

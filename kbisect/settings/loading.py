@@ -54,30 +54,28 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         is_moved = values["cc_folder"] != str(top) and re.search(r"(^|\s)[\w.]+/", values["cc"])
         values |= {"cc_in_file": True, "cc_overridden": differs or bool(is_moved)}
     rank = {name: place for place, (*_, layer) in enumerate(layers) for name in layer}
-    settings = _with_targets(msgspec.convert(values, Settings, strict=False), rank)
-    return checked(_with_project(settings, rank, [folder for _, folder, _ in layers]))
+    settings = msgspec.convert(values, Settings, strict=False)
+    return checked(_with_subjects(settings, rank, [folder for _, folder, _ in layers]))
 
 
-def _with_targets(settings: Settings, rank: dict[str, int]) -> Settings:
-    """Narrow `targets` by the options that were given in a later layer than it.
+def _with_subjects(settings: Settings, rank: Mapping[str, int], folders: Sequence[Path]) -> Settings:
+    """Settle `targets` and `project`. A later `test` or `project_build` chooses a sole target's project.
 
     `rank` has the layer of each setting: the file, the variables or the command line, counted in that order.
-    If this chooses a project, it adds that to `rank`.
     """
     since = rank.get("targets", rank.get("projects", len(NAMES)))
     later = {name for name, place in rank.items() if place > since}
-    [first, *others] = [text.lower() for text in settings.targets] or [""]
-    if (
-        later & {"test", "project_build"}
-        and first in settings.projects
-        and not others
-        and not settings.project
-    ):
-        rank["project"] = since + 1
-        return settings.but(project=first)
+    sole = settings.targets[0].lower() if len(settings.targets) == 1 else None
+    if later & {"test", "project_build"} and sole in settings.projects and not settings.project:
+        return _with_project(settings.but(project=sole), {**rank, "project": since + 1}, folders)
+    return _with_project(_with_targets(settings, later), rank, folders)
+
+
+def _with_targets(settings: Settings, later: set[str]) -> Settings:
+    """Narrow `targets` by the options in `later`, which were given in a later layer than it."""
     if later & {*KERNEL_ONLY, "test"} and not settings.project:
         return settings.but(targets=list(settings.arches))
-    if rank.get("arch", -1) <= since or not settings.targets:
+    if "arch" not in later or not settings.targets:
         return settings
     wanted = [architecture(name).name for name in settings.arch]
     firsts = {text: text.partition("/")[0] for text in settings.targets}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kbisect.base.errors import UsageError
 from kbisect.model.arch import architecture, is_arch
-from kbisect.model.finding import LINUX, Finding
+from kbisect.model.finding import LINUX
 from kbisect.settings.definition import Settings
 
 
@@ -51,13 +51,3 @@ def _named(text: str, settings: Settings) -> list[TargetName]:
     if second.lower() in settings.projects:
         return [TargetName(arch, second.lower())]
     return [TargetName(arch, None, (second,) if second else ())]
-
-
-def is_in_scope(finding: Finding, settings: Settings) -> bool:
-    """Say whether a finding on the board concerns this command. Only `arch` and `project` rule one out."""
-    if settings.project and finding.subject != settings.project:
-        return False
-    return not settings.arch or finding.arch in (
-        *settings.arch,
-        *(target_name.arch for target_name in target_names(settings)),
-    )

@@ -1,12 +1,10 @@
 """Builds the compiler in an agent's checkout, and works out its standing with the team."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 from kbisect.board.lifecycle import CompilerStanding, Failure, advance
 from kbisect.model.finding import Finding
-from kbisect.settings.definition import Settings
 from kbisect.wiring.repository import CompilerRepo, run_setting, working_folder
 from kbisect.wiring.standing import CHECKOUT_MOVED, standing_of, why_checkout_is_unshared
 from kbisect.wiring.targets import Targets
@@ -15,8 +13,9 @@ from kbisect.wiring.targets import Targets
 class CandidateCheckout:
     """The candidate's checkout at one commit. Make a new one after the agent has worked on the compiler."""
 
-    def __init__(self, settings: Settings, targets: Targets, log: Callable[[str], None]) -> None:
-        self._settings, self._targets, self._log = settings, targets, log
+    def __init__(self, targets: Targets) -> None:
+        settings = targets.settings
+        self._settings, self._targets = settings, targets
         self._is_url = bool(settings.repo and not settings.checkout)
         self._repo = CompilerRepo(settings) if settings.checkout else None
         self._is_built = self._was_outdated = self._had_changes = False
@@ -29,7 +28,7 @@ class CandidateCheckout:
         if self._settings.build and not self._is_url and not self._is_built:
             tested = [config.candidate for config in self._targets.plans()]
             self._had_changes = bool(self._repo and self._repo.has_changes())  # they may be stashed later
-            run_setting(self._settings, "build", working_folder(self._settings), self._log)
+            run_setting(self._settings, "build", working_folder(self._settings), self._targets.log)
             self._was_outdated = any(candidate.why_unknown or candidate.has_changed() for candidate in tested)
             if self._was_outdated:
                 self._targets.forget()

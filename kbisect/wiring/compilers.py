@@ -106,6 +106,12 @@ def versions(candidate: Candidate, key: str, qemu: str) -> dict[str, str]:
     }
 
 
+def candidate_for(settings: Settings, arch: Architecture) -> Candidate:
+    """Check the oracle, open the cache, and give the candidate, which holds both."""
+    oracle = get_oracle(settings, arch)
+    return get_candidate(settings, arch, oracle, Cache.open(Path(settings.cache)))
+
+
 def get_candidate(settings: Settings, arch: Architecture, oracle: tuple[str, ...], cache: Cache) -> Candidate:
     """Give the compiler that `cc` names, or the demo compiler if it names none."""
     if settings.cc is None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,22 +18,16 @@ from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.command import CommandJudge, script_digest
 from kbisect.model.finding import Setup
-from kbisect.settings.definition import Settings, parse_size
+from kbisect.settings.definition import BOOT_SETTINGS, Settings, parse_size
 from kbisect.subject.linux.baseline import Baseline, get_baseline
 from kbisect.subject.linux.config import Request, config_names, configure, read_request
 from kbisect.subject.linux.kbuild import Kbuild
 from kbisect.subject.linux.source import DEBIAN_SOURCES, Source, check_against_source, get_source
 from kbisect.subject.linux.subject import Linux
-from kbisect.wiring.compilers import (
-    get_candidate,
-    get_oracle,
-    oracle_identity,
-    require_same_compilers,
-    versions,
-)
-from kbisect.wiring.target import SubjectKit, TargetConfig
+from kbisect.wiring import compilers
+from kbisect.wiring.target import SubjectKit, TargetConfig, require_scheduler
 
-_WORKLOAD = ("initramfs", "success", "qemu_args", "append", "test")
+_WORKLOAD = (*BOOT_SETTINGS, "test")
 SETUP_SETTINGS = ("kernel", "config", "make_arg", "oracle", *_WORKLOAD)
 
 
@@ -49,16 +42,12 @@ def linux_config(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
         raise UsageError(f"no initramfs at {settings.initramfs}; check the path")
     if not settings.initramfs:
         require_known_check(settings.append)
-    oracle = get_oracle(settings, arch)
-    cache = Cache.open(Path(settings.cache))
-    candidate = get_candidate(settings, arch, oracle, cache)
-    if settings.scheduler:
-        from kbisect.base.cluster import ClusterPool
-
-        ClusterPool.check_reachable(settings.scheduler)
+    candidate = compilers.candidate_for(settings, arch)
+    oracle, cache = candidate.oracle, candidate.cache
+    require_scheduler(settings)
     source = get_source(settings.kernel, settings.kernel_mirror, cache)
     kbuild = Kbuild(source.path, arch, oracle, tuple(settings.make_arg))
-    oracle_key = oracle_identity(oracle, arch, cache, with_libc=False)
+    oracle_key = compilers.oracle_identity(oracle, arch, cache, with_libc=False)
     tools_key = digest(arch.name, oracle_key, oracle, kbuild.make_args)
     configured = partial(configure, request, candidate.profile.config_off, kbuild, tools_key, cache)
 
@@ -70,8 +59,18 @@ def linux_config(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
     def prepare() -> SubjectKit:
         config = configured()
         baseline = get_baseline(kbuild, config, tools_key, cache, before_building)
-        return _subject_kit(
-            settings, baseline, request.cpus, candidate, oracle_key, source.notices + config.notices
+        subject = Linux(baseline, cache, candidate)
+        boots = None if settings.test else _boot_judge(settings, baseline, request.cpus, oracle_key, cache)
+        judge = boots or CommandJudge(str(settings.test), Path(settings.folder), arch.name)
+        return SubjectKit(
+            subject=subject,
+            judge=judge,
+            object_tools=object_tools(subject, candidate),
+            versions=partial(compilers.versions, candidate, digest(baseline.key, judge.key), arch.qemu[0]),
+            check_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
+            debugger=boots.debug if boots else None,
+            notices=source.notices + config.notices,
+            is_for_another_target=partial(_is_another_arch, baseline.kbuild),
         )
 
     # Name only the options that this config would have had on, so that two profiles which give the same
@@ -112,32 +111,6 @@ def _setup(
     return Setup(source.label, config, workload, " ".join(off), script)
 
 
-def _subject_kit(
-    settings: Settings,
-    baseline: Baseline,
-    cpus: int,
-    candidate: Candidate,
-    oracle_key: str,
-    notices: list[str],
-) -> SubjectKit:
-    cache = candidate.cache
-    subject, boots = Linux(baseline, cache, candidate), None
-    if not settings.test:
-        machine = replace(_machine(settings, baseline, oracle_key, cache), cpus=cpus)
-        boots = BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
-    judge = boots or CommandJudge(str(settings.test), Path(settings.folder), candidate.arch.name)
-    return SubjectKit(
-        subject=subject,
-        judge=judge,
-        object_tools=object_tools(subject, candidate, cache),
-        versions=partial(versions, candidate, digest(baseline.key, judge.key), candidate.arch.qemu[0]),
-        check_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
-        debugger=boots.debug if boots else None,
-        notices=notices,
-        is_for_another_target=partial(_is_another_arch, baseline.kbuild),
-    )
-
-
 def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
     """Say whether a pattern names a path under another arch's folder in the kernel."""
     found = re.fullmatch(r"arch/(\w+)(/[^\s,]*)?", pattern)
@@ -146,7 +119,9 @@ def _is_another_arch(kbuild: Kbuild, pattern: str) -> bool:
     )
 
 
-def _machine(settings: Settings, baseline: Baseline, oracle_key: str, cache: Cache) -> Machine:
+def _boot_judge(
+    settings: Settings, baseline: Baseline, cpus: int, oracle_key: str, cache: Cache
+) -> BootJudge:
     arch = baseline.kbuild.arch
     if settings.initramfs:
         initramfs = Path(arch.expand(settings.initramfs))
@@ -157,13 +132,15 @@ def _machine(settings: Settings, baseline: Baseline, oracle_key: str, cache: Cac
         key = digest(oracle_key, compiler, baseline.headers_digest)
         initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", key, cache)
     qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
-    return Machine(arch, initramfs, settings.success or END_MARKER, tuple(qemu_args), settings.append)
+    success = settings.success or END_MARKER
+    machine = Machine(arch, initramfs, success, tuple(qemu_args), settings.append, cpus=cpus)
+    return BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
 
 
 def _check_worker(tree: Path, candidate: Candidate, oracle_key: str, boots: BootJudge | None) -> None:
     """Raise if a cluster's worker lacks a tool, or has other compilers or another QEMU."""
     arch = candidate.arch
-    require_same_compilers(candidate, oracle_key, tree, with_libc=False)
+    compilers.require_same_compilers(candidate, oracle_key, tree, with_libc=False)
     packages.require(arch, [arch.tool("gcc"), *(() if boots else arch.qemu[:1])])
     if boots and boots.key != machine_key(boots.machine, candidate.cache):
         raise Undecided("it has a different QEMU or kbisect; install the same one everywhere")

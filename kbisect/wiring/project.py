@@ -31,14 +31,8 @@ from kbisect.subject.project.other_code import compiled_by_wrapper
 from kbisect.subject.project.source import get_source, require_no_way_back
 from kbisect.subject.project.subject import Project
 from kbisect.subject.project.version import code_digest, version_digest
-from kbisect.wiring.compilers import (
-    get_candidate,
-    get_oracle,
-    oracle_identity,
-    require_same_compilers,
-    versions,
-)
-from kbisect.wiring.target import SubjectKit, TargetConfig
+from kbisect.wiring import compilers
+from kbisect.wiring.target import SubjectKit, TargetConfig, require_scheduler
 
 
 def checked_entry(name: str, settings: Settings) -> ProjectEntry:
@@ -61,14 +55,11 @@ def checked_entry(name: str, settings: Settings) -> ProjectEntry:
 def project_config(settings: Settings) -> TargetConfig:
     """Check the settings, copy the source, and give the project's target config."""
     name, arch = str(settings.project), settings.architecture(settings.arches[0])
-    entry, oracle = checked_entry(name, settings), get_oracle(settings, arch)
-    cache = Cache.open(Path(settings.cache))
-    candidate = get_candidate(settings, arch, oracle, cache)
+    entry = checked_entry(name, settings)
+    candidate = compilers.candidate_for(settings, arch)
+    oracle, cache = candidate.oracle, candidate.cache
     require_no_lto(candidate.words, "--cc")
-    if settings.scheduler:
-        from kbisect.base.cluster import ClusterPool
-
-        ClusterPool.check_reachable(settings.scheduler)
+    require_scheduler(settings)
     original = Path(entry.source)
     source = cache.path("sources", entry.copy).resolve() if entry.copy else get_source(original, cache)
     if not source.is_dir():
@@ -76,7 +67,7 @@ def project_config(settings: Settings) -> TargetConfig:
     commands = entry.configure or "", entry.build or "make", str(entry.test)
     configure, build, test = (text.replace("{recipe}", str(recipe_folder(name))) for text in commands)
     guard = _guard(original, source, test, cache)
-    oracle_key = oracle_identity(oracle, arch, cache, with_libc=True)
+    oracle_key = compilers.oracle_identity(oracle, arch, cache, with_libc=True)
     files = _files_named(test, source, Path(entry.here))
     scripts = digest([*map(file_digest, files.values())])[:8] if files else ""
 
@@ -92,14 +83,15 @@ def project_config(settings: Settings) -> TargetConfig:
         )
         coverage.require_built_copies(original)
         subject = Project(baseline, cache, coverage, runtime)
+        tree = baseline.build_tree.tree
         return SubjectKit(
             subject=subject,
             judge=ProgramJudge(program_test, habits, settings.same_output),
             # Under QEMU's user mode the sanitizers are slow or missing.
-            object_tools=object_tools(subject, candidate, cache, sanitizes=not runner(arch)),
-            versions=partial(versions, candidate, key, runner(arch)),
+            object_tools=object_tools(subject, candidate, sanitizes=not runner(arch)),
+            versions=partial(compilers.versions, candidate, key, runner(arch)),
             check_worker=partial(
-                require_same_compilers, candidate, oracle_key, baseline.build_tree.tree, with_libc=True
+                compilers.require_same_compilers, candidate, oracle_key, tree, with_libc=True
             ),
             notices=coverage.notices(),
             untested=coverage.untested(),

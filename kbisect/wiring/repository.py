@@ -114,13 +114,8 @@ class CompilerRepo:
         places = ["refs/upstream/heads/", "refs/upstream/tags/"]
         places += ["refs/local/heads/", "refs/local/tags/", "refs/local/", ""] if local_too else []
         for place in places:
-            reply = self._clone().attempt(
-                "rev-parse",
-                "--verify",
-                "--quiet",
-                "--end-of-options",
-                f"{place}{ref}^{{commit}}",
-            )
+            revision = f"{place}{ref}^{{commit}}"
+            reply = self._clone().attempt("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
             if reply.ok:
                 return reply.text
         raise UsageError(f"the compiler's repository has no {ref!r}; check `branch` or the ref")

@@ -90,6 +90,14 @@ class Target:
         return probes | {"compiles": self.objects.compiles}
 
 
+def require_scheduler(settings: Settings) -> None:
+    """Raise if the settings name a scheduler that cannot be reached."""
+    if settings.scheduler:
+        from kbisect.base.cluster import ClusterPool
+
+        ClusterPool.check_reachable(settings.scheduler)
+
+
 def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     """Assemble a target's parts. Build its baseline and verify that it passes, unless the cache has it."""
     settings, cache, use_cache = config.settings, config.cache, not config.settings.no_cache
@@ -109,11 +117,10 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
         pool = ClusterPool(settings.scheduler, digest(runner.key, config.candidate.key), kit.check_worker)
 
     arch = settings.arches[0]
-    scope = Scope(subject.units, (*config.profile.pinned, *tidy_patterns(settings.pinned)), settings.asm)
+    pinned = tidy_patterns(settings.pinned)
+    scope = Scope(subject.units, (*config.profile.pinned, *pinned), settings.asm)
     is_shipped = config.profile in shipped_profiles().values()  # these pin what only some configs build
-    for pattern in scope.matching_nothing(
-        (*(() if is_shipped else config.profile.pinned), *tidy_patterns(settings.pinned))
-    ):
+    for pattern in scope.matching_nothing(pinned if is_shipped else (*config.profile.pinned, *pinned)):
         if not kit.is_for_another_target(pattern):
             notices.append(
                 f"pinned {pattern!r} matches no unit on {arch}; write each like fs/pipe.c, in a list"
@@ -121,7 +128,7 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     if config.candidate.why_unknown:
         notices.append(config.candidate.why_unknown)
     objects = Objects(subject, config.candidate, cache, pool, use_cache=use_cache, log=log)
-    prober = Prober(runner, cache, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
+    prober = Prober(runner, pool, repeats=settings.test_repeats, use_cache=use_cache, log=log)
     found_with = command_aliases(settings, settings.architecture(arch))
     describer = Describer(arch, config.setup, subject.units, subject.source, found_with)
     remembers = use_cache and prober.is_deterministic
@@ -150,16 +157,7 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
         assessor=Assessor(scope, objects, prober, describer),
         object_tools=kit.object_tools,
         evidence_cache=evidence_cache,
-        bundler=Bundler(
-            settings.bundles,
-            objects,
-            prober,
-            evidence_cache,
-            diagnoser,
-            kit.object_tools,
-            cache,
-            notices.append,
-        ),
+        bundler=Bundler(settings.bundles, evidence_cache, diagnoser, cache, notices.append),
         explains=not settings.no_explain,
         pool=pool,
         versions=kit.versions,

@@ -16,7 +16,7 @@ from kbisect.base.files import digest, load, store
 from kbisect.model.finding import LINUX, Finding, Setup
 from kbisect.settings.definition import Settings
 from kbisect.settings.projects import ProjectEntry
-from kbisect.settings.target_names import TargetName, is_in_scope, target_names
+from kbisect.settings.target_names import TargetName, target_names
 from kbisect.wiring.linux import SETUP_SETTINGS, linux_config, settings_for
 from kbisect.wiring.project import project_config
 from kbisect.wiring.target import Target, TargetConfig, open_target
@@ -28,12 +28,16 @@ class _SavedSettings(msgspec.Struct):
     settings: dict[str, Any]
     schema: int = 1
 
+    def pick(self, *names: str) -> dict[str, Any]:
+        """Give those of the named settings that were saved."""
+        return {name: self.settings[name] for name in names if name in self.settings}
+
 
 class Targets:
     """Opens each target of a command once, and keeps it. They all use one build of the candidate."""
 
     def __init__(self, settings: Settings, log: Callable[[str], None]) -> None:
-        self.settings, self._log = settings, log
+        self.settings, self.log = settings, log
         self._configs: dict[str, TargetConfig] = {}
         self._open: dict[str, Target] = {}
 
@@ -75,7 +79,7 @@ class Targets:
         config = self.plan(arch, only, **changes)
         key = digest(config.settings)
         if key not in self._open:
-            self._open[key] = open_target(config, self._log)
+            self._open[key] = open_target(config, self.log)
         return self._open[key]
 
     def open_named(self, target_name: TargetName, only: tuple[str, ...] = ()) -> Target:
@@ -88,7 +92,14 @@ class Targets:
         return TargetName(arch, subject) if subject in self.settings.projects else None
 
     def in_scope(self, finding: Finding) -> bool:
-        return is_in_scope(finding, self.settings)
+        """Say whether a finding concerns this command. Only `arch` and `project` rule one out."""
+        settings = self.settings
+        if settings.project and finding.subject != settings.project:
+            return False
+        return not settings.arch or finding.arch in (
+            *settings.arch,
+            *(target_name.arch for target_name in target_names(settings)),
+        )
 
     def matching(self, arch: str, setup: Setup, *, any_version: bool = False) -> Target | None:
         """Open a target with this setup, if there is one. `any_version` ignores a project's version."""
@@ -108,11 +119,7 @@ class Targets:
         """Give changes to the settings that may reproduce a setup, to be tried in order."""
         saved, subject = load(self._setup_file(arch, setup), _SavedSettings), setup.subject
         if subject == LINUX:
-            earlier = (
-                [{name: saved.settings[name] for name in SETUP_SETTINGS if name in saved.settings}]
-                if saved
-                else []
-            )
+            earlier = [saved.pick(*SETUP_SETTINGS)] if saved else []
             named = [
                 target_name.changes
                 for target_name in target_names(self.settings)
@@ -124,9 +131,7 @@ class Targets:
             yield {"project": subject, "same_output": not self.settings.same_output}
         if saved:
             entry = msgspec.convert(saved.settings["entry"], ProjectEntry)
-            rest: dict[str, Any] = {
-                name: saved.settings[name] for name in ("oracle", "same_output") if name in saved.settings
-            }
+            rest = saved.pick("oracle", "same_output")
             for copy in dict.fromkeys(("", entry.copy)):  # the folder as it is now, then as it was
                 yield {"project": subject, "projects": {subject: entry.but(copy=copy)}, **rest}
 

@@ -6,9 +6,12 @@ import sys
 import time
 from collections.abc import Mapping
 
+import click
+
 from kbisect.base.files import pretty_json
 from kbisect.base.redaction import redacted_command, redacted_line, redacted_output
-from kbisect.base.text import printable
+from kbisect.base.text import one_line, printable
+from kbisect.report.terminal import JSON_VERSION
 from kbisect.settings.definition import Settings
 
 
@@ -33,7 +36,12 @@ class RunLog:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(f"[{self.seconds:7.1f}] {printable(redacted_output(line, self._commands))}\n")
 
+    def say(self, line: str) -> None:
+        """Log a line, and print it to stderr too."""
+        self(line)
+        click.echo(one_line(line, 600), err=True)
+
     def save(self, document: Mapping[str, object]) -> None:
         """Write the document to result.json, with the secrets taken out of its `reproduce` command."""
         hidden = {name: redacted_line(str(document[name])) for name in {"reproduce"} & document.keys()}
-        (self.folder / "result.json").write_bytes(pretty_json({**document, **hidden}))
+        (self.folder / "result.json").write_bytes(pretty_json({"schema": JSON_VERSION, **document, **hidden}))
