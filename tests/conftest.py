@@ -18,7 +18,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    return cache_with_shared_baselines(tmp_path_factory.mktemp("cache"))
+    """One for all of a run's workers, so that each baseline is proven once and its lanes are shared."""
+    top = tmp_path_factory.getbasetemp()
+    return cache_with_shared_baselines((top.parent if "PYTEST_XDIST_WORKER" in os.environ else top) / "cache")
 
 
 @pytest.fixture

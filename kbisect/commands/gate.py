@@ -63,7 +63,7 @@ def gate(
             board.findings.values(),
             also=extra.get(target_name, ()),
             thorough=True,
-            explains=lambda finding: bool(_blocking(finding, board, checkout)),
+            should_explain=lambda finding: bool(_blocking(finding, board, checkout)),
         )
         outcome = hunt(target, options, Board(), lambda finding: None)
         result.sampled += len(outcome.sample)

@@ -26,18 +26,19 @@ class HuntOptions:
     skips_passed: bool = False  # leave out the objects that have passed before
     max_findings: int | None = None
     thorough: bool = False  # what passes must pass through the subject's own build too
-    explains: Callable[[Finding], bool] = lambda finding: True
+    should_explain: Callable[[Finding], bool] = lambda finding: True
 
 
 def hunt(target: Target, options: HuntOptions, board: Board, publish: Publish) -> Outcome:
     """Find, publish and explain what the candidate breaks in one sample.
 
-    `publish` gets each finding the moment that it is confirmed, and again whenever more is known of it.
-    `board` says which causes have been explained already.
+    `publish` gets each finding once it is confirmed and has its evidence, and again whenever more is known.
+    `board` only says which causes need no explaining; `gate` passes an empty one to have all explained.
     """
     # Sample. The seed decides which units go to the candidate.
     sample = _draw(target, options)
     steps = Hunt(target.hunter, sample, options.known, options.max_findings)
+    # Objects that show the evidence of a known cause are searched first.
     hints = KnownCauseHints(
         target.object_tools.examiner, (one for one in options.known if one.arch == target.arch)
     )
@@ -48,7 +49,7 @@ def hunt(target: Target, options: HuntOptions, board: Board, publish: Publish) -
             # Compile. The first units are searched while the rest are still being compiled.
             steps.compiling() as batches,
             # Search and confirm. A failing mix is narrowed to its units, and then must fail again through
-            # the subject's own build (engine/culprits.py). Only then does it arrive here.
+            # the subject's own build (engine/culprits.py). Then it arrives here, as compile errors do.
             steps.searching(batches, hints.prior, thorough=options.thorough) as confirmed,
         ):
             for finding in confirmed:
@@ -56,21 +57,21 @@ def hunt(target: Target, options: HuntOptions, board: Board, publish: Publish) -
                 with_evidence = finding
                 try:
                     with_evidence = target.evidence_cache.with_evidence(finding)
-                finally:
+                finally:  # even if a signal stops us
                     publish(with_evidence)
                 hints.add(with_evidence)
                 if not steps.may_gain_units(finding):
                     bundled.append(finding)
-                    bundling.start(partial(_bundle, target, publish, finding, explain=False))
+                    bundling.start(partial(_bundle_and_publish, target, publish, finding, explain=False))
 
         # Findings that could still gain units during the search get their bundles here.
         outcome = steps.outcome()
         for finding in (finding for finding in outcome.findings if finding not in bundled):
-            bundling.start(partial(_bundle, target, publish, finding, explain=False))
+            bundling.start(partial(_bundle_and_publish, target, publish, finding, explain=False))
         _update(outcome, bundling.wait())
 
     # Explain one finding of each cause. The others wait until `next` hands them out.
-    wanted = [finding for finding in outcome.findings if target.explains and options.explains(finding)]
+    wanted = [finding for finding in outcome.findings if target.explains and options.should_explain(finding)]
     _update(outcome, _explain(target, publish, _one_of_each_cause(wanted, board)))
     target.notices.extend(outcome.notices)
     return outcome
@@ -86,7 +87,7 @@ def _draw(target: Target, options: HuntOptions) -> list[str]:
 def _one_of_each_cause(findings: Sequence[Finding], board: Board) -> list[Finding]:
     """Choose one finding of each cause to explain.
 
-    A cause is left out if another finding leads it and an unfixed member is narrowed already.
+    A cause is left out if it began with an earlier finding, and one of its open findings is narrowed already.
     """
     by_id, chosen = {finding.id: finding for finding in findings}, []
     for cause in board.with_findings(findings).causes(findings):
@@ -100,7 +101,7 @@ def _explain(target: Target, publish: Publish, findings: Sequence[Finding]) -> l
     with Progress("explaining", len(findings)) as progress, target.pool.background() as explaining:
 
         def explain(finding: Finding) -> Finding:
-            explained = _bundle(target, publish, finding, explain=True)
+            explained = _bundle_and_publish(target, publish, finding, explain=True)
             progress.advance()
             return explained
 
@@ -109,7 +110,7 @@ def _explain(target: Target, publish: Publish, findings: Sequence[Finding]) -> l
         return explaining.wait()
 
 
-def _bundle(target: Target, publish: Publish, finding: Finding, *, explain: bool) -> Finding:
+def _bundle_and_publish(target: Target, publish: Publish, finding: Finding, *, explain: bool) -> Finding:
     """Write the finding's bundle, and publish the finding again if more is known of it."""
     bundled = target.bundler.write(finding, explain=explain)
     if bundled != finding or finding.nature == "mix-only":  # mix-only may be learnt after the search

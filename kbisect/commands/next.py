@@ -164,7 +164,7 @@ class Assigner:
             board.findings.values(),
             # The last round leaves nothing out, since two units that passed apart can fail together.
             skips_passed=fraction < 1,
-            explains=lambda finding: False,
+            should_explain=lambda finding: False,
         )
         outcome = hunt(
             target, options, board, partial(self.rechecker.publisher.publish, before=board.findings)

@@ -159,7 +159,7 @@ class Assessor:
         )
 
     def _test_link(self, finding: Finding, mix: Mix, through_own_build: bool) -> Assessment:
-        """Assess a link error. It is fixed only if every link is seen to get past it (rule 8)."""
+        """Assess a link error. It is fixed only if every link is seen to get past it."""
         # One unit can hide another's error by defining what it lacks, so each is linked alone too.
         mixes = [mix] + [{unit: mix[unit]} for unit in mix if len(mix) > 1]
         probes = [Probe(part, judged=False) for part in mixes]
@@ -190,7 +190,7 @@ class Assessor:
         return Assessment("fixed", uncovered=list(uncovered.values()) or jointly)
 
     def _test_compile(self, finding: Finding, seen: Sighting, compiled: Mapping[str, Compiled]) -> Assessment:
-        """Assess a compile error or a flaw. It is fixed only if every unit gets past it (rule 8)."""
+        """Assess a compile error or a flaw. It is fixed only if every unit gets past it."""
         now, relative = self.describer.compile_findings(compiled), self.describer.relative
         for unit, result in compiled.items():
             if same := [

@@ -26,7 +26,7 @@ def all_compiled(compiled: Mapping[str, Compiled]) -> bool:
 class Objects:
     """Compiles units with the candidate, and caches the results.
 
-    Results outlive the command only if the candidate is known by content (rule 1).
+    Results outlive the command only if the candidate is known by content.
     """
 
     def __init__(

@@ -39,7 +39,7 @@ class Outcome:
         return self.could_tell and (self.complete or bool(self.findings))
 
     def why_untested(self, accept_identical: bool = False) -> str:
-        """Say why none of the candidate's code was tested; "" if some was (rules 11 and 15)."""
+        """Say why none of the candidate's code was tested; "" if some was."""
         if self.findings or self.passed or (accept_identical and self.identical):
             return ""
         if len(self.identical) == len(self.sample):

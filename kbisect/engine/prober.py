@@ -83,7 +83,7 @@ class Prober:
         return again
 
     def require_control(self, probe: Probe) -> None:
-        """Raise unless the oracle's objects still pass. A failure counts only if they do (rule 14).
+        """Raise unless the oracle's objects still pass. A failure counts only if they do.
 
         A test can start to fail for good, as when a crash leaves its lock file. A deterministic judge, such
         as a boot, keeps no state and needs no control.

@@ -119,7 +119,7 @@ class CauseLinks(Record, frozen=True, kw_only=True):
 
 
 class Symptom(msgspec.Struct, frozen=True, kw_only=True):
-    """How a finding fails. It is replaced whole (rule 16)."""
+    """How a finding fails. It is replaced whole."""
 
     kind: Kind
     title: str
@@ -130,7 +130,7 @@ class Symptom(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
-    """What experiments showed of one symptom. It is replaced whole, and goes with that symptom (rule 16)."""
+    """What experiments showed of one symptom. It is replaced whole, and goes with that symptom."""
 
     examined: str | None = None
     from_objects: Evidence | None = None

@@ -133,7 +133,7 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     describer = Describer(arch, config.setup, subject.units, subject.source, found_with)
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
-    evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, log)
+    evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, notices.append)
     diagnoser = Diagnoser(objects, kit.object_tools, pool, settings.max_probes)
     return Target(
         arch=arch,

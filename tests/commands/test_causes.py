@@ -275,3 +275,10 @@ def test_sixteen_agents_race_for_three_causes(world, tmp_path, rounds):
         )
         for agent, one in given:
             agent("release", one["id"])
+
+
+def test_a_rule_that_raises_is_named_and_its_finding_stands(agent, world):
+    agent.plant({"no_explain": True}, one=bug("crash", "a"))
+    world.hook = lambda step, *_: step == "examine" and 1 / 0
+    result = agent.json("run", "--all", status=1)
+    assert result["causes"] == 1 and "a rule failed: ZeroDivisionError" in result["notices"][0]

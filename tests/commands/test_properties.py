@@ -37,7 +37,7 @@ def hunt(agent, world, bugs, thorough=False, **more):
     agent.plant(more, **{f"bug{number}": one for number, one in enumerate(bugs)})
     reported = []
     try:
-        options = HuntOptions(Sampling(), known=(), thorough=thorough, explains=lambda finding: False)
+        options = HuntOptions(Sampling(), known=(), thorough=thorough, should_explain=lambda finding: False)
         return reported, main_path(open_target(agent), options, Board(), reported.append)
     except Undecided:
         return reported, None

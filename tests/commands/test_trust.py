@@ -1,4 +1,4 @@
-"""Rules 14 to 16, another compiler's word, and who owns a bug, on the scripted subject."""
+"""Controls, unloaded units, symptoms, another compiler's word, and who owns a bug."""
 
 import pytest
 from agents import Agent, team_of

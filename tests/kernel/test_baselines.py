@@ -80,9 +80,10 @@ def test_objects_that_were_judged_before_take_no_probe_in_any_order(project):
         result = project.json(*command, status=status)
         return result["probes"] + result["extra_probes"]
 
-    project.plant(plants.CRASH, shuffles=True)
+    unique = {"shuffles": True, "flags": ["-fno-ident"]}  # no other test has judged these objects
+    project.plant(plants.CRASH, **unique)
     assert probes("run", *only(*plants.CRASH), status=1)
-    project.plant(plants.CRASH, shuffles=True, rebuilt=True)
+    project.plant(plants.CRASH, rebuilt=True, **unique)
     assert probes("recheck", status=1) == probes("next", "--agent", "a", status=0) == 0
-    project.plant({}, shuffles=True)
+    project.plant({}, **unique)
     assert probes("recheck", "--agent", "a", status=0) == 2

@@ -226,8 +226,7 @@ def test_an_image_that_qemu_refuses_is_a_finding_and_the_run_goes_on(project):
 
 def test_a_users_own_initramfs_and_success_pattern(project):
     project.plant(plants.CRASH)
-    project("run", *only("lib/bcd.c"))
-    initramfs = max(project.cache.glob("v1/objects/*.cpio"), key=lambda path: path.stat().st_mtime)
+    initramfs = open_target(project).runner.judge.machine.initramfs
     own = [
         "--initramfs",
         initramfs,

@@ -14,6 +14,7 @@ from harness import (
     TESTS,
     Project,
     cache_with_shared_baselines,
+    children_of,
     found,
     only,
     open_target,
@@ -36,12 +37,11 @@ def test_a_signal_leaves_no_compiler_and_no_qemu(project, number):
     ):
         project.plant(files)
         with project.start("run", "--no-cache", *only("kernel/fork.c", "lib/bcd.c")) as run:
-            ours = f"{project.cache}/v1/tmp"
-            children = wait_until(lambda: set(processes_naming(ours)) & set(processes_naming(program)))  # noqa: B023
+            children = wait_until(lambda: children_of(run.pid) & set(processes_naming(program)))  # noqa: B023
             run.send_signal(number)
             assert "Traceback" not in run.communicate()[1]
         assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
-        wait_until(lambda: not children & set(processes_naming(ours)), seconds=20)  # noqa: B023
+        wait_until(lambda: not children & set(processes_naming(program)), seconds=20)  # noqa: B023
     if number == signal.SIGKILL:
         assert found(project.json("run", *only("kernel/fork.c", "lib/bcd.c"), status=1)) == [
             ("hang", "kernel/fork.o")

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_dir
@@ -23,10 +23,11 @@ MEMO = SHARED_CACHE / "planted-objects"
 
 def cache_with_shared_baselines(folder):
     """Baselines take minutes, so they are kept between test runs. Objects and verdicts never are."""
-    (folder / "v1").mkdir(parents=True)
+    (folder / "v1").mkdir(parents=True, exist_ok=True)
     for shelf in ("sources", "baselines", "locks"):
         (SHARED_CACHE / "v1" / shelf).mkdir(parents=True, exist_ok=True)
-        (folder / "v1" / shelf).symlink_to(SHARED_CACHE / "v1" / shelf)
+        with suppress(FileExistsError):
+            (folder / "v1" / shelf).symlink_to(SHARED_CACHE / "v1" / shelf)
     return folder
 
 
@@ -86,6 +87,14 @@ def processes_naming(text):
                 found.append(int(path.parent.name))
         except OSError:
             continue
+    return found
+
+
+def children_of(pid):
+    found = set()
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            found |= {int(path.parent.name)} if f"\nPPid:\t{pid}\n" in path.read_text() else set()
     return found
 
 

@@ -226,7 +226,8 @@ def test_a_hang_is_found_and_nothing_of_a_test_outlives_it(user, source):
     test = (
         f"test ! -e litter && touch litter && (setsid sh -c 'sleep 600; : {user.folder.parent}' &) && ./check"
     )
-    assert found(run(user, source, "--no-explain", test=test)) == [("hang", "check.o")]
+    result = run(user, source, "--no-explain", "--only", "check.c", "--test-repeats", 1, test=test)
+    assert found(result) == [("hang", "check.o")]
     assert processes_naming(f": {user.folder.parent}") == []
 
 

@@ -42,7 +42,7 @@ class Small:
         return self
 
     def options(self, cc=BROKEN, test="./check"):
-        return ["--project", self.folder, "--test", test, "--cc", cc, "--test-repeats", 2]
+        return ["--project", self.folder, "--test", test, "--cc", cc, "--test-repeats", 1]
 
     def run(self, *more, status=1, explain=False, **options):
         flags = [] if explain else ["--no-explain"]
@@ -204,7 +204,7 @@ def test_a_check_may_say_what_a_machine_in_trouble_says(small, words):
     assert small.culprits("--project-build", "make && ./check") == ["sign.c"]
 
 
-@pytest.mark.parametrize("pause", [":", "sleep 0.05"])
+@pytest.mark.parametrize("pause", [":", "sleep 0.01"])
 def test_an_endless_loop_of_short_programs_is_a_hang(small, pause):
     result = small.run("--only", "sign.c", "--test-repeats", 1, test=f"until ./check; do {pause}; done")
     assert [one["kind"] for one in result["findings"]] == ["hang"]

@@ -13,7 +13,7 @@ from kbisect.explain.evidence.experiment import Experiment
 from kbisect.explain.examine import Examiner
 from kbisect.model.finding import CauseLinks, Evidence, Finding
 
-EVIDENCE_VERSION = 4  # raise it when a change to a rule makes old evidence wrong
+EVIDENCE_VERSION = 4  # raise it for each new or changed rule that applies to kernels; projects cache none
 HINT_PRIOR = 20.0
 
 
@@ -25,7 +25,7 @@ class EvidenceCache:
     prober: Prober
     examiner: Examiner
     cache: Cache
-    log: Callable[[str], None]
+    tell: Callable[[str], None]
 
     def case_of(self, finding: Finding) -> Case:
         """Compile the units that it takes to study a finding, and give its case."""
@@ -41,14 +41,14 @@ class EvidenceCache:
         try:
             return self.with_evidence_from(self.case_of(finding))
         except Exception as error:  # whatever it is, the finding stands, as a cause of its own
-            self.log(f"{finding.id} was not examined: {error!r}")
+            self.tell(f"no evidence was sought for the cause of {finding.id}, as a rule failed: {error!r}")
             return finding
 
     def with_evidence_from(self, case: Case) -> Finding:
         """Give a case's finding with the evidence from its objects, from the cache if that has it."""
         finding, signature = case.finding, case.finding.signature
         path = self.cache.path(
-            "notes", digest("marks", EVIDENCE_VERSION, self.prober.key, case.mix, signature)
+            "notes", digest("evidence", EVIDENCE_VERSION, self.prober.key, case.mix, signature)
         )
         links = load(path, CauseLinks)
         if not links:

@@ -58,7 +58,7 @@ class Experiment:
         A repair must move no code. Then the failing mix itself is the control.
         """
         mended, found, cache = {}, [], self.examiner.cache
-        for unit in self.case.mix if self.is_boot_failure else ():
+        for unit in self.case.mix:
             source = Object.read(path := self.candidate_object(unit))
             if evidence := repair(self.arch, source, path, self.oracle_object(unit)):
                 found.append(evidence)

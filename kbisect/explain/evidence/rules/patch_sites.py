@@ -14,7 +14,7 @@ Site = tuple[str, Relocation, Instruction, int]
 
 
 def find(experiment: Experiment) -> Evidence | None:
-    return experiment.proven_by_repair(repair)
+    return experiment.proven_by_repair(repair) if experiment.is_boot_failure else None
 
 
 def repair(arch: Architecture, candidate: Object, path: Path, oracle: Path) -> Evidence | None:

@@ -12,7 +12,7 @@ from kbisect.model.finding import Evidence
 
 
 def find(experiment: Experiment) -> Evidence | None:
-    return experiment.proven_by_repair(repair)
+    return experiment.proven_by_repair(repair) if experiment.is_boot_failure else None
 
 
 def repair(arch: Architecture, candidate: Object, path: Path, oracle: Path) -> Evidence | None:
