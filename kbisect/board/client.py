@@ -11,7 +11,7 @@ import msgspec
 
 from kbisect.base.errors import BoardUnreachable, KbisectError, UsageError
 from kbisect.base.text import count, one_line, printable
-from kbisect.board import snapshot
+from kbisect.board import edits, snapshot
 from kbisect.board.branch import Branch, Change
 from kbisect.board.claim import Claim, Tokens
 from kbisect.board.format import FORMAT_FILE, upgraded
@@ -114,7 +114,7 @@ class BoardClient:
                 return {}
             steps: dict[str, Transition] = {}
             try:
-                board = self.update(partial(_publishing_edit, list(waiting.values()), steps))
+                board = self.update(partial(edits.publication, list(waiting.values()), steps))
             except BoardUnreachable:
                 self._is_out_of_reach = True
                 self.tell("the board is out of reach; findings are kept and will be published later")
@@ -180,7 +180,7 @@ class BoardClient:
                 return None
             held = self._claim_over(board, chosen.id)
             if held and not board.claims[held.id].is_checking:
-                return self._renewal(board, [held], self.lease)
+                return edits.renewal(board, [held], self.lease)
             now = board.now
             claim = Claim(
                 str(self.agent), proof, now, now, now + self.lease, is_related=related, is_checking=checking
@@ -217,7 +217,7 @@ class BoardClient:
 
     def renew(self) -> None:
         if self._tokens.held():
-            self.update(lambda board: self._renewal(board, self.held(board)))
+            self.update(lambda board: edits.renewal(board, self.held(board)))
 
     @contextmanager
     def lease_kept(self) -> Iterator[None]:
@@ -246,18 +246,6 @@ class BoardClient:
         claims = [board.claims[finding.id] for finding in self.held(board)]
         waits = (max(claim.expires - time.time(), (claim.expires - claim.renewed) / 5, 1) for claim in claims)
         return min([self.lease, *waits]) / 4
-
-    def _renewal(self, board: Board, findings: Sequence[Finding], lease: float | None = None) -> Edit:
-        """Give the edit that renews these findings' claims. With no `lease`, each keeps its own length."""
-        files: Files = {}
-        for finding in findings:
-            claim = board.claims[finding.id]
-            length = lease or claim.expires - claim.renewed
-            # Each renewal is a commit, so skip one that would hardly move the expiry.
-            if abs(board.now + length - claim.expires) > length / 10:
-                renewed = replace(claim, renewed=board.now, expires=int(board.now) + length)
-                files[claim_path(finding.id)] = renewed.render(finding)
-        return Edit(f"renew {' '.join(finding.id for finding in findings)}", files)
 
     def _drop_ended(self, board: Board, tokens: dict[str, str]) -> None:
         """Drop the tokens of claims that have ended, and leave a notice for each claim that was lost."""
@@ -337,16 +325,3 @@ class BoardClient:
 
 def _applied(files: dict[str, bytes], changes: dict[str, bytes | None]) -> dict[str, bytes]:
     return {path: content for path, content in (files | changes).items() if content is not None}
-
-
-def _publishing_edit(failures: Sequence[Failure], steps: dict[str, Transition], board: Board) -> Edit:
-    """Give the edit that merges the failures into the board. Put each one's last transition in `steps`."""
-    merged = dict(board.findings)
-    for failure in failures:
-        name = failure.finding.id
-        steps[name] = advance(merged.get(name), failure)
-        if finding := steps[name].finding:
-            merged[name] = finding if name in merged else finding.numbered(len(merged) + 1)
-    changed = [merged[name] for name in steps if merged[name] != board.findings.get(name)]
-    message = one_line(f"publish {' '.join(finding.id for finding in changed)}", 100)
-    return Edit(message, snapshot.finding_files(changed))

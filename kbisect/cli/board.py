@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from kbisect.base.progress import duration
-from kbisect.base.text import count
+from kbisect.base.text import count, one_line
 from kbisect.board import rulings
 from kbisect.board.client import BoardClient
 from kbisect.board.snapshot import Board, Edit
 from kbisect.cli import common, options
 from kbisect.commands.briefing import briefing, find
 from kbisect.model.finding import Finding, parse_timestamp
-from kbisect.report.terminal import Output, as_document, by_cause, describe, print_json
+from kbisect.report.terminal import Output, as_document, by_cause, describe
 from kbisect.wiring.board import open_board
 
 LISTED = 10
@@ -65,9 +65,11 @@ def show(as_json: bool, finding_id: str, **flags: Any) -> int:
     finding = find(client, settings.bundles, finding_id)
     brief = briefing(settings.bundles, client.board, finding)
     if as_json:
-        print_json({"finding": as_document(finding, client.board), "brief": brief})
+        Output(as_json).finish(
+            "", {"finding": as_document(finding, client.board), "brief": brief}, client.notices
+        )
     else:
-        click.echo(brief, nl=False)
+        click.echo(brief + "".join(f"note: {one_line(notice, 600)}\n" for notice in client.notices), nl=False)
     return 0
 
 

@@ -19,6 +19,7 @@ from kbisect.wiring.targets import Targets
 
 # A pass claims nothing new for a fixed finding, so it needs no confirming; a failure is still a real one.
 _STILL_FIXED = PassRules(thorough=False, accept_identical=True, skip_missing=True)
+_ONLY_BEFORE_AN_EDIT = " (in the project as it was; if your edit is the fix, --skip-missing closes it)"
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ def assess_everywhere(
     """Test the finding in each setup in which it failed. One failure settles it."""
     results = []
     for sightings in _by_setup(finding.sightings) if finding.arch in arch_names() else ():
-        tested = None
+        tested, doubt = None, ""
         for target, sighting, is_where_it_failed in _places_to_test(targets, finding, sightings, rules):
             with Progress(f"testing {finding.id}"):
                 result = target.assessor.assess(finding, sighting, rules)
             if result.result == "failing":
+                result = replace(result, reason=result.reason + doubt)
                 if bundle and result.current:
                     current = result.current.but(follows=finding.follows)
                     return replace(result, current=target.bundler.write(current, explain=target.explains))
@@ -52,6 +54,7 @@ def assess_everywhere(
             if is_where_it_failed or rules.skip_missing:
                 tested = result
                 break
+            doubt = _ONLY_BEFORE_AN_EDIT
         if tested:
             results.append(tested)
         elif not rules.skip_missing:

@@ -66,14 +66,14 @@ def test_racers_with_one_name_lose_nothing_and_share_nothing(remote):
 
 
 def test_a_name_without_its_token_cannot_release_or_close(remote, project):
-    ours, twin = member(remote, "ours"), member(remote, "twin")
-    publish(ours, [finding("pipe")])
-    name = take(ours).id
-    assert take(ours).id == name and take(twin) is None
+    first, twin = member(remote, "first"), member(remote, "twin")
+    publish(first, [finding("pipe")])
+    name = take(first).id
+    assert take(first).id == name and take(twin) is None
     assert not twin.release(name) and "holds the claim" in close(twin, finding("pipe"))
     project("claim", name, "--agent", "a", status=1)
     project("release", name, "--agent", "a", status=1)
-    assert close(ours, finding("pipe")) == "" and not ours.read().claims
+    assert close(first, finding("pipe")) == "" and not first.read().claims
 
 
 def test_a_finding_seen_in_more_places_meanwhile_stays_open(remote):

@@ -53,8 +53,11 @@ def test_a_table_is_learnt_from_what_every_object_bears_out(tmp_path):
     ],
 )
 def test_only_what_no_sound_compiler_does_is_a_flaw(tmp_path, old, new, message):
-    oracle, ours = assembled(tmp_path / "a.o", SOUND), assembled(tmp_path / "b.o", SOUND.replace(old, new))
-    seen = flaws(architecture("x86_64"), ours, oracle, learn_tables([oracle]))
+    oracle, candidate = (
+        assembled(tmp_path / "a.o", SOUND),
+        assembled(tmp_path / "b.o", SOUND.replace(old, new)),
+    )
+    seen = flaws(architecture("x86_64"), candidate, oracle, learn_tables([oracle]))
     assert [flaw.message for flaw in seen] == ([f"bad object: {message}"] if message else [])
 
 
@@ -78,17 +81,17 @@ def test_riscv_assemblers_may_or_may_not_relocate_a_length(tmp_path, order):
     .section .alternative, "a"; .4byte 1b - .; .4byte 2b - 1b
     """
     commands = {"gnu": ["riscv64-linux-gnu-gcc"], "llvm": ["clang-19", "--target=riscv64-linux-gnu"]}
-    ours, oracle = [assembled(tmp_path / name, source, command) for name, command in commands.items()][
+    candidate, oracle = [assembled(tmp_path / name, source, command) for name, command in commands.items()][
         ::order
     ]
     assert (tables := learn_tables([oracle])) == {".alternative": Table(8, [0])}
-    assert flaws(architecture("riscv"), ours, oracle, tables) == []
+    assert flaws(architecture("riscv"), candidate, oracle, tables) == []
 
 
 def test_an_object_that_cannot_be_read_is_not_taken_for_sound(tmp_path):
-    oracle, ours = assembled(tmp_path / "a.o", SOUND), tmp_path / "b.o"
-    ours.write_bytes(oracle.read_bytes()[:-100])
-    assert [flaw.message for flaw in flaws(architecture("x86_64"), ours, oracle, {})] == [UNREADABLE]
+    oracle, candidate = assembled(tmp_path / "a.o", SOUND), tmp_path / "b.o"
+    candidate.write_bytes(oracle.read_bytes()[:-100])
+    assert [flaw.message for flaw in flaws(architecture("x86_64"), candidate, oracle, {})] == [UNREADABLE]
 
 
 def test_a_rare_flaw_is_related_to_what_else_fails_in_its_units(agent):

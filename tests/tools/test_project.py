@@ -178,7 +178,9 @@ def test_a_check_that_the_build_runs_is_no_link_error_and_what_is_not_tested_is_
 def test_a_weaker_copy_of_a_project_fixes_nothing(user, source):
     [finding] = run(user, source, "--no-explain")["findings"]
     write(source, check_c="int main(void) { return 0; }")
-    assert user.json("recheck", finding["id"], status=1)["findings"][0]["result"] == "failing"
+    assert (
+        "in the project as it was" in user.json("recheck", finding["id"], status=1)["findings"][0]["reason"]
+    )
     assert user.json("list")["findings"][0]["state"] == "open"
     shutil.rmtree(user.cache)  # with the copy of the version that failed
     assert user.json("recheck", finding["id"], status=3)["findings"][0]["result"] == "not-tested"
