@@ -30,6 +30,7 @@ class Section:
     entry_size: int = 0
     link: "Section | None" = None
     relocations: list["Relocation"] = field(default_factory=list)
+    address: int = 0  # in a linked file
 
     @property
     def is_code(self) -> bool:
@@ -155,8 +156,10 @@ def _parse(data: bytes, forms: RecordFormats, with_relocations: bool) -> Object:
     # Any other section that refers to symbols by number is a hint for the linker. It is dropped, because
     # writing the object renumbers the symbols.
     sections = {
-        index: Section(text(names, name), kind, flags, bytearray(content(index)), size, align, each)
-        for index, (name, kind, flags, _, _, size, link, _, align, each) in enumerate(rows)
+        index: Section(
+            text(names, name), kind, flags, bytearray(content(index)), size, align, each, address=at
+        )
+        for index, (name, kind, flags, at, _, size, link, _, align, each) in enumerate(rows)
         if index and kind not in (SYMTAB, STRTAB, RELA, REL, GROUP) and link != symtab
     }
     for index, section in sections.items():

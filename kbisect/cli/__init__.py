@@ -19,6 +19,7 @@ from kbisect.base.text import one_line
 # The commands in each module of this package.
 _MODULES = {
     "run": "run",
+    "compare": "compare",
     "findings": "explain reduce replay recheck",
     "board": "list show claim release note merge split defer",
     "work": "next work",

@@ -6,20 +6,17 @@ from typing import Any
 
 import click
 
-from kbisect.base.errors import UsageError
 from kbisect.base.progress import duration
 from kbisect.base.text import count
 from kbisect.board.snapshot import Board
 from kbisect.cli import common, options
-from kbisect.cli.session import Session, pop_sampling, sampling_from
+from kbisect.cli.session import Session, sampled_target
 from kbisect.commands import run as run_command
 from kbisect.commands.provenance import provenance
-from kbisect.engine.sample import DEFAULT_FRACTION
 from kbisect.model.finding import Finding
 from kbisect.report.run import announcement, coverage_fields, summary
 from kbisect.report.terminal import as_document
 from kbisect.settings.definition import parse_size
-from kbisect.settings.target_names import target_names
 
 
 @click.command()
@@ -30,18 +27,8 @@ from kbisect.settings.target_names import target_names
 @options.build_and_board
 def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags: Any) -> int:
     """Give a sample of units to the candidate, and find those that fail."""
-    chosen = pop_sampling(flags)
-    settings = common.settings_for_run(flags)
-    if flags["arch"] and len(settings.arch) > 1:
-        raise UsageError("run takes one --arch; run it once for each, or use `kbisect nightly`")
-    # Take the first target, but with --arch prefer the kernel to a project.
-    target_name = min(
-        target_names(settings), key=lambda target_name: bool(target_name.project and flags["arch"])
-    )
-    if target_name.project:  # the `fraction` in kbisect.toml is for the kernel
-        settings = settings.but(fraction=chosen["fraction"])
+    settings, target_name, sampling = sampled_target("run", flags)
     arch = target_name.arch
-    sampling = sampling_from(chosen, settings, 1 if target_name.project else DEFAULT_FRACTION)
     session = Session("run", settings, as_json)
     out, log, client, targets = session.out, session.log, session.client, session.targets
     target_config = targets.plan(arch, sampling.only, **target_name.changes)

@@ -6,10 +6,11 @@ from typing import Any
 from kbisect.base.errors import UsageError
 from kbisect.cli import common
 from kbisect.commands.recheck import Rechecker
-from kbisect.engine.sample import Sampling, parse_shard, seed_for, tidy_patterns
+from kbisect.engine.sample import DEFAULT_FRACTION, Sampling, parse_shard, seed_for, tidy_patterns
 from kbisect.report.run_log import RunLog
 from kbisect.report.terminal import Output
 from kbisect.settings.definition import Settings, parse_fraction
+from kbisect.settings.target_names import TargetName, target_names
 from kbisect.wiring.board import open_board
 from kbisect.wiring.checkout import CandidateCheckout
 from kbisect.wiring.targets import Targets
@@ -56,3 +57,16 @@ def sampling_from(
         fraction = default_fraction if settings.fraction is None else parse_fraction(settings.fraction)
     shard = (1, 1) if chosen["shard"] is None else parse_shard(chosen["shard"])
     return Sampling(seed, fraction, tidy_patterns(chosen["only"]), shard)
+
+
+def sampled_target(command: str, flags: dict[str, Any]) -> tuple[Settings, TargetName, Sampling]:
+    """Give the settings, the one target and the sample that a command's flags ask for."""
+    chosen = pop_sampling(flags)
+    settings = common.settings_for_run(flags)
+    if flags["arch"] and len(settings.arch) > 1:
+        raise UsageError(f"{command} takes one --arch; run it once for each, or use `kbisect nightly`")
+    # Take the first target, but with --arch prefer the kernel to a project.
+    name = min(target_names(settings), key=lambda name: bool(name.project and flags["arch"]))
+    if name.project:  # the `fraction` in kbisect.toml is for the kernel
+        settings = settings.but(fraction=chosen["fraction"])
+    return settings, name, sampling_from(chosen, settings, 1 if name.project else DEFAULT_FRACTION)

@@ -11,7 +11,7 @@ from kbisect.binary.disassembly import stem
 from kbisect.compiler.faults import possible_faults
 from kbisect.model.arch import Architecture
 from kbisect.model.protocols import Subject
-from kbisect.model.unit import Command
+from kbisect.model.unit import Command, Compiled
 from kbisect.model.verdict import Function
 
 
@@ -35,12 +35,15 @@ class Planter:
     seed: int
 
     def plant(self, function: Function) -> Planted | None:
-        """Plant a random fault in the function. Give None if it has no place for one, or does not build.
+        """Plant a random fault in the function. Give None if it has no place for one, or does not build."""
+        return self.plant_with(self.subject.command(function.unit), function.name)
+
+    def plant_with(self, command: Command, function: str) -> Planted | None:
+        """Plant the function's fault in what a command compiles.
 
         The unit is compiled at another -O level, so that comparing bytes cannot give the fault away.
         """
-        command = self.subject.command(function.unit)
-        rng = random.Random(f"{self.seed} {function.unit} {function.name}")
+        rng = random.Random(f"{self.seed} {command.unit} {function}")
         compiler = [*self.oracle, *command.flags, "-Os" if "-O2" in command.flags else "-O2", "-w"]
         with self.cache.scratch() as scratch:
             assembly = scratch / "unit.s"
@@ -51,7 +54,7 @@ class Planter:
             places = [
                 fault
                 for fault in possible_faults(lines, self.arch.faults)
-                if stem(fault.function) == stem(function.name)
+                if stem(fault.function) == stem(function)
             ]
             if not places:
                 return None
@@ -72,3 +75,15 @@ class Planter:
         ]
         is_made = all(process.run(argv, cwd=command.folder).ok for argv in steps)
         return self.cache.keep_object(output) if is_made else ""
+
+
+@dataclass(frozen=True)
+class FaultyCompiler:
+    """The compiler that made a planted object, for when comparing needs the unit compiled again."""
+
+    planter: Planter
+    function: str
+
+    def compile(self, command: Command) -> Compiled:
+        planted = self.planter.plant_with(command, self.function)
+        return Compiled(planted.object if planted else "")

@@ -84,14 +84,14 @@ class SelfTest:
         self._settings, self._target, self._seed, self._log = settings, target, seed, log
         self._pool, self._runner = Pool(settings.jobs), target.runner
         arch, subject = settings.architecture(target.arch), target.runner.subject
-        self._planter = Planter(subject, get_oracle(settings, arch), arch, target.runner.cache, seed)
+        self.planter = Planter(subject, get_oracle(settings, arch), arch, target.runner.cache, seed)
         # Every unit is in the mix and looks alike to the search, though nearly all are the oracle's own.
         self._background = subject.oracle_objects(
             [unit.name for unit in target.scope.eligible() if unit.fast]
         )
 
-    def trials(self, faults: int, *, only_running: bool) -> list[Trial]:
-        """Plant up to `faults` faults, each in a random function, and search for each one alone."""
+    def plant(self, faults: int, *, only_running: bool) -> list[tuple[Trial, str]]:
+        """Plant up to `faults` faults, each in a random function. Give each trial with its trapped object."""
         functions = [
             function
             for function in self._runner.functions
@@ -107,6 +107,11 @@ class SelfTest:
             raise Undecided(
                 "found no function to plant a fault in; selftest needs the short link and the trace"
             )
+        return planted
+
+    def trials(self, faults: int, *, only_running: bool) -> list[Trial]:
+        """Plant faults, and search for each one alone."""
+        planted = self.plant(faults, only_running=only_running)
         trials = {}
         with Progress("searching for them", len(planted), work=len(planted)) as progress:
             for index, trial in self._pool.each(lambda pair: self._run_trial(*pair), planted):
@@ -126,7 +131,7 @@ class SelfTest:
         """Yield a trial and its trapped object for each function that can take a fault."""
         for start in range(0, len(functions), self._pool.size):
             batch = functions[start : start + self._pool.size]
-            for function, planted in zip(batch, self._pool.map(self._planter.plant, batch), strict=True):
+            for function, planted in zip(batch, self._pool.map(self.planter.plant, batch), strict=True):
                 if planted:
                     trial = Trial(function.unit, function.name, planted.kind, function.ran, planted.object)
                     yield trial, planted.trapped

@@ -34,15 +34,18 @@ _INLINE_CHECK = """
 #endif"""
 
 
-def standalone_command(command: Command, names: Sequence[str], folder: Path) -> Command:
+def standalone_command(
+    command: Command, names: Sequence[str], folder: Path, may_inline: bool = False
+) -> Command:
     """Give a command for a copy of the unit in which each of `names` is emitted whole, under its own name.
 
     The copy is written in `folder`, and ends with a trailer that declares these functions and variables.
+    With `may_inline`, their callers may still inline them.
     """
-    source = command.folder / command.source
+    source, attributes = command.folder / command.source, "used" if may_inline else "used, noipa"
     trailer = [
         *(
-            f"KBISECT_VET({name}) extern __typeof__({name}) {name} __attribute__((used, noipa));"
+            f"KBISECT_VET({name}) extern __typeof__({name}) {name} __attribute__(({attributes}));"
             for name in names
         ),
         # Some of the names lie in sections that the kernel's link discards, so this array must be discarded.
@@ -66,6 +69,7 @@ class TwinMaker:
     candidate: Candidate  # only its oracle and its timeout are used
     command: Command
     folder: Path
+    may_inline: bool = False
 
     def alone(self, names: Collection[str], *flags: str) -> tuple[Twin, list[str]]:
         """Build a twin in which each of `names` stands alone, and give it with the names that it kept.
@@ -75,7 +79,9 @@ class TwinMaker:
         wanted = sorted(name for name in names if re.fullmatch(r"[A-Za-z_]\w*", name))
         for _ in range(RETRIES):
             result = self._to_assembly(
-                standalone_command(self.command, wanted, self.folder), "-DKBISECT_TWIN", *flags
+                standalone_command(self.command, wanted, self.folder, self.may_inline),
+                "-DKBISECT_TWIN",
+                *flags,
             )
             if result.ok:
                 return self._assemble(), wanted

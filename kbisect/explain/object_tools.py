@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kbisect.compiler.candidate import Candidate
 from kbisect.explain.bundle.files import BundleFiles
+from kbisect.explain.compare.comparer import Comparer
 from kbisect.explain.examine import Examiner
 from kbisect.explain.function_swap import Splitter
 from kbisect.explain.reproduce.slicing import Slicer
@@ -22,9 +23,12 @@ class ObjectTools:
     examiner: Examiner
     splitter: Splitter
     slicer: Slicer
+    comparer: Comparer
     sanitizer: Sanitizer | None = None
 
 
 def object_tools(subject: Subject, candidate: Candidate, *, sanitizes: bool = False) -> ObjectTools:
     parts, sanitizer = (subject, candidate), Sanitizer(subject, candidate) if sanitizes else None
-    return ObjectTools(BundleFiles(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), sanitizer)
+    return ObjectTools(
+        BundleFiles(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), Comparer(*parts), sanitizer
+    )

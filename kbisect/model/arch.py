@@ -19,6 +19,41 @@ class Call(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     in_place: int = 0
 
 
+class Emulator(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How to run the arch's functions on Unicorn. Constants and registers have Unicorn's names."""
+
+    arch: str
+    mode: str
+    model: str
+    word: int  # the size of a pointer
+    pc: str
+    sp: str
+    result: str  # holds a function's integer result
+    # The registers that a callee may change, less the one with the return address; and those that it may not.
+    scratch: list[str]
+    preserved: list[str]
+    # Registers that hold a pointer at all times, such as that to the current task. They get a made-up one.
+    pointers: list[str]
+    # The instructions that C code traps with, each as a mask and the masked value of four bytes.
+    traps: list[tuple[int, int]]
+    illegal_exception: int  # the number of the exception for an unknown instruction; any other is a crash
+    # These patterns serve to follow a value back through objdump's text.
+    sets_no_operand: str
+    conditional: str  # a branch
+    names: dict[str, str] = {}  # of the registers that objdump calls otherwise; * stands for a number
+    floats: list[str] = []  # the floating-point registers to follow
+    flags: str = ""  # the register with the condition codes
+    sets_flags: str = ""
+    uses_flags: str = ""
+    destination_is_last: bool = False
+    settings: dict[str, int] = {}  # registers to set at the start, as to turn on floating point
+    return_address_size: int = 0  # on the stack
+    pc_past_exception: int = 0  # Unicorn reports an exception with the PC this far past its instruction
+    has_relative_jump_table: bool = True  # how the kernel lists the sites of its static keys
+    # Assembly for the routines that code calls in a convention of their own.
+    library: str = ""
+
+
 class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """All that kbisect needs to know to build, run and inspect code for one architecture."""
 
@@ -53,6 +88,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     faults: dict[str, list[tuple[str, str]]]
     trap: str  # an instruction that stops a kernel
     call: Call
+    emulator: Emulator
     # The instructions that end a block.
     branch: str
     # How a prologue takes stack. Each pattern has two groups: pages of 4096 bytes, and bytes.

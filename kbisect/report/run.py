@@ -1,6 +1,6 @@
-"""Words what `run` and `selftest` print: a line for each finding, and the totals."""
+"""Words what `run` prints: a line for each finding, and the totals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from kbisect.base.text import count, some
 from kbisect.board.lifecycle import unlisted_units
@@ -77,25 +77,3 @@ def _functions(outcome: Outcome) -> tuple[int, int]:
     """Count the functions of the units that passed: those that ran, and all of them."""
     coverage = [seen for seen in outcome.passed.values() if seen]
     return sum(ran for ran, _ in coverage), sum(total for _, total in coverage)
-
-
-def selftest_lines(figures: Mapping[str, int]) -> list[str]:
-    """Give the lines that report `selftest`'s figures. The total comes last."""
-
-    def share(part: str, whole: str) -> str:
-        return f"{figures[part]} of {figures[whole]} ({figures[part] / max(figures[whole], 1):.0%})"
-
-    def each(probes: str) -> str:
-        return f"{figures[probes] / max(figures['detected'], 1):.1f} probes each"
-
-    return [
-        f"functions that the workload runs: {share('functions_ran', 'functions')}",
-        f"faults detected: {share('detected', 'faults')}",
-        f"in functions that ran: {share('detected_in_functions_that_ran', 'in_functions_that_ran')}",
-        f"on instructions that ran: {share('detected', 'on_instructions_that_ran')}",
-        f"narrowed to exactly their function: {share('narrowed_exactly', 'detected')}"
-        f", {each('narrowing_probes')}; {figures['narrowed_wrongly']} to a wrong one",
-        f"sharing a cause, in mixes of up to five: {share('sharing_a_cause', 'findings_in_mixes')}",
-        f"localized exactly: {share('localized_exactly', 'detected')}, {each('probes')}"
-        f"; {count(figures['false_findings'], 'false finding')}",
-    ]

@@ -15,7 +15,7 @@ FUNCTIONS = [f"f{number}" for number in range(12)]
 
 def scripted_instruments(world, subject, cache):
     reader = Reader(world, subject, cache)
-    return ObjectTools(reader, reader, reader, reader)
+    return ObjectTools(reader, reader, reader, reader, reader)
 
 
 def functions_of(bug):

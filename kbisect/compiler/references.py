@@ -1,0 +1,172 @@
+"""Builds a unit's references: the sound builds against which the emulator compares the candidate's.
+
+C leaves much open, and made-up inputs break rules that real ones keep. So the references differ from each
+other in every way that is known to change what a function does, and only what they all do counts.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.files import digest, file_digest
+from kbisect.compiler import packages
+from kbisect.compiler.candidate import Candidate
+from kbisect.compiler.flags import takes_an_empty_file
+from kbisect.compiler.profile import choose_profile
+from kbisect.compiler.twin import TwinMaker
+from kbisect.model.unit import Command, Switch
+
+_PLAIN = ["-fno-lto", "-fno-stack-protector", "-g0"]
+# With DWARF 5, addr2line can put a line down to the wrong file.
+_LEADER = ["-fsanitize-coverage=trace-cmp", "-gdwarf-4", "-g2", "-gno-split-dwarf", "-gz=none"]
+_LEADER_IF_ACCEPTED = [
+    "-ftrivial-auto-var-init=pattern",
+    "-femit-struct-debug-detailed=any",
+    "-fno-var-tracking",
+]
+# Without __OPTIMIZE__, the kernel does not count on the optimizer to remove its compile-time assertions.
+_FORGIVING = ["-fno-strict-aliasing", "-U__OPTIMIZE__", "-ffp-contract=off"]
+# Stops at undefined behaviour. Shifting into the sign bit is left out, as all compilers define it.
+_CHECKS = (
+    "alignment,bool,builtin,bounds,enum,float-cast-overflow,integer-divide-by-zero,nonnull-attribute,"
+    "returns-nonnull-attribute,shift-exponent,unreachable,vla-bound"
+)
+_SANITIZED = ["-fsanitize-trap=all", "-ftrap-function=kbisect_undefined"]
+# Does just what the source says: it folds no call, and takes only constant expressions for constants.
+_LITERAL = [
+    *("-fno-builtin", "-fno-tree-scev-cprop", "-D__pure__=__nothrow__", "-D__const__=__nothrow__"),
+    "-D__builtin_constant_p(x)=(sizeof(int) == sizeof(*(8 ? (void *)(!!(x) * 0l) : (int *)8)))",
+]
+_PATTERNS = {"gcc": 0xFE, "clang": 0xAA}
+
+
+def find_clang() -> str:
+    """Give the newest Clang on PATH, or "" if there is none."""
+    versions = {
+        int(found[1]): path.name
+        for folder in os.get_exec_path()
+        for path in Path(folder).glob("clang-*")
+        if (found := re.fullmatch(r"clang-(\d+)", path.name)) and shutil.which(path.name)
+    }
+    return versions[max(versions)] if versions else "clang" if shutil.which("clang") else ""
+
+
+def _family(words: Sequence[str]) -> str:
+    return choose_profile(None, words).name
+
+
+def reference_compilers(candidate: Candidate) -> dict[str, tuple[str, ...]]:
+    """Give the commands of GCC and of Clang. One of them is the oracle. Raise if the other is missing."""
+    arch, own = candidate.arch, _family(candidate.oracle)
+    found = {"gcc": (arch.tool("gcc"),), "clang": (find_clang() or "clang",), own: candidate.oracle}
+    wanted = {found["gcc"][0]: arch.packages.get(arch.tool("gcc"), "gcc"), found["clang"][0]: "clang"}
+    packages.require_all(packages.missing(wanted | {arch.tool("addr2line"): "binutils"}, ()))
+    return found
+
+
+def references_digest(candidate: Candidate) -> str:
+    """Give a digest of the compilers that build the references, and of how they are called."""
+    programs = [Path(shutil.which(words[0]) or words[0]) for words in reference_compilers(candidate).values()]
+    return digest(file_digest(__file__), [*map(candidate.cache.file_digest, programs)])
+
+
+@dataclass(frozen=True)
+class _DividingTwinMaker(TwinMaker):
+    """Builds with Clang, and has it subtract pointers by a true division.
+
+    Compilers multiply instead, which gives nonsense if made-up pointers are not into one array.
+    """
+
+    def _to_assembly(self, command: Command, *flags: str) -> process.Result:
+        result = super()._to_assembly(command, *flags, "-emit-llvm", "-Xclang", "-disable-llvm-passes")
+        if not result.ok:
+            return result
+        code = self._assembly.with_suffix(".ll")
+        code.write_bytes(self._assembly.read_bytes().replace(b" = sdiv exact ", b" = sdiv "))
+        return super()._to_assembly(replace(command, source=str(code)), *flags)
+
+
+@dataclass(frozen=True)
+class ReferenceBuilder:
+    """Builds the references of one unit into a scratch folder. A build that fails raises CannotSplit."""
+
+    candidate: Candidate  # only its oracle, arch, cache and timeout are used
+    command: Command
+    names: Collection[str]  # the functions and variables that each build must keep
+    folder: Path
+
+    @property
+    def pattern(self) -> int:
+        return _PATTERNS.get(_family(self.candidate.oracle), 0)
+
+    @property
+    def has_strict_aliasing(self) -> bool:
+        return "-fno-strict-aliasing" not in self.command.flags
+
+    @cached_property
+    def _leader(self) -> tuple[Path, list[str]]:
+        oracle = self.candidate.oracle
+        accepted = [
+            flag
+            for flag in _LEADER_IF_ACCEPTED
+            if takes_an_empty_file((*oracle, flag, "-c"), ".c", "", self.candidate.cache)
+        ]
+        return self._build(TwinMaker, "leader", oracle, self.names, [*_LEADER, *accepted])
+
+    @property
+    def kept_names(self) -> list[str]:
+        """Those of the names that the source has, and that can be compiled on their own."""
+        return self._leader[1]
+
+    def leader(self) -> Path:
+        return self._leader[0]
+
+    def further(self) -> Iterator[Path]:
+        yield self._sanitized
+        yield self._literal
+
+    @cached_property
+    def _sanitized(self) -> Path:
+        flags = self.command.flags
+        wraps = "-fwrapv" in flags or "-fno-strict-overflow" in flags
+        checks = _CHECKS + ",signed-integer-overflow" * (not wraps)
+        checks += ",null" * ("-fno-delete-null-pointer-checks" not in flags)
+        clang, added = reference_compilers(self.candidate)["clang"], [f"-fsanitize={checks}", *_SANITIZED]
+        return self._build(_DividingTwinMaker, "sanitized", clang, self.kept_names, added + _FORGIVING)[0]
+
+    @cached_property
+    def _literal(self) -> Path:
+        # Code that relies on inlining, as the kernel's does, cannot be built at -O0.
+        added = [*_LITERAL, *_FORGIVING, *([] if "-nostdinc" in self.command.flags else ["-O0"])]
+        return self._build(
+            TwinMaker, "literal", reference_compilers(self.candidate)["gcc"], self.kept_names, added
+        )[0]
+
+    def _build(
+        self,
+        maker: type[TwinMaker],
+        name: str,
+        words: Sequence[str],
+        names: Collection[str],
+        flags: list[str],
+    ) -> tuple[Path, list[str]]:
+        """Build the unit with one compiler, and give the object with the names that it kept."""
+        profile = choose_profile(None, words)
+        compiler = replace(
+            self.candidate, words=tuple(words), profile=profile, switch=Switch(""), identity=""
+        )
+        command = self.command
+        if name != "leader":  # these keep their junk, which shows what is unset
+            kept = [flag for flag in command.flags if not flag.startswith("-ftrivial-auto-var-init")]
+            command = replace(command, flags=kept)
+        if compiler.is_other_family:
+            command = replace(command, flags=compiler.argv(command.flags)[len(words) :])
+        (folder := self.folder / name).mkdir(exist_ok=True)
+        twins = maker(replace(compiler, oracle=tuple(words)), command, folder, may_inline=True)
+        twin, kept = twins.alone(names, *_PLAIN, *flags)
+        return twin.path, kept

@@ -1,0 +1,220 @@
+"""Holds the builds of one unit with their prototypes, and runs one function from any of them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from kbisect.base.cache import Cache
+from kbisect.binary.disassembly import Instruction, disassemble
+from kbisect.binary.objfile import OBJECT
+from kbisect.binary.splice import CannotSplit
+from kbisect.emulate import layout
+from kbisect.emulate.debug_info import CType, DebugInfo
+from kbisect.emulate.errors import CannotCompare
+from kbisect.emulate.glue import Prototype, prototype
+from kbisect.emulate.image import Image, Linker
+from kbisect.emulate.layout import Part, Scalar, Space
+from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Machine, Trace
+from kbisect.emulate.names import Callee, Names, Place
+from kbisect.emulate.runtime import Runtime
+from kbisect.emulate.trace import Action, Mismatch, actions_of, first_mismatch
+
+_JUNK = (0xC5, 0xA7, 0xB3, 0xD9)  # by slot
+_OTHER_JUNK = 0x6B
+_BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}
+
+
+class References(Protocol):
+    """The sound builds of a unit. Each defines its variables weakly, and keeps each function callable.
+
+    compiler/references.py makes them. A build that fails raises CannotSplit.
+    """
+
+    @property
+    def pattern(self) -> int:
+        """The byte with which the leader fills the variables that C leaves unset."""
+
+    @property
+    def has_strict_aliasing(self) -> bool:
+        """Whether the unit's flags let a compiler assume that objects of different types do not overlap."""
+
+    def leader(self) -> Path:
+        """Give the oracle's build, which has DWARF and reports what it compares."""
+
+    def further(self) -> Iterator[Path]:
+        """Give the other references, each built when first asked for. With them, GCC and Clang both vote."""
+
+
+class Builds:
+    """The candidate's build of a unit and its references, loaded into one machine. Close it after use."""
+
+    def __init__(
+        self, runtime: Runtime, candidate: Path, references: References, cache: Cache, folder: Path
+    ) -> None:
+        self.arch, self.word, self.pattern = runtime.arch, runtime.arch.emulator.word, references.pattern
+        self.linker, self._unbuilt = Linker(runtime, folder), references.further()
+        self.candidate, self.leader = self.linker.link(candidate), self.linker.link(references.leader())
+        self.has_strict_aliasing = references.has_strict_aliasing
+        self.debug_info = DebugInfo(self.leader.path)
+        self.machine = Machine(runtime, self.linker, cache, self.pattern)
+        self._why_no_further = ""
+        self._listings: dict[int, dict[int, Instruction]] = {}
+        self._stubs: dict[str, int] = {}
+        self._entries: dict[str, int] = {}
+        for image in self.linker.images:
+            self.machine.load(image)
+
+    def close(self) -> None:
+        self.machine.close()
+
+    def prepare(self, functions: Sequence[str]) -> None:
+        """Build the glue for these functions and for all that the unit calls. One batch is far quicker."""
+        callees = [name for name in self.leader.undefined if name not in self._stubs]
+        for names, numbers in ((functions, self._entries), (callees, self._stubs)):
+            found = {
+                name: self._prototype(self.debug_info.type_of(name), is_entry=numbers is self._entries)
+                for name in names
+            }
+            wanted = {name: one for name, one in found.items() if one}
+            numbers |= dict(zip(wanted, self.machine.add_signatures(list(wanted.values())), strict=True))
+        for name, signature in self._stubs.items():
+            self.machine.set_callee(self.linker.numbers[name], signature)
+
+    def _prototype(self, ctype: CType | None, *, is_entry: bool) -> Prototype | None:
+        with suppress(CannotCompare):
+            return (
+                prototype(ctype, self.word, is_entry=is_entry) if ctype and ctype.kind == "function" else None
+            )
+        return None
+
+    def function(self, name: str) -> "Function":
+        """Make a function the one to run. Raise if some build does not have it whole."""
+        if name not in self.candidate.functions:
+            raise CannotCompare("the candidate has only clones of it")
+        if name not in self.leader.functions or not (ctype := self.debug_info.type_of(name)):
+            raise CannotCompare("it is written in assembly, is an alias, or must be inlined")
+        if name not in self._entries:
+            self._entries[name] = self.machine.add_signatures([prototype(ctype, self.word, is_entry=True)])[0]
+        self.machine.start_function(self._entries[name])
+        addresses = {image.slot: image.functions[name].value for image in (self.candidate, self.leader)}
+        return Function(self, name, self.machine.prototypes[self._entries[name]], addresses)
+
+    def further(self) -> Iterator[Image]:
+        """Yield the references after the leader, building each when it is first needed."""
+        yield from self.linker.images[LEADER + 1 :]
+        if self._why_no_further:
+            raise CannotCompare(self._why_no_further)
+        try:
+            for path in self._unbuilt:
+                self.machine.load(image := self.linker.link(path))
+                yield image
+        except (CannotCompare, CannotSplit) as error:
+            self._why_no_further = f"a reference cannot be built: {error}"
+            raise CannotCompare(self._why_no_further) from None
+
+    @cached_property
+    def variables(self) -> dict[int, Place]:
+        """The variables that are made up, by their addresses."""
+        addresses = {name: self.linker.address_of(name) for name in self.leader.undefined}
+        addresses |= {name: one.value for name, one in self.linker.shared.items() if one.kind == OBJECT}
+        return {at: Place(name, self.debug_info.type_of(name)) for name, at in addresses.items()}
+
+    def listing(self, slot: int) -> dict[int, Instruction]:
+        """Give the instructions of one build's own code, by address."""
+        if slot not in self._listings:
+            code = disassemble(self.arch, self.linker.images[slot].path, "-j.code")
+            self._listings[slot] = {one.address: one for _, one in code}
+        return self._listings[slot]
+
+    def callee(self, action: Action, signature: int = 0) -> Callee:
+        """Give the function that a call went to. An indirect call has no name, and may have a signature."""
+        number = action[1]
+        name = _BULK.get(number - layout.MOST_SYMBOLS) or ["", *self.linker.numbers][number]
+        return Callee(name, self.machine.prototypes.get(self._stubs.get(name, 0 if name else signature)))
+
+    def learn_indirect_callee(self, names: Names, target: int) -> None:
+        """Give the indirect call at which the leader stopped the type of the pointer that it went through."""
+        place = names.pointer_with(target)
+        pointee = place.type.target if place and place.type and place.type.kind == "pointer" else None
+        found = self._prototype(pointee, is_entry=False)
+        self.machine.set_indirect_callee(self.machine.add_signatures([found])[0] if found else 0)
+
+
+@dataclass(frozen=True)
+class Function:
+    """One function, ready to be run from each build."""
+
+    builds: Builds
+    name: str
+    entry: Prototype
+    addresses: dict[int, int]  # by slot
+
+    def lead(self, given: Input) -> Trace:
+        machine = self.builds.machine
+        while (
+            trace := machine.lead(self.addresses[LEADER], given, _JUNK[LEADER])
+        ) and machine.needs_signature:
+            self.builds.learn_indirect_callee(self.names(trace), trace.end_address)
+        return trace
+
+    def follow(self, slot: int, leader: Trace, detour: tuple[int, int] = (0, 0)) -> Trace:
+        return self.builds.machine.follow(slot, self.addresses[slot], leader, _JUNK[slot], detour)
+
+    def mismatch(self, candidate: Trace, references: Sequence[Trace]) -> Mismatch | None:
+        return first_mismatch(candidate, references, self.builds.word, self.builds.pattern)
+
+    def mismatch_with_oracle(self, leader: Trace, candidate: Trace) -> Mismatch | None:
+        """Give the candidate's mismatch with the oracle's build, unless it is plain that C allows it."""
+        if not self.mismatch(candidate, [leader]):
+            return None
+        return self._unless_excused(
+            self.mismatch(candidate, [leader, self._again(leader)]), leader, candidate
+        )
+
+    def _again(self, leader: Trace) -> Trace:
+        """Run the oracle's build again, with other junk on its stack and in its registers."""
+        return self.builds.machine.follow(LEADER, self.addresses[LEADER], leader, _OTHER_JUNK)
+
+    def _unless_excused(self, mismatch: Mismatch | None, leader: Trace, candidate: Trace) -> Mismatch | None:
+        """Drop a mismatch that no reference would show to be harmless."""
+        if not mismatch or (self.builds.has_strict_aliasing and self.names(leader).has_overlap_of_types):
+            return None
+        # A compiler may work out fmod or sqrt by itself, and the references call a stub for it.
+        calls = [self.callees(trace)[mismatch.event : mismatch.event + 1] for trace in (leader, candidate)]
+        is_maths = [bool(call and call[0].prototype and call[0].prototype.is_all_floats) for call in calls]
+        return None if is_maths[0] and not is_maths[1] else mismatch
+
+    def settled_mismatch(self, leader: Trace) -> Mismatch | None:
+        """Give the mismatch that stands against all references. Each is built only if it is needed."""
+        if not leader.events:
+            return None
+        references, found = list[Trace](), None
+        for image in self.builds.further():
+            if self.name not in image.functions:
+                raise CannotCompare("one of the references lacks it")
+            self.addresses[image.slot] = image.functions[self.name].value
+            # Loading an image can turn a value into a token, so these are run after that.
+            references[:2] = self.follow(LEADER, leader), self._again(leader)
+            references.append(self.follow(image.slot, leader))
+            candidate = self.follow(CANDIDATE, leader)
+            if not (found := self._unless_excused(self.mismatch(candidate, references), leader, candidate)):
+                break
+        return found
+
+    def callees(self, trace: Trace) -> list[Callee]:
+        """Give what each of a run's calls went to. An indirect call's is left without a name."""
+        types = {
+            one.space - Space.ANSWERS: one.value for one in trace.input.cells if one.type == Scalar.SIGNATURE
+        }
+        return [
+            self.builds.callee(action, types.get(index, 0))
+            for index, action in enumerate(actions_of(trace))
+            if action[0] == Part.CALL
+        ]
+
+    def names(self, leader: Trace) -> Names:
+        callees = [Callee(name or "callback", found) for name, found in self.callees(leader)]
+        return Names(self.entry, self.builds.variables, callees, leader.input.cells, self.builds.word)

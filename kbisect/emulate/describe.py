@@ -1,0 +1,109 @@
+"""Turns a mismatch into a difference: simplifies its input, words it, and finds the code behind it."""
+
+import re
+from collections.abc import Iterator
+
+from kbisect.base import process
+from kbisect.emulate.builds import Function
+from kbisect.emulate.layout import Scalar
+from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Trace
+from kbisect.emulate.origin import Recorded, explain_code
+from kbisect.emulate.structs import Cell
+from kbisect.emulate.trace import Mismatch, actions_of
+from kbisect.emulate.words import Wording
+from kbisect.model.difference import Difference
+
+MOST_SIMPLIFIED = 48  # the cells that are tried, from the last one read
+_ADDR2LINE = re.compile(r"^(.+):(\d+)\b", re.M)
+
+
+def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Difference:
+    """Describe a mismatch that stands. Afterwards the machine knows which functions that one input enters."""
+    shown = _Shown(function, leader, mismatch)
+    shown.simplify()
+    conditions = list(shown.deciding_cells())
+    leader, mismatch, machine = shown.leader, shown.mismatch, function.builds.machine
+    with machine.recording():
+        oracle, candidate = (Recorded.run(function, slot, leader) for slot in (LEADER, CANDIDATE))
+        candidate_code, _ = explain_code(function, candidate, oracle, leader, mismatch)
+        oracle_code, address = explain_code(function, oracle, candidate, leader, mismatch)
+    machine.forget_entered()
+    function.follow(CANDIDATE, leader._replace(events=mismatch.event + 1))
+    words = Wording(function, leader).sentence(conditions, mismatch, candidate, oracle)
+    file, line = _source_line(function, address)
+    return Difference(words, file, line, candidate_code=candidate_code, oracle_code=oracle_code)
+
+
+class _Shown:
+    """An input that shows a mismatch, and experiments on it."""
+
+    def __init__(self, function: Function, leader: Trace, mismatch: Mismatch) -> None:
+        self._function, self.leader, self.mismatch = function, leader, mismatch
+        self._kind = self._kind_of(leader, mismatch)
+
+    def _kind_of(self, leader: Trace, mismatch: Mismatch) -> object:
+        return actions_of(leader)[mismatch.event][:2], mismatch.key and mismatch.key[0]
+
+    def _shows(self, given: Input) -> tuple[Trace, Mismatch] | None:
+        """Give the run and the mismatch if an input shows one of the same kind."""
+        function = self._function
+        leader = function.lead(given)
+        if not leader.events or function.follow(CANDIDATE, leader).items == leader.items:
+            return None
+        mismatch = function.settled_mismatch(leader)
+        return (leader, mismatch) if mismatch and self._kind_of(leader, mismatch) == self._kind else None
+
+    def _numbers(self) -> list[tuple[int, Cell]]:
+        """List the latest cells that are not pointers to made-up objects, with their indexes, last first."""
+        machine = self._function.builds.machine
+        return [
+            (index, cell)
+            for index, cell in reversed(list(enumerate(self.leader.input.cells)))
+            if cell.type != Scalar.SIGNATURE and cell.value != machine.fresh_pointer(cell)
+        ][:MOST_SIMPLIFIED]
+
+    def _try(self, place: Cell, value: int) -> bool:
+        """Give one cell another value, and keep that if the mismatch stays with no more cells than before."""
+        cells = self.leader.input.cells
+        index = next(
+            (
+                at
+                for at, cell in enumerate(cells)
+                if (cell.space, cell.address) == (place.space, place.address)
+            ),
+            None,
+        )
+        found = None if index is None else self._shows(self.leader.input.with_value(index, value))
+        if found and len(found[0].input.packed_cells) <= len(self.leader.input.packed_cells):
+            self.leader, self.mismatch = found
+            return True
+        return False
+
+    def simplify(self) -> None:
+        """Make each value 0, 1 or -1 where that will do, and otherwise clear the bits that do not matter."""
+        for _, cell in self._numbers():
+            simple = (0, 1, (1 << 8 * cell.size) - 1)
+            if any(value == cell.value or self._try(cell, value) for value in simple) or cell.value < 256:
+                continue
+            value = cell.value
+            for mask in [0xFF << 8 * byte for byte in range(cell.size)] + [
+                1 << bit for bit in range(8 * cell.size)
+            ]:
+                if value & mask and cell.type != Scalar.FLOAT and self._try(cell, value & ~mask):
+                    value &= ~mask
+
+    def deciding_cells(self) -> Iterator[int]:
+        """Yield the indexes of the cells whose values matter, latest first. Those that are 0 come last."""
+        numbers = self._numbers()
+        yield from (index for index, cell in numbers if cell.value)
+        for index, cell in numbers:
+            if not cell.value and not self._shows(self.leader.input.with_value(index, 1)):
+                yield index
+
+
+def _source_line(function: Function, address: int) -> tuple[str, int]:
+    """Give the file and line of one of the leader's instructions. A header's code counts as its call."""
+    builds = function.builds
+    argv = [builds.arch.tool("addr2line"), "-i", "-e", str(builds.leader.path), hex(address)]
+    frames = [(file, int(line)) for file, line in _ADDR2LINE.findall(process.run(argv, timeout=300).output)]
+    return next((frame for frame in frames if frame[0] == frames[-1][0] and frame[1]), ("", 0))

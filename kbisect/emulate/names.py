@@ -1,0 +1,153 @@
+"""Names made-up memory as C would, by following typed pointers from the arguments and the variables."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from kbisect.emulate.debug_info import CType
+from kbisect.emulate.glue import Prototype
+from kbisect.emulate.layout import NULL_SIZE, Scalar, Space
+from kbisect.emulate.structs import Cell
+
+REACH = 0x8000  # on each side of a made-up pointer
+_HANDED = 16  # a cell that fills what a callee was handed has the argument's number above these bits
+
+
+class Place(NamedTuple):
+    """A C expression, with its type if that is known."""
+
+    text: str
+    type: CType | None
+    offset: int = 0  # of the address that was asked about, within the scalar
+
+
+class Callee(NamedTuple):
+    """What one of a run's calls went to."""
+
+    name: str
+    prototype: Prototype | None
+
+
+class Names:
+    """The names of one input's cells, and of any address that they lead to."""
+
+    def __init__(
+        self,
+        entry: Prototype,
+        variables: Mapping[int, Place],
+        callees: Sequence[Callee],
+        cells: Sequence[Cell],
+        word: int,
+    ) -> None:
+        self._entry, self._variables, self._callees = entry, variables, callees
+        self._pointers: dict[int, Place] = {}  # by their values
+        self.of_cells: list[Place] = []
+        self.has_overlap_of_types = False  # some pointer leads into an object that may be of another type
+        for cell in cells:  # in the order of reading, so a pointer comes before what it points to
+            place = self._of_cell(cell, is_pointer=cell.size == word and cell.value >> 8 * word - 20 > 0)
+            self.of_cells.append(place)
+            may_point = cell.size == word and NULL_SIZE < cell.value < (1 << 8 * word) - NULL_SIZE
+            if not may_point or cell.type == Scalar.SIGNATURE:
+                continue
+            target = place.type.target if place.type and place.type.kind == "pointer" else None
+            if not self.at(cell.value, 1):
+                self._pointers[cell.value] = place
+            elif not (target and self._holds(cell.value, target)):
+                self.has_overlap_of_types = True
+
+    def _holds(self, address: int, ctype: CType) -> bool:
+        """Say whether an object of this type is known to start at an address."""
+        pointer, part = self._pointers.get(address), self.at(address, ctype.size)
+        found = [pointer and pointer.type and pointer.type.target, part and not part.offset and part.type]
+        return any(
+            one and (one.kind, one.name, one.size) == (ctype.kind, ctype.name, ctype.size) for one in found
+        )
+
+    def _of_cell(self, cell: Cell, is_pointer: bool) -> Place:
+        if cell.space == Space.MEMORY:
+            return self.at(cell.address, cell.size, is_pointer) or Place(f"*{cell.address:#x}", None)
+        if cell.space == Space.STATIC_KEYS:
+            key = self.at(cell.address, 1 << 16)
+            return Place(f"the static key {key.text if key else ''}".strip(), None)
+        if cell.space == Space.ARGUMENTS:
+            leaf, parameters = self._entry.arguments[cell.address], self._entry.type.members
+            name = parameters[leaf.parameter].name if leaf.parameter < len(parameters) else ""
+            return Place(f"{name or f'argument{leaf.parameter + 1}'}{leaf.path}", leaf.type)
+        number = cell.space - Space.ANSWERS
+        name, prototype = self._callees[number] if number < len(self._callees) else ("callee", None)
+        if prototype and 0 < (argument := cell.address >> _HANDED) <= len(prototype.arguments):
+            pointer = prototype.arguments[argument - 1].type
+            return inside(
+                f"{name}(...).argument{argument}", pointer, cell.address % 256, cell.size, is_pointer
+            )
+        if prototype and cell.address < len(prototype.results):
+            return Place(
+                f"{name}(){prototype.results[cell.address].path}", prototype.results[cell.address].type
+            )
+        return Place(f"{name}()", None)
+
+    def pointer_with(self, value: int) -> Place | None:
+        """Give the cell whose value is this pointer."""
+        return self._pointers.get(value)
+
+    def at(self, address: int, size: int, is_pointer: bool = False) -> Place | None:
+        """Name the scalar or the object of this size at an address. None if no name leads there."""
+        start = max((start for start in self._variables if 0 <= address - start < REACH), default=None)
+        if start is not None:
+            name, ctype, _ = self._variables[start]
+            if ctype and (address - start < ctype.size or ctype.kind == "array"):
+                return _descend(name, ctype, address - start, size, is_pointer)
+            return Place(name if address == start else f"*((char *)&{name} + {address - start})", None)
+        near = next((value for value in self._pointers if abs(address - value) < REACH), None)
+        if near is None:
+            return None
+        pointer = self._pointers[near]
+        return inside(pointer.text, pointer.type, address - near, size, is_pointer)
+
+
+def inside(pointer: str, ctype: CType | None, offset: int, size: int, is_pointer: bool = False) -> Place:
+    """Name what lies at an offset from a pointer of this type."""
+    target = ctype.target if ctype and ctype.kind == "pointer" else None
+    pointer = f"({pointer})" if pointer.startswith("*") else pointer
+    is_open = target and target.kind == "struct" and [one.type.size for one in target.members[-1:]] == [0]
+    if target and target.kind in ("struct", "union") and offset >= 0 and (offset < target.size or is_open):
+        found = _descend("", target, offset, size, is_pointer)
+        return found._replace(text=f"{pointer}->{found.text[1:]}" if found.text else f"*{pointer}")
+    # Before a struct lies more likely the struct that holds it than another of its kind.
+    if target and target.size and (target.kind != "struct" or (offset > 0 and not _is_a_link(target))):
+        index, rest = divmod(offset, target.size)
+        return _descend(f"{pointer}[{index}]", target, rest, size, is_pointer)
+    return Place(
+        f"*({pointer} {'-' if offset < 0 else '+'} {abs(offset)} bytes)" if offset else f"*{pointer}", None
+    )
+
+
+def _is_a_link(ctype: CType) -> bool:
+    """Say whether a struct holds only pointers, as a list's node does that is embedded in a larger one."""
+    return all(member.type.kind == "pointer" for member in ctype.members)
+
+
+def _descend(text: str, ctype: CType, offset: int, size: int, is_pointer: bool) -> Place:
+    """Name the part of an object that lies at an offset, going no deeper than a part of this size."""
+    if offset == 0 and size > 8 and ctype.size <= size:
+        return Place(text, ctype)
+    if ctype.kind == "array" and ctype.target.size:
+        index, rest = divmod(offset, ctype.target.size)
+        return _descend(f"{text}[{index}]", ctype.target, rest, size, is_pointer)
+    found = [
+        _descend(f"{text}.{one.name}" if one.name else text, one.type, offset - one.offset, size, is_pointer)
+        if not one.bits
+        else Place(f"{text}.{one.name}", None)
+        for one in (ctype.members if ctype.kind in ("struct", "union") else ())
+        if 0 <= offset - one.offset < ((one.first_bit + one.bits + 7) // 8 or one.type.size or REACH)
+        if one.type.size or one.type.kind == "array"
+    ]
+
+    def misfit(place: Place) -> tuple[bool, bool]:
+        """Rank the members of a union: by size, and then by whether the value looks like a pointer."""
+        return not place.type or place.type.size != size, bool(
+            place.type and place.type.kind == "pointer"
+        ) != is_pointer
+
+    if ctype.kind in ("struct", "union"):
+        return min(found, key=misfit, default=Place(f"{text}(padding at {offset})", None))
+    return Place(text, ctype, offset)

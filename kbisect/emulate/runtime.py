@@ -1,0 +1,93 @@
+"""Builds the code that runs in the emulator beside a unit's: the library and the glue."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from kbisect.base import process
+from kbisect.base.trouble import raise_if_machine_fault
+from kbisect.binary.objfile import Object
+from kbisect.compiler.flags import grouped
+from kbisect.compiler.messages import compile_errors
+from kbisect.emulate import glue, layout
+from kbisect.emulate.errors import CannotCompare
+from kbisect.emulate.native import GUEST
+from kbisect.model.arch import Architecture
+from kbisect.model.unit import without_include_paths
+
+_ABI_FLAGS = ("-m", "--target", "-fpcc-struct", "-freg-struct", "-ffixed-", "-fcall-", "-fpack-struct")
+_FLAGS = [
+    *("-O1", "-w", "-ffreestanding", "-fno-pic", "-fno-strict-aliasing", "-fno-stack-protector"),
+    *("-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-I.", f"-I{GUEST}"),
+]
+_HOST = "void GLUE_NAME(void) {}"
+_PAGE = 4096
+
+
+def abi_flags(flags: Sequence[str]) -> tuple[str, ...]:
+    """Give those of a unit's flags that may change how functions are called."""
+    return tuple(word for flag in grouped(flags) if flag[0].startswith(_ABI_FLAGS) for word in flag)
+
+
+class Runtime:
+    """The library and the glue for one calling convention. The glue grows as prototypes are met."""
+
+    def __init__(self, arch: Architecture, compiler: Sequence[str], folder: Path) -> None:
+        self.arch, self._compiler, self._folder = arch, compiler, folder
+        self.glue = bytearray()
+        self._places: dict[str, range] = {}
+        (folder / "layout.h").write_text(layout.c_header())
+        (folder / "routines.s").write_text(f".text\n{arch.emulator.library}")
+        self._run([*compiler, *_FLAGS, "-O2", "-c", GUEST / "library.c", "routines.s"], folder)
+        libgcc = Path(self._run([*compiler, "-print-libgcc-file-name"], folder).strip())
+        self._libraries = [folder / "library.o", folder / "routines.o", *filter(os.path.isfile, [libgcc])]
+
+    @property
+    def host(self) -> int:
+        """The address of the empty function through which emulated code calls the host."""
+        return self.places([_HOST])[0].start
+
+    def places(self, texts: Iterable[str]) -> list[range]:
+        """Give the addresses of these entries and stubs. Those that are new are built together."""
+        wanted = list(texts)
+        if new := [text for text in dict.fromkeys([_HOST, *wanted]) if text not in self._places]:
+            self._build(new)
+        return [self._places[text] for text in wanted]
+
+    def _build(self, texts: Sequence[str]) -> None:
+        source = "\n".join(text.replace(glue.NAME, f"glue{index}") for index, text in enumerate(texts))
+        (self._folder / "glue.c").write_text(f'#include "guest.h"\n{source}\n')
+        self._run([*self._compiler, *_FLAGS, "-c", "glue.c"], self._folder)
+        script = (
+            f"SECTIONS {{ .code {layout.GLUE + len(self.glue):#x} : {{ *(.text*) *(.rodata* .srodata*) }} }}"
+        )
+        linked = Object.read(self.link(self._folder / "glue.o", script), with_relocations=False)
+        self.glue += next(section.data for section in linked.sections if section.name == ".code")
+        self.glue += bytes(-len(self.glue) % _PAGE)
+        if len(self.glue) > layout.GLUE_END - layout.GLUE:
+            raise CannotCompare("there are too many prototypes")
+        symbols = {symbol.name: symbol for symbol in linked.symbols}
+        for index, text in enumerate(texts):
+            symbol = symbols[f"glue{index}"]
+            self._places[text] = range(symbol.value, (symbol.value & ~self.arch.mode_bits) + symbol.size)
+
+    def link(self, path: Path, script: str) -> Path:
+        """Link an object and the library with a script, and give the result, which lies beside the object."""
+        path.with_suffix(".ld").write_text(script, errors="surrogateescape")
+        options = ["-n", "--no-relax", "--no-warn-mismatch", "--unresolved-symbols=ignore-all", "-e0"]
+        files = [
+            f"-T{path.with_suffix('.ld')}",
+            f"-o{path.with_suffix('.elf')}",
+            *map(str, (path, *self._libraries)),
+        ]
+        self._run([self.arch.tool("ld"), *options, *files], path.parent)
+        return path.with_suffix(".elf")
+
+    def _run(self, argv: Sequence[str | Path], folder: Path) -> str:
+        env = without_include_paths() | {"TMPDIR": str(folder)}
+        result = process.run(argv, cwd=folder, env=env, timeout=300)
+        if not result.ok:
+            raise_if_machine_fault(result, folder, "preparing the emulator")
+            reason = compile_errors(result.output)[0].text.replace(f"{folder}/", "")
+            raise CannotCompare(f"it cannot be linked for the emulator ({reason})")
+        return result.output

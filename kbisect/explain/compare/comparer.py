@@ -1,0 +1,167 @@
+"""Compares the functions of many units on all cores, and reuses the results for unchanged code."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from kbisect.base.files import digest, load, store
+from kbisect.base.pool import Pool
+from kbisect.base.progress import Progress
+from kbisect.binary.disassembly import shapes, stem
+from kbisect.binary.objfile import ALLOC, FUNC, WRITE, Object
+from kbisect.compiler.references import reference_compilers, references_digest
+from kbisect.emulate.native import build_core, code_digest
+from kbisect.explain.compare.connection import CRASHED, Connection
+from kbisect.explain.compare.messages import Recompiler, Request
+from kbisect.explain.tool import ObjectTool
+from kbisect.model.difference import Compared
+
+SUSPECT_EFFORT = 30  # how many times the usual inputs a function gets that is known to be at fault
+
+
+@dataclass(frozen=True)
+class Task:
+    """One object to compare with its unit's references."""
+
+    unit: str
+    content: str  # the object's digest
+    recompiler: Recompiler | None  # None if the object cannot be made again
+    functions: Sequence[str] = ()  # by default, all of them
+    are_suspects: bool = False  # a probe has shown them to be at fault
+
+
+class _Known(msgspec.Struct):
+    """The cached results for one unit, and the object that they hold for."""
+
+    content: str
+    results: dict[str, Compared]
+
+
+class Comparer(ObjectTool):
+    """Runs functions from the candidate's objects and from sound builds in the emulator."""
+
+    def require_tools(self) -> None:
+        """Raise Undecided, with the command that installs it, if something is missing."""
+        reference_compilers(self.candidate)
+        build_core(self.cache)
+
+    def functions_in(self, content: str) -> list[str]:
+        """Name an object's functions as the source does. Raise Unreadable if the object is malformed."""
+        symbols = Object.read(self.cache.object_path(content), with_relocations=False).symbols
+        return sorted(
+            {stem(one.name) for one in symbols if one.kind == FUNC and one.section and one.size} - {""}
+        )
+
+    def compare(
+        self, tasks: Sequence[Task], seed: int = 0, jobs: int = 1, *, use_cache: bool = True
+    ) -> list[list[Compared]]:
+        """Give what came of each function of each task."""
+        self.require_tools()
+        key = digest(code_digest(), references_digest(self.candidate), self.subject.key, seed)
+        wanted = [list(task.functions or self.functions_in(task.content)) for task in tasks]
+        results: list[list[Compared]] = [[] for _ in tasks]
+        order = sorted(range(len(tasks)), key=lambda index: -len(wanted[index]))
+        pending = iter(order)  # the threads share it
+
+        def work(_: int) -> None:
+            with closing(Connection(self.cache)) as connection:
+                for index in pending:
+                    path = self._path(key, tasks[index]) if use_cache else None
+                    request = self._request(tasks[index], wanted[index], seed)
+                    results[index] = self._compare(request, connection, path, progress.advance)
+
+        total = sum(map(len, wanted))
+        with Progress("comparing functions", total, work=total) as progress:
+            try:
+                Pool(jobs).map(work, range(min(jobs, len(tasks))))
+            finally:
+                order.clear()
+        return results
+
+    def _path(self, key: str, task: Task) -> Path:
+        return self.cache.path(
+            "notes", digest("compared", key, task.unit, task.are_suspects, bool(task.recompiler))
+        )
+
+    def _request(self, task: Task, functions: Sequence[str], seed: int) -> Request:
+        command, effort = self.subject.command(task.unit), SUSPECT_EFFORT if task.are_suspects else 1
+        return Request(
+            self.candidate,
+            task.recompiler,
+            command,
+            self.subject.source,
+            task.content,
+            functions,
+            seed,
+            effort,
+            task.are_suspects,
+        )
+
+    def _compare(
+        self, request: Request, connection: Connection, path: Path | None, advance: Callable[[int], None]
+    ) -> list[Compared]:
+        results = self._still_true(load(path, _Known), request.content) if path else {}
+        missing = [name for name in request.functions if name not in results]
+        advance(len(request.functions) - len(missing))
+        for compared in connection.compare(replace(request, functions=missing)):
+            results[compared.function] = compared
+            advance(1)
+        if path:
+            store(
+                path,
+                _Known(
+                    request.content,
+                    {name: one for name, one in results.items() if CRASHED not in one.why_not},
+                ),
+            )
+        return _settled({name: results[name] for name in request.functions})
+
+    def _still_true(self, known: _Known | None, content: str) -> dict[str, Compared]:
+        """Give the cached results that hold for this object: the code that their runs used is the same."""
+        if not known or known.content == content:
+            return known.results if known else {}
+        paths = [self.cache.object_path(one) for one in (known.content, content)]
+        if not paths[0].exists() or _first_values(paths[0]) != _first_values(paths[1]):
+            return {}
+        used = {name for one in known.results.values() for name in one.entered}
+        before, now = (shapes(self.candidate.arch, path, used, named=True) for path in paths)
+        changed = {stem(name) for name in before.keys() | now.keys() if before.get(name) != now.get(name)}
+        return {
+            name: one
+            for name, one in known.results.items()
+            if one.entered and changed.isdisjoint(one.entered)
+        }
+
+
+def _first_values(path: Path) -> dict[str, bytearray]:
+    sections = Object.read(path, with_relocations=False).sections
+    return {
+        one.name: one.data
+        for one in sections
+        if one.flags & (ALLOC | WRITE) == ALLOC | WRITE and "data" in one.name
+    }
+
+
+def _settled(results: Mapping[str, Compared]) -> list[Compared]:
+    """Put each difference down to one function, and count as compared those that ran through a caller.
+
+    A caller's difference is dropped if its run entered a function that differs by itself.
+    """
+    differing = {name: {name, *one.difference.through} for name, one in results.items() if one.difference}
+    entered = {name for one in results.values() if not one.why_not for name in one.entered}
+
+    def has_a_culprit(name: str) -> bool:
+        callees = differing[name] & differing.keys() - {name}
+        return any(name not in differing[callee] or callee < name for callee in callees)
+
+    return [
+        msgspec.structs.replace(
+            one,
+            difference=None if one.difference and has_a_culprit(name) else one.difference,
+            why_not="" if name in entered else one.why_not,
+        )
+        for name, one in results.items()
+    ]

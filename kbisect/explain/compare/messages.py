@@ -1,0 +1,41 @@
+"""Defines what kbisect and a worker say to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from kbisect.compiler.candidate import Candidate
+from kbisect.model.difference import Compared
+from kbisect.model.unit import Command, Compiled
+
+
+class Recompiler(Protocol):
+    """What made the object that is compared: the candidate, or a stand-in for it. It must pickle."""
+
+    def compile(self, command: Command) -> Compiled:
+        """Compile a unit, and store its object in the cache."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The functions of one unit to compare."""
+
+    candidate: Candidate
+    recompiler: Recompiler | None  # None if the object cannot be made again
+    command: Command
+    source: Path  # the subject's, which file names leave out
+    content: str  # the digest of the candidate's object
+    functions: Sequence[str]
+    seed: int
+    effort: float
+    are_suspects: bool = False  # a probe has shown them to be at fault
+
+
+class Reply(msgspec.Struct, omit_defaults=True):
+    """One line of a worker's output. An empty one says that the unit is loaded."""
+
+    compared: Compared | None = None
+    trouble: str = ""  # with the machine

@@ -1,0 +1,105 @@
+"""Compares units in a process of its own, so that a crash of the emulator costs only one function.
+
+It reads pickled requests from kbisect on stdin, and writes a line for each function on stdout.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kbisect.base.errors import KbisectError
+from kbisect.base.text import one_line
+from kbisect.binary.disassembly import stem
+from kbisect.binary.objfile import FUNC, OBJECT
+from kbisect.binary.splice import CannotSplit
+from kbisect.compiler.references import ReferenceBuilder
+from kbisect.compiler.twin import standalone_command
+from kbisect.emulate.comparison import Comparison
+from kbisect.emulate.errors import CannotCompare
+from kbisect.emulate.image import read_object
+from kbisect.emulate.runtime import Runtime, abi_flags
+from kbisect.explain.compare.messages import Reply, Request
+from kbisect.model.difference import Compared
+
+
+class Worker:
+    """Serves requests in a scratch folder. It keeps the glue that it has built for earlier ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._runtimes: dict[tuple[str, ...], Runtime] = {}
+
+    def serve(self, request: Request) -> Iterator[Reply]:
+        """Yield an empty reply once the unit is loaded, and then one for each function in turn."""
+        cache = request.candidate.cache
+        path = cache.object_path(request.content)
+        with cache.scratch() as scratch:
+            try:
+                source = read_object(path)
+                names = {*map(stem, source.defined(FUNC)), *source.defined(OBJECT), *request.functions}
+                references = ReferenceBuilder(request.candidate, request.command, names, scratch)
+                standalone = partial(_standalone, request, references) if request.recompiler else None
+                comparison = Comparison(self._runtime(request), path, references, standalone, cache)
+                comparison.prepare(request.functions)
+            except (CannotCompare, CannotSplit) as error:
+                yield from (Reply(Compared(name, why_not=one_line(str(error)))) for name in request.functions)
+                return
+            with closing(comparison):
+                yield Reply()
+                for name in request.functions:
+                    compare = comparison.compare_suspect if request.are_suspects else comparison.compare
+                    yield Reply(_with_source(compare(name, request.seed, request.effort), request))
+
+    def _runtime(self, request: Request) -> Runtime:
+        compiler = (*request.candidate.oracle, *abi_flags(request.command.flags))
+        if compiler not in self._runtimes:
+            (folder := self._folder / str(len(self._runtimes))).mkdir(exist_ok=True)
+            self._runtimes[compiler] = Runtime(request.candidate.arch, compiler, folder)
+        return self._runtimes[compiler]
+
+
+def _standalone(request: Request, references: ReferenceBuilder) -> Path:
+    """Have the candidate compile the unit so that its statics may be used from outside."""
+    assert request.recompiler
+    command = standalone_command(request.command, references.kept_names, references.folder, may_inline=True)
+    compiled = request.recompiler.compile(command)
+    if not compiled.object:
+        raise CannotCompare("the candidate does not compile it with its statics kept whole")
+    return request.candidate.cache.object_path(compiled.object)
+
+
+def _with_source(compared: Compared, request: Request) -> Compared:
+    """Add the text of a difference's line, and name its file as the subject does."""
+    difference, command = compared.difference, request.command
+    if not difference or not difference.line:
+        return compared
+    path = Path(os.path.normpath(command.folder / difference.file))
+    lines = path.read_text(errors="replace").split("\n") if path.is_file() else []
+    file = str(path).removeprefix(f"{request.source}/").removeprefix(f"{command.folder}/")
+    source = one_line("".join(lines[difference.line - 1 : difference.line]))
+    return replace(compared, difference=replace(difference, file=file, source=source))
+
+
+def main() -> None:
+    worker = Worker(Path(sys.argv[1]))
+    while True:  # until kbisect ends it
+        try:
+            for reply in worker.serve(pickle.load(sys.stdin.buffer)):
+                _send(reply)
+        except (KbisectError, OSError) as error:
+            _send(Reply(trouble=str(error)))
+
+
+def _send(reply: Reply) -> None:
+    sys.stdout.buffer.write(pickle.dumps(reply).hex().encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Holds the records of comparing a function in the emulator."""
+
+import msgspec
+
+
+class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The first thing that a function does otherwise with the candidate than with every sound build."""
+
+    words: str
+    file: str = ""  # where the oracle's code does it
+    line: int = 0
+    source: str = ""  # the text of that line
+    # The few instructions of each build that led to it.
+    candidate_code: list[str] = []
+    oracle_code: list[str] = []
+    through: list[str] = []  # the other functions of the unit that the candidate's run had entered
+
+    def __str__(self) -> str:
+        return f"{self.words} ({self.file}:{self.line})" if self.line else self.words
+
+    def details(self) -> list[str]:
+        """Give the source line and both builds' instructions, as rows of text."""
+        rows = [f"{self.file}:{self.line}: {self.source}"] if self.source else []
+        for who, code in (("candidate", self.candidate_code), ("oracle", self.oracle_code)):
+            rows += [f"The {who}'s instructions:", *(f"  {row}" for row in code)] if code else []
+        return rows
+
+
+class Compared(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What came of comparing one function."""
+
+    function: str
+    difference: Difference | None = None
+    why_not: str = ""  # the reason, if the sound builds agreed on no input
+    entered: list[str] = []  # the functions of the unit whose code the candidate's runs used
+    lacked: str = ""  # the name of an instruction that Unicorn lacks, if one stopped a run
+    inputs: int = 0
