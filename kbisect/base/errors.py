@@ -17,6 +17,10 @@ class Undecided(KbisectError):
     """Trouble with the machine or a tool. It is never a finding and is never cached."""
 
 
+class MissingTool(Undecided):
+    """A program is not installed. The message has the command that installs it."""
+
+
 class BoardUnreachable(Undecided):
     """The board's repository did not answer, or kept refusing a push."""
 

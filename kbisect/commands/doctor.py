@@ -8,6 +8,7 @@ from pathlib import Path
 from kbisect.base.cache import Cache
 from kbisect.base.errors import KbisectError
 from kbisect.compiler import packages
+from kbisect.compiler.references import find_clang
 from kbisect.compiler.watch import build_watch
 from kbisect.judge.boot.qemu import can_trace
 from kbisect.settings.definition import Settings
@@ -62,6 +63,11 @@ def examine(settings: Settings) -> DoctorResult:
     if missing:
         result.problems.append(f"missing: {', '.join(missing)}")
         result.install = packages.install_command(missing.values())
+    if not find_clang():
+        cure = packages.install_command(["clang"])
+        result.notices.append(
+            f"without Clang, `compare` cannot run and briefs have no difference; run: {cure}"
+        )
     kernel = settings.kernel or default_kernel()
     if has_kernel and VERSION.fullmatch(kernel):
         result.notices.append(f"Linux {kernel} is downloaded on first use")

@@ -16,6 +16,7 @@ from kbisect.engine.probe import LEAST, Probe
 from kbisect.engine.prober import Prober
 from kbisect.explain.case import Case
 from kbisect.explain.diagnosis import Diagnosis
+from kbisect.explain.differences import Differences
 from kbisect.explain.evidence.experiment import Experiment
 from kbisect.explain.evidence.rules import evidence_from_narrowing
 from kbisect.explain.narrow import Narrowing, narrow
@@ -181,9 +182,9 @@ class SelfTest:
         finding = target.describer.probe_finding(culprit.mix, culprit.verdict, culprit.builder)
         case = Case(finding, {unit: Compiled(objects[unit]) for unit in finding.units}, prober)
         # Split only the object as it was compiled. Compiling the unit anew would lose the fault.
-        narrowing = narrow(
-            case.probe, case.seen, target.object_tools.splitter.ways[:1], prober, self._settings.max_probes
-        )
+        tools, budget = target.object_tools, self._settings.max_probes
+        suspects = Differences(case, tools.comparer, recompiler=None).suspects
+        narrowing = narrow(case.probe, case.seen, tools.splitter.ways[:1], prober, budget, suspects)
         diagnosis = Diagnosis(
             narrowing,
             evidence=evidence_from_narrowing(Experiment(case, target.object_tools.examiner, narrowing)),

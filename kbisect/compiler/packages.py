@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection, Iterable, Mapping
 
 from kbisect.base import process
-from kbisect.base.errors import Undecided
+from kbisect.base.errors import MissingTool
 from kbisect.model.arch import Architecture
 
 _PROGRAMS = {
@@ -49,4 +49,4 @@ def require(arch: Architecture, unused: Collection[str]) -> None:
 def require_all(absent: Mapping[str, str]) -> None:
     """Raise if any program is `absent`, with the command that installs the packages."""
     if absent:
-        raise Undecided(f"missing {', '.join(absent)}; run: {install_command(absent.values())}")
+        raise MissingTool(f"missing {', '.join(absent)}; run: {install_command(absent.values())}")

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kbisect.base import process
-from kbisect.base.files import digest, file_digest
+from kbisect.base.files import digest, file_digest, load, store
 from kbisect.compiler import packages
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.flags import takes_an_empty_file
@@ -93,12 +93,13 @@ class _DividingTwinMaker(TwinMaker):
 
 @dataclass(frozen=True)
 class ReferenceBuilder:
-    """Builds the references of one unit into a scratch folder. A build that fails raises CannotSplit."""
+    """Builds the references of one unit, unless they are cached. A build that fails raises CannotSplit."""
 
     candidate: Candidate  # only its oracle, arch, cache and timeout are used
     command: Command
     names: Collection[str]  # the functions and variables that each build must keep
-    folder: Path
+    folder: Path  # for scratch
+    key: str  # stands for the unit's text and for the compilers; "" caches nothing
 
     @property
     def pattern(self) -> int:
@@ -156,6 +157,10 @@ class ReferenceBuilder:
         flags: list[str],
     ) -> tuple[Path, list[str]]:
         """Build the unit with one compiler, and give the object with the names that it kept."""
+        cache = self.candidate.cache
+        note = cache.path("notes", digest("reference", self.key, name, sorted(names)))
+        if self.key and (known := load(note, tuple[str, list[str]])) and cache.object_path(known[0]).exists():
+            return cache.object_path(known[0]), known[1]
         profile = choose_profile(None, words)
         compiler = replace(
             self.candidate, words=tuple(words), profile=profile, switch=Switch(""), identity=""
@@ -169,4 +174,7 @@ class ReferenceBuilder:
         (folder := self.folder / name).mkdir(exist_ok=True)
         twins = maker(replace(compiler, oracle=tuple(words)), command, folder, may_inline=True)
         twin, kept = twins.alone(names, *_PLAIN, *flags)
-        return twin.path, kept
+        if not self.key:
+            return twin.path, kept
+        store(note, (content := cache.keep_object(twin.path), kept))
+        return cache.object_path(content), kept

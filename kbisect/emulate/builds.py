@@ -1,5 +1,6 @@
 """Holds the builds of one unit with their prototypes, and runs one function from any of them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ from kbisect.emulate.layout import Part, Scalar, Space
 from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Machine, Trace
 from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
-from kbisect.emulate.trace import Action, Mismatch, actions_of, first_mismatch
+from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
 
 _JUNK = (0xC5, 0xA7, 0xB3, 0xD9)  # by slot
 _OTHER_JUNK = 0x6B
+_VENEER = re.compile(r"__.*_(veneer|from_thumb|from_arm)")  # what ld adds to reach a far callee
 _BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}
 
 
@@ -126,7 +128,9 @@ class Builds:
         """Give the instructions of one build's own code, by address."""
         if slot not in self._listings:
             code = disassemble(self.arch, self.linker.images[slot].path, "-j.code")
-            self._listings[slot] = {one.address: one for _, one in code}
+            self._listings[slot] = {
+                one.address: one for _, one in code if not _VENEER.fullmatch(one.function)
+            }
         return self._listings[slot]
 
     def callee(self, action: Action, signature: int = 0) -> Callee:
@@ -182,15 +186,22 @@ class Function:
         """Drop a mismatch that no reference would show to be harmless."""
         if not mismatch or (self.builds.has_strict_aliasing and self.names(leader).has_overlap_of_types):
             return None
+        # GCC and Clang may both work out arguments from the left, and another compiler from the right.
+        due, done = (actions_of(trace)[mismatch.event :] for trace in (leader, candidate))
+        if not mismatch.key and any(
+            due[:count] == done[:count][::-1] for count in range(2, min(len(due), 6) + 1)
+        ):
+            return None
         # A compiler may work out fmod or sqrt by itself, and the references call a stub for it.
         calls = [self.callees(trace)[mismatch.event : mismatch.event + 1] for trace in (leader, candidate)]
         is_maths = [bool(call and call[0].prototype and call[0].prototype.is_all_floats) for call in calls]
         return None if is_maths[0] and not is_maths[1] else mismatch
 
-    def settled_mismatch(self, leader: Trace) -> Mismatch | None:
-        """Give the mismatch that stands against all references. Each is built only if it is needed."""
-        if not leader.events:
-            return None
+    def settle(self, leader: Trace) -> tuple[Mismatch | None, bool]:
+        """Give the mismatch that stands against all references, and whether they agreed on anything.
+
+        Each reference is built only if it is needed.
+        """
         references, found = list[Trace](), None
         for image in self.builds.further():
             if self.name not in image.functions:
@@ -202,7 +213,7 @@ class Function:
             candidate = self.follow(CANDIDATE, leader)
             if not (found := self._unless_excused(self.mismatch(candidate, references), leader, candidate)):
                 break
-        return found
+        return found, bool(found) or agree_at_first(references, self.builds.word, self.builds.pattern)
 
     def callees(self, trace: Trace) -> list[Callee]:
         """Give what each of a run's calls went to. An indirect call's is left without a name."""

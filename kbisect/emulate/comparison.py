@@ -22,7 +22,7 @@ from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ITEM
 from kbisect.model.difference import Compared
 
-WORK_PER_MISMATCH = 1500  # in blocks: about what it costs to look into one
+WORK_PER_MISMATCH = 250  # about what it costs to look into one
 
 
 class _MayBeSpecialized(Exception):
@@ -110,20 +110,23 @@ def _search(function: Function, seed: int, effort: float, doubts_statics: bool) 
             continue
         candidate = function.follow(CANDIDATE, leader)
         lacked = lacked or _lacked(builds, CANDIDATE, candidate)
-        search.work += candidate.blocks // 2 + WORK_PER_MISMATCH * (candidate.items != leader.items)
+        search.work += WORK_PER_MISMATCH * (candidate.items != leader.items)
         if candidate.items == leader.items or not function.mismatch_with_oracle(leader, candidate):
             is_compared |= candidate.events > 0
             continue
         if doubts_statics and _involves_a_static(function, leader, candidate):
             raise _MayBeSpecialized
         search.work += 2 * WORK_PER_MISMATCH
-        if mismatch := function.settled_mismatch(leader):
-            is_compared, entered = True, _entered(function)
+        mismatch, has_agreed = function.settle(leader)
+        is_compared |= has_agreed
+        if mismatch:
+            entered = _entered(function)
             difference = describe(function, leader, mismatch)
             difference = msgspec.structs.replace(
                 difference, through=sorted({*_entered(function)} - {function.name})
             )
             break
+        search.retry_smaller(leader.input)
     else:
         entered = _entered(function)
     unsettled = (

@@ -7,6 +7,7 @@ from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.layout import Scalar
 from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Trace
+from kbisect.emulate.names import REACH
 from kbisect.emulate.origin import Recorded, explain_code
 from kbisect.emulate.structs import Cell
 from kbisect.emulate.trace import Mismatch, actions_of
@@ -50,17 +51,25 @@ class _Shown:
         leader = function.lead(given)
         if not leader.events or function.follow(CANDIDATE, leader).items == leader.items:
             return None
-        mismatch = function.settled_mismatch(leader)
+        mismatch, _ = function.settle(leader)
         return (leader, mismatch) if mismatch and self._kind_of(leader, mismatch) == self._kind else None
 
     def _numbers(self) -> list[tuple[int, Cell]]:
         """List the latest cells that are not pointers to made-up objects, with their indexes, last first."""
-        machine = self._function.builds.machine
-        return [
-            (index, cell)
-            for index, cell in reversed(list(enumerate(self.leader.input.cells)))
-            if cell.type != Scalar.SIGNATURE and cell.value != machine.fresh_pointer(cell)
-        ][:MOST_SIMPLIFIED]
+        machine, cells = self._function.builds.machine, self.leader.input.cells
+        places = self._function.names(self.leader).of_cells
+
+        def is_pointer(index: int, cell: Cell) -> bool:
+            ctype = places[index].type
+            is_used = any(abs(other.address - cell.value) < REACH for other in cells)
+            return cell.value == machine.fresh_pointer(cell) and (
+                is_used or bool(ctype and ctype.kind == "pointer")
+            )
+
+        numbers = [
+            pair for pair in enumerate(cells) if pair[1].type != Scalar.SIGNATURE and not is_pointer(*pair)
+        ]
+        return numbers[::-1][:MOST_SIMPLIFIED]
 
     def _try(self, place: Cell, value: int) -> bool:
         """Give one cell another value, and keep that if the mismatch stays with no more cells than before."""

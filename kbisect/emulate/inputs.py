@@ -8,16 +8,20 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from kbisect.emulate.layout import NULL_SIZE, End
+from kbisect.emulate.layout import NULL_SIZE, End, Scalar
 from kbisect.emulate.machine import Input, Machine, Trace
 from kbisect.emulate.structs import CELL, Cell
 
 # The search ends after this many inputs in a row that reach nothing new, and this many more for each edge.
-PATIENCE, PATIENCE_PER_EDGE = 24, 3
-# It also ends when it has done this much work, in blocks. Each input costs a fixed amount too.
-MOST_WORK, WORK_PER_INPUT = 300_000, 150
-TRIES_PER_SITE = 2  # how many inputs are changed to flip one comparison
+PATIENCE, PATIENCE_PER_EDGE = 40, 2
+# It also ends when it has done this much work, and this much more for each edge. Work is counted, so that a
+# search can be repeated, in units of about a microsecond.
+MOST_WORK, WORK_PER_EDGE = 30_000, 500
+WORK_PER_INPUT, BLOCKS_PER_WORK = 80, 8
+# How many inputs are changed to flip one comparison; more are while its values have never been equal.
+TRIES_PER_SITE, TRIES_UNTIL_EQUAL = 2, 8
 MOST_CASES = 256
+RECENT_CELLS = 6
 
 
 class InputSearch:
@@ -28,6 +32,8 @@ class InputSearch:
         self._kept: list[Input] = []
         self._planned: list[Input] = []
         self._tries: Counter[int] = Counter()
+        self._reached: set[tuple[int, int]] = set()  # a site, with a case or with how near its values were
+        self._swept: set[tuple[int, int, int]] = set()  # the arguments and answers that have had their edges
         self._constants = [0, 1]
         self.work = 0
 
@@ -35,20 +41,29 @@ class InputSearch:
         """Yield the leader's run for each input. `effort` scales how long the search goes on."""
         edges = fruitless = 0
         self._planned += first
-        while self.work < MOST_WORK * effort and (
+        while self.work < (MOST_WORK + WORK_PER_EDGE * edges) * effort and (
             fruitless < (PATIENCE + PATIENCE_PER_EDGE * edges) * effort or self._planned
         ):
             trace = self._lead(self._next_input())
-            self.work += WORK_PER_INPUT + trace.blocks
+            self.work += WORK_PER_INPUT + trace.blocks // BLOCKS_PER_WORK
             edges, fruitless = edges + trace.new_edges, 0 if trace.new_edges else fruitless + 1
             if trace.new_edges and trace.input.packed_cells:
                 self._kept.append(trace.input)
                 self._planned += self._follow_ups(trace)
-            elif self._random.random() < 0.04 and trace.input.packed_cells:
+            elif self._random.random() < 0.2 and trace.input.packed_cells:
                 self._planned += self._follow_ups(trace)
             yield trace
             if not trace.input.packed_cells and trace.events:
                 return  # it reads nothing
+
+    def retry_smaller(self, given: Input) -> None:
+        """Plan an input like this one with smaller numbers, as its own may have had undefined behaviour."""
+        cells, chance = given.cells, self._random.random
+        pointers = {cell.address >> 16 for cell in cells} - {0}
+        for index, cell in enumerate(cells):
+            if cell.value >> 16 not in pointers and cell.type != Scalar.POINTER and chance() < 0.5:
+                given = given.with_value(index, cell.value % (2 if cell.size == 1 else 16))
+        self._planned += [given] * (chance() < 0.6)
 
     def _next_input(self) -> Input:
         chance, seed = self._random.random(), self._random.getrandbits(63)
@@ -87,26 +102,46 @@ class InputSearch:
         return parent
 
     def _follow_ups(self, trace: Trace) -> Iterator[Input]:
-        """Yield inputs that may get past what stopped the latest run, or flip its comparisons."""
-        cells, seen = trace.input.cells, set()
-        for left, right, site, size, read in list(self._machine.comparisons()):
-            if site in seen or self._tries[site] >= TRIES_PER_SITE:
-                continue
-            seen.add(site)
-            self._tries[site] += 1
+        """Yield inputs that flip the latest run's comparisons, or may get past what stopped it."""
+        cells = trace.input.cells
+        for site, (left, right, size, read) in self._open_comparisons():
             goals = self._cases(right) if size == 0 else [right - 1, right + 1, right]
-            self._constants += goals[-1:] if size else goals
+            if self._tries[site] == 1:
+                self._constants += goals[-1:] if size else goals
             for goal in goals:
-                if change := goal != left and self._change_towards(cells[:read], left, goal, size or 8):
-                    yield trace.input.with_value(*change)
-            if size and (change := self._exact_change(cells[:read], right, left, size)) and right > 1:
+                if (site, goal - right if size else goal) not in self._reached and read:
+                    changes = self._changes_towards(cells[:read], left, goal, size or 8)
+                    yield from (trace.input.with_value(*change) for change in changes)
+            if size and right > 1 and (change := self._exact_change(cells[:read], right, left, size)):
                 yield trace.input.with_value(*change)
+        for index, cell in enumerate(cells):
+            if (
+                cell.type in (Scalar.INTEGER, Scalar.FLOAT)
+                and (cell.space, cell.address, cell.size) not in self._swept
+            ):
+                self._swept.add((cell.space, cell.address, cell.size))
+                for edge in (-1, 1 << 8 * cell.size - 1):  # as floats, these are NaN and -0.0
+                    yield trace.input.with_value(index, edge)
         if trace.end == End.FAULT:  # some integer was used as a pointer
             for index, cell in reversed(list(enumerate(cells))):
                 distance = (trace.end_address - cell.value + NULL_SIZE // 2) % (1 << 8 * self._word)
                 if cell.size == self._word and distance < NULL_SIZE:
                     yield trace.input.with_value(index, self._machine.fresh_pointer(cell))
                     break
+
+    def _open_comparisons(self) -> list[tuple[int, tuple[int, int, int, int]]]:
+        """Give the latest run's comparisons that are worth another try, one for each site."""
+        found: dict[int, tuple[int, int, int, int]] = {}
+        for left, right, site, size, read in self._machine.comparisons():
+            if not size or -1 <= left - right <= 1:
+                self._reached.add((site, left - right if size else left))
+            found.setdefault(site, (left, right, size, read))
+        for site in list(found):
+            is_solved = found[site][2] and (site, 0) in self._reached
+            if self._tries[site] >= (TRIES_PER_SITE if is_solved else TRIES_UNTIL_EQUAL):
+                del found[site]
+        self._tries.update(found.keys())
+        return list(found.items())
 
     def _cases(self, table: int) -> list[int]:
         """Give the cases of a switch. Their table starts with their number and their width."""
@@ -129,19 +164,28 @@ class InputSearch:
             1 << 8 * size
         )
 
-    def _change_towards(
+    def _changes_towards(
         self, cells: Sequence[Cell], seen: int, goal: int, size: int
-    ) -> tuple[int, int] | None:
-        """Give a change to one cell that may turn a compared value into the goal."""
-        exact = self._exact_change(cells, seen, goal, size)
-        if not cells or (exact and (seen > 1 or self._random.random() < 0.6)):
-            return exact
-        # The value was worked out: guess that it is a sum, or some bits of a recent cell.
-        index = max(len(cells) - 1 - int(self._random.expovariate(0.7)), 0)
-        value, flipped = cells[index].value, (seen ^ goal) % (1 << 8 * size)
-        mask = (1 << (seen | flipped).bit_length()) - 1
-        shifts = [shift for shift in range(8 * cells[index].size) if value >> shift & mask == seen]
-        how = self._random.random()
-        if how < 0.35:
-            return index, value + (goal - seen) * self._random.choice((1, 1, -1))
-        return index, value ^ flipped << (self._random.choice(shifts) if shifts and how < 0.7 else 0)
+    ) -> Iterator[tuple[int, int]]:
+        """Yield changes to one cell that may turn a compared value into the goal."""
+        if exact := self._exact_change(cells, seen, goal, size):
+            yield exact
+            if seen > 1:
+                return
+        # The value may have been worked out: guess that it is some bits of a recent cell, or a sum.
+        flipped, mask = (seen ^ goal) % (1 << 8 * size), (1 << max(seen.bit_length(), 1)) - 1
+        recent = range(max(len(cells) - RECENT_CELLS, 0), len(cells))
+        fields = [
+            (index, shift)
+            for index in (recent if seen > 7 else ())
+            for shift in range(8 * cells[index].size)
+            if cells[index].value >> shift & mask == seen
+        ]
+        index, how = max(len(cells) - 1 - int(self._random.expovariate(0.7)), 0), self._random.random()
+        if fields and how < 0.8:
+            index, shift = self._random.choice(fields)
+            yield index, cells[index].value ^ flipped << shift
+        elif seen > 7 or how < 0.4:
+            yield index, cells[index].value + (goal - seen) * self._random.choice((1, 1, -1))
+        else:
+            yield index, cells[index].value ^ flipped << (0 if how < 0.8 else self._random.randrange(16))

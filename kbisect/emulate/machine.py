@@ -1,6 +1,5 @@
 """Holds the builds of one unit in an emulated machine, and runs their functions."""
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p, memmove, memset, string_at
@@ -241,9 +240,10 @@ class Machine:
             self._core.machine_record(self._handle, False)
 
     def read_constant(self, address: int, size: int) -> bytes:
-        """Read from some build's code or constants. Give b"" for any other address."""
-        is_there = 0 <= address - layout.CODE <= layout.SLOTS * layout.CODE_SLOT - size
-        return ctypes.string_at(self._state.code + address - layout.CODE, size) if is_there else b""
+        """Read what some build's code, constants or variables start with. Give b"" for any other address."""
+        sections = (one for image in self._linker.images for one in image.sections.values())
+        found = next((one for one in sections if 0 <= address - one.address < len(one.data)), None)
+        return bytes(found.data[address - found.address : address - found.address + size]) if found else b""
 
     def fresh_pointer(self, cell: Cell) -> int:
         return int(self._core.fresh_pointer(self._runtime.arch.emulator.word, cell.space, cell.address))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
-from kbisect.base.errors import Undecided
+from kbisect.base.errors import MissingTool
 from kbisect.base.files import digest, file_digest
 from kbisect.compiler.packages import install_command, missing, require_all
 from kbisect.compiler.userland import HOST_COMPILER
@@ -43,7 +43,7 @@ def build_core(store: Cache) -> Path:
             argv = [HOST_COMPILER, *flags, *includes, f"-o{scratch}/core.so", *map(str, sources)]
             if not (result := process.run(argv, env=without_include_paths(), timeout=120)).ok:
                 cure = install_command(["libc6-dev"])
-                raise Undecided(f"cannot build the emulator ({result.last_line}); run: {cure}")
+                raise MissingTool(f"cannot build the emulator ({result.last_line}); run: {cure}")
             (scratch / "core.so").replace(path)
     return path
 

@@ -118,6 +118,15 @@ def first_mismatch(candidate: Trace, references: Sequence[Trace], word: int, pat
     return None
 
 
+def agree_at_first(references: Sequence[Trace], word: int, pattern: int) -> bool:
+    """Say whether the references all have a first event, and the same one."""
+    column = [_event(trace, span, word) for trace in references for span in _spans(trace)[:1]]
+    if len(column) < len(references) or any(event.action != column[0].action for event in column):
+        return False
+    disputed = {key for event in column[1:] for key in event.differing(column[0])}
+    return disputed <= _unset(column, references, disputed, pattern)
+
+
 def _packed(trace: Trace, span: range) -> bytes:
     return trace.items[span.start * ITEM.size : span.stop * ITEM.size]
 

@@ -10,6 +10,7 @@ from kbisect.binary.disassembly import has_code_for_all
 from kbisect.engine.objects import Objects
 from kbisect.explain.case import Case
 from kbisect.explain.cures import Cures, Switcher
+from kbisect.explain.differences import Behaviour, Differences
 from kbisect.explain.evidence.experiment import Experiment
 from kbisect.explain.evidence.rules import evidence_from_narrowing
 from kbisect.explain.narrow import Narrowing, narrow
@@ -29,6 +30,7 @@ class Diagnosis:
     cures: Cures = Cures()  # noqa: RUF009
     evidence: Sequence[Evidence] = ()
     sanitizer: str = ""  # what UBSan or ASan reports of the oracle's build of those functions
+    behaviour: Behaviour = Behaviour()  # noqa: RUF009
 
     def applied_to(self, finding: Finding) -> Finding:
         """Give the finding with this diagnosis as its explanation."""
@@ -38,6 +40,7 @@ class Diagnosis:
             from_narrowing=list(self.evidence),
             functions=self.narrowing.names,
             narrowed=self.narrowing.narrowed,
+            difference=self.behaviour.line,
             cures=[switch.name for switch in self.cures.curing],
             curing_pass=self.cures.only_pass,
         )
@@ -69,8 +72,9 @@ class Diagnoser:
             reason = problem or "no one function gives the error"
             narrowing = Narrowing("function", functions=functions) if functions else Narrowing("unit", reason)
             return Diagnosis(narrowing, slices, problem, self._cures(case, {}, {}))
-        ways = self.object_tools.splitter.ways
-        narrowing = narrow(case.probe, case.seen, ways, case.prober, self.max_probes)
+        ways, comparer = self.object_tools.splitter.ways, self.object_tools.comparer
+        differences = Differences(case, comparer, comparer.candidate)
+        narrowing = narrow(case.probe, case.seen, ways, case.prober, self.max_probes, differences.suspects)
         slices, problem = self._slices(case, narrowing)
         cures = self._cures(case, narrowing.functions, slices)
         sanitizer = self.object_tools.sanitizer
@@ -79,7 +83,9 @@ class Diagnoser:
         )
         case.prober.require_control(case.probe)
         evidence = evidence_from_narrowing(Experiment(case, self.object_tools.examiner, narrowing))
-        return Diagnosis(narrowing, slices, problem, cures, evidence, complaint)
+        return Diagnosis(
+            narrowing, slices, problem, cures, evidence, complaint, differences.behaviour(narrowing)
+        )
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:
         """Give the slice of a compile or link error by unit, and the reason if there is none."""

@@ -22,6 +22,8 @@ from kbisect.search.search import LARGEST_EXACT_SET
 Place = tuple[str, str]  # a unit, and a function in it
 Places = frozenset[Place]
 
+SUSPECTS_TRIED_ALONE = 2
+
 
 class Split(Protocol):
     """One unit, ready to take each function from either compiler. Its data is always the candidate's."""
@@ -71,10 +73,18 @@ class Narrowing:
         return self.narrowed == "function" and not self.remark
 
 
-def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, budget: int) -> Narrowing:
+def narrow(
+    failing: Probe,
+    seen: Verdict,
+    ways: Sequence[Way],
+    prober: Prober,
+    budget: int,
+    suspects: Callable[[], Sequence[Place]] = tuple,
+) -> Narrowing:
     """Narrow a failing probe to functions, trying each way to split its units, within `budget` probes.
 
-    The `ways` after the first compile the unit anew, which may disturb the bug.
+    The `ways` after the first compile the unit anew, which may disturb the bug. `suspects` gives the
+    functions to try first, under their names in the source.
     """
     if len(failing.mix) > LARGEST_EXACT_SET:
         return Narrowing("unit", f"it takes more than {LARGEST_EXACT_SET} units")
@@ -86,7 +96,7 @@ def narrow(failing: Probe, seen: Verdict, ways: Sequence[Way], prober: Prober, b
     for way in ways:
         try:
             splits = {unit: way(unit, content) for unit, content in failing.mix.items()}
-            search = _FunctionSearch(failing, seen, splits, prober, budget, tried)
+            search = _FunctionSearch(failing, seen, splits, prober, budget, tried, suspects())
             found = search.run(may_be_data=not (reasons or inexact))
         except CannotSplit as error:
             reasons.append(one_line(str(error), 180))
@@ -110,6 +120,7 @@ class _FunctionSearch:
     prober: Prober
     budget: int
     tried: list[Probe]
+    suspects: Sequence[Place]
     _shown: dict[Places, tuple[Probe, Verdict]] = field(default_factory=dict)
     _followed: Symptom = None
     # For each set that was asked for: that set, and the callees that had to be kept with it.
@@ -123,6 +134,8 @@ class _FunctionSearch:
             for function in split.calls
             if function not in split.without_twin
         ]
+        if alone := self._suspect_that_fails_alone(places):
+            return self._confirmed(alone)
         ledger = Ledger[Place](lambda sets: [self._symptom(kept) for kept in sets])
         whole = self._try(frozenset(places), self._with_callees(places))
         if whole.kind != self.seen.kind:
@@ -133,6 +146,16 @@ class _FunctionSearch:
             return self._blame_data(self._shown[frozenset()][1], may_be_data)
         found = next(iter(Search(places, ledger, weigh=self._weigh, arrange=self._callees_first)))
         return self._confirmed(found.items)
+
+    def _suspect_that_fails_alone(self, places: Sequence[Place]) -> Places:
+        """Try the first suspects one by one, and give one that fails as the mix does. The rest must pass."""
+        named = [
+            place for suspect in self.suspects for place in places if (place[0], stem(place[1])) == suspect
+        ]
+        for alone in (frozenset([place]) for place in named[:SUSPECTS_TRIED_ALONE]):
+            if self._try(alone, self._with_callees(alone, only_twinless=True)).symptom == self.seen.symptom:
+                return alone if self._try(frozenset(), frozenset()).kind == "pass" else frozenset()
+        return frozenset()
 
     def _blame_data(self, switched: Verdict, may_be_data: bool) -> Narrowing:
         """Blame the data for a failure that stays with every function switched. Raise if that is unproven."""
@@ -259,8 +282,9 @@ class _FunctionSearch:
         ]
 
     def _weigh(self, kept: Places) -> dict[Place, float]:
-        """Weigh each function by how high it and its twinless callees rank among those that ran."""
-        ranks = {place: rank for rank, place in enumerate(dict.fromkeys(self._ran(self.seen)), 1)}
+        """Weigh each function by how high it and its twinless callees rank: suspects, then those that ran."""
+        suspected = [place for place in sorted(kept) if (place[0], stem(place[1])) in self.suspects]
+        ranks = {place: rank for rank, place in enumerate(dict.fromkeys(suspected + self._ran(self.seen)), 1)}
         return {
             place: sum(
                 1 / ranks[one] for one in self._with_callees([place], only_twinless=True) if one in ranks

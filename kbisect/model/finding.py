@@ -137,6 +137,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     from_narrowing: list[Evidence] = []
     functions: list[str] = []
     narrowed: Narrowed = ""
+    difference: str = ""
     cures: list[str] = []
     curing_pass: str = ""
     disassembly: str = ""
@@ -175,6 +176,7 @@ class Finding(Record, frozen=True, kw_only=True):
     sightings: list[Sighting] = []
     functions: list[str] = []  # sorted, as in the source
     narrowed: Narrowed = ""
+    difference: str = ""  # one line on how the function fails in the emulator
     links: CauseLinks = CauseLinks()
     cures: list[str] = []
     curing_pass: str = ""  # if exactly one pass cures it

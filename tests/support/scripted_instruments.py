@@ -7,6 +7,7 @@ from types import MappingProxyType
 from kbisect.base.files import digest, write_atomically
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import Slice
+from kbisect.model.difference import Compared, Difference
 from kbisect.model.finding import Evidence
 from kbisect.model.unit import Switch
 
@@ -57,6 +58,26 @@ class Reader:
     def shapes(self, content, functions):
         bugs = [one for one in self.bugs(content) if functions_of(one) & set(functions)]
         return {name: [one["name"] if one.get("inline") else content for one in bugs] for name in functions}
+
+    candidate = None
+
+    def require_tools(self):
+        pass
+
+    def functions_in(self, content):
+        return FUNCTIONS
+
+    def compare(self, tasks, *_, **__):
+        """A bug's `differs` names the functions in which the emulator sees it, rightly or not."""
+        results = []
+        for task in tasks:
+            self.world.step("compare", task.unit)
+            seen = {name: one["name"] for one in self.bugs(task.content) for name in one.get("differs", ())}
+            found = {
+                name: Difference(f"it shows {bug}", "a.c", 7, "x = y;", ["nop"]) for name, bug in seen.items()
+            }
+            results.append([Compared(name, found.get(name), inputs=9) for name in task.functions])
+        return results
 
     def list_passes(self, unit):
         return self.world.passes

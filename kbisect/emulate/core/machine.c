@@ -235,14 +235,20 @@ void machine_record(struct machine *m, int is_on)
 	uc_ctl_flush_tlb(m->uc);
 }
 
+static void reach(struct machine *m, u16 edge, u8 state)
+{
+	if (m->edges[edge] < state)
+		m->edges[edge] = state, m->run.new_edges++;
+}
+
+/* Count what the leader has reached for the first time. Two values being equal counts as an edge. */
 static void count_new_edges(struct machine *m)
 {
-	for (u32 i = 0; i < m->edge_count; i++) {
-		u8 *edge = &m->edges[m->edge_log[i]], state = i < m->edges_before_event ? FOLLOWED_BY_EVENT : REACHED;
-
-		if (*edge < state)
-			*edge = state, m->run.new_edges++;
-	}
+	for (u32 i = 0; i < m->edge_count; i++)
+		reach(m, m->edge_log[i], i < m->edges_before_event ? FOLLOWED_BY_EVENT : REACHED);
+	for (u32 i = 0; i < m->mailbox->comparisons && i < MOST_COMPARISONS; i++)
+		if (m->mailbox->log[i].left == m->mailbox->log[i].right)
+			reach(m, hash(m->mailbox->log[i].site, 0), REACHED);
 }
 
 /* Do the run that `m->run` describes, and fill in what came of it. */
@@ -268,6 +274,6 @@ void machine_run(struct machine *m)
 		run->end = END_OUT_OF_ROOM;
 	while (run->items && m->items[run->items - 1].part < PART_CALL) /* drop an event that did not end */
 		run->items--;
-	if (run->end != END_NEEDS_SIGNATURE)
+	if (run->leads && run->end != END_NEEDS_SIGNATURE)
 		count_new_edges(m);
 }

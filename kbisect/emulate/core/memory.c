@@ -101,14 +101,17 @@ static void set_first_value(struct machine *m, u64 address, u64 value, int size)
 /* Say whether an access shows that the input has led the oracle's code astray. */
 static bool is_wild(struct machine *m, u64 address, int size)
 {
-	u64 heap = fresh_pointer(m->cpu.word, 0, 0);
-
 	if (low_bytes(address + NULL_SIZE, m->cpu.word) < 2 * NULL_SIZE)
 		return true;
 	if (is_private(m, address))
 		return (address - VARIABLES) / VARIABLES_SLOT != m->run.slot;
-	return address % (size < 4 ? size : 4) && (address ^ heap) >> (m->cpu.word == 8 ? 38 : 30) &&
-	       !WITHIN(address, GLUE_END, VARIABLES_END);
+	if (address % (size < 4 ? size : 4) == 0 || WITHIN(address, GLUE_END, VARIABLES_END))
+		return false;
+	/* A misaligned access is meant only if the pointer that it starts from is aligned, as with a packed struct. */
+	for (u32 i = 0; i < m->run.cells; i++)
+		if (address - m->cells[i].value < PAGE && m->cells[i].value % 8 == 0)
+			return false;
+	return true;
 }
 
 static void make_up_what_is_read(struct machine *m, u64 address, int size)

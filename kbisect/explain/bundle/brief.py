@@ -41,6 +41,8 @@ class BriefData:
     # The rest is filled in only when the finding is explained.
     remark: str = ""
     sanitizer: str = ""
+    where_it_differs: list[str] = field(default_factory=list)
+    why_no_difference: str = ""
     source: list[str] = field(default_factory=list)
     lines_that_ran: list[str] = field(default_factory=list)
     slices: list[SliceNote] = field(default_factory=list)
@@ -72,6 +74,7 @@ def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str
     is_unsaid = finding.kind == "wrong-result" and data.detail not in finding.console.splitlines()
     guesses = [] if finding.narrowed in ("function", "data") else data.functions
     for heading, body in (
+        ("Where it differs, in the emulator", data.where_it_differs),
         ("Its source", _first(data.source, SOURCE_LINES)),
         ("What the first cure changes (cure.diff)", data.cure_diff[:8]),
         ("The lines that ran: the oracle's code | the candidate's", _near_the_stop(data.lines_that_ran)),
@@ -90,8 +93,12 @@ def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str
 
 
 def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
-    """Give the points that open the brief: the function, the pass, the evidence and the slice."""
+    """Give the points that open the brief: the difference, function, pass, evidence and slice."""
+    if finding.difference:
+        yield f"Difference: {code_span(finding.difference, 800)}"
     yield _narrowing_point(finding, code_span(data.remark, 400) if data.remark else "")
+    if data.why_no_difference:
+        yield f"No difference was found: {code_span(data.why_no_difference, 300)}."
     if data.sanitizer:
         yield f"The bug is probably the project's: the oracle's code trips {code_span(data.sanitizer, 300)}."
     if finding.curing_pass:

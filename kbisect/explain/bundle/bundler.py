@@ -22,6 +22,7 @@ from kbisect.model.finding import Finding
 from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
+EXPLANATION_VERSION = 1  # raise it when explaining shows more, so that bundles are written again
 _MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
 
@@ -67,7 +68,7 @@ class Bundler:
         outcomes = [result.object or result.errors for result in case.compiled.values()]
         seen = (finding.units, finding.symptom_key, finding.nature)
         plain = digest(EVIDENCE_VERSION, objects.key, outcomes, case.prober.key, *seen)
-        explained = digest(plain, objects.switches, self.diagnoser.max_probes)
+        explained = digest(EXPLANATION_VERSION, plain, objects.switches, self.diagnoser.max_probes)
         stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
         if earlier and load(bundle / ".stamp", str) in (stamp, explained):
             (bundle / ".stamp").touch()
@@ -131,7 +132,9 @@ class Bundler:
     ) -> None:
         """Add the slices, the source of the functions at fault, and their lines that ran."""
         data.remark, data.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
-        data.sanitizer = diagnosis.sanitizer
+        data.sanitizer, data.why_no_difference = diagnosis.sanitizer, diagnosis.behaviour.why_unknown
+        if difference := diagnosis.behaviour.difference:
+            data.where_it_differs = difference.details()
         for unit, made in diagnosis.slices.items():
             made.save(draft / folder_of(unit))
             data.slices.append(

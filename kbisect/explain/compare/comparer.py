@@ -44,7 +44,7 @@ class Comparer(ObjectTool):
     """Runs functions from the candidate's objects and from sound builds in the emulator."""
 
     def require_tools(self) -> None:
-        """Raise Undecided, with the command that installs it, if something is missing."""
+        """Raise MissingTool, with the command that installs it, if something is missing."""
         reference_compilers(self.candidate)
         build_core(self.cache)
 
@@ -60,7 +60,7 @@ class Comparer(ObjectTool):
     ) -> list[list[Compared]]:
         """Give what came of each function of each task."""
         self.require_tools()
-        key = digest(code_digest(), references_digest(self.candidate), self.subject.key, seed)
+        key = digest(references_digest(self.candidate), self.subject.key)
         wanted = [list(task.functions or self.functions_in(task.content)) for task in tasks]
         results: list[list[Compared]] = [[] for _ in tasks]
         order = sorted(range(len(tasks)), key=lambda index: -len(wanted[index]))
@@ -69,9 +69,9 @@ class Comparer(ObjectTool):
         def work(_: int) -> None:
             with closing(Connection(self.cache)) as connection:
                 for index in pending:
-                    path = self._path(key, tasks[index]) if use_cache else None
-                    request = self._request(tasks[index], wanted[index], seed)
-                    results[index] = self._compare(request, connection, path, progress.advance)
+                    unit_key = digest(key, tasks[index].unit) if use_cache else ""
+                    request = self._request(tasks[index], wanted[index], seed, unit_key)
+                    results[index] = self._compare(request, connection, progress.advance)
 
         total = sum(map(len, wanted))
         with Progress("comparing functions", total, work=total) as progress:
@@ -81,18 +81,14 @@ class Comparer(ObjectTool):
                 order.clear()
         return results
 
-    def _path(self, key: str, task: Task) -> Path:
-        return self.cache.path(
-            "notes", digest("compared", key, task.unit, task.are_suspects, bool(task.recompiler))
-        )
-
-    def _request(self, task: Task, functions: Sequence[str], seed: int) -> Request:
+    def _request(self, task: Task, functions: Sequence[str], seed: int, key: str) -> Request:
         command, effort = self.subject.command(task.unit), SUSPECT_EFFORT if task.are_suspects else 1
         return Request(
             self.candidate,
             task.recompiler,
             command,
             self.subject.source,
+            key,
             task.content,
             functions,
             seed,
@@ -101,8 +97,11 @@ class Comparer(ObjectTool):
         )
 
     def _compare(
-        self, request: Request, connection: Connection, path: Path | None, advance: Callable[[int], None]
+        self, request: Request, connection: Connection, advance: Callable[[int], None]
     ) -> list[Compared]:
+        settings = (request.seed, request.are_suspects, bool(request.recompiler))
+        key = request.references_key and digest("compared", code_digest(), request.references_key, settings)
+        path = self.cache.path("notes", key) if key else None
         results = self._still_true(load(path, _Known), request.content) if path else {}
         missing = [name for name in request.functions if name not in results]
         advance(len(request.functions) - len(missing))

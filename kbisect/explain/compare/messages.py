@@ -27,6 +27,7 @@ class Request:
     recompiler: Recompiler | None  # None if the object cannot be made again
     command: Command
     source: Path  # the subject's, which file names leave out
+    references_key: str  # under which the unit's references are cached; "" for not at all
     content: str  # the digest of the candidate's object
     functions: Sequence[str]
     seed: int

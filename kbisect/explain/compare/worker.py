@@ -43,7 +43,9 @@ class Worker:
             try:
                 source = read_object(path)
                 names = {*map(stem, source.defined(FUNC)), *source.defined(OBJECT), *request.functions}
-                references = ReferenceBuilder(request.candidate, request.command, names, scratch)
+                references = ReferenceBuilder(
+                    request.candidate, request.command, names, scratch, request.references_key
+                )
                 standalone = partial(_standalone, request, references) if request.recompiler else None
                 comparison = Comparison(self._runtime(request), path, references, standalone, cache)
                 comparison.prepare(request.functions)
