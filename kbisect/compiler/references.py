@@ -36,12 +36,35 @@ _CHECKS = (
     "alignment,bool,builtin,bounds,enum,float-cast-overflow,integer-divide-by-zero,nonnull-attribute,"
     "returns-nonnull-attribute,shift-exponent,unreachable,vla-bound"
 )
-_SANITIZED = ["-fsanitize-trap=all", "-ftrap-function=kbisect_undefined"]
-# Does just what the source says: it folds no call, and takes only constant expressions for constants.
+_SANITIZED = ["-fsanitize-trap=all", "-ftrap-function=kbisect_undefined", "-fstack-protector-strong"]
+# Does just what the source says. It folds no call and no loop, knows no object's size, and takes only
+# constant expressions for constants.
 _LITERAL = [
-    *("-fno-builtin", "-fno-tree-scev-cprop", "-D__pure__=__nothrow__", "-D__const__=__nothrow__"),
+    *(
+        "-fno-builtin",
+        "-fno-tree-scev-cprop",
+        "-fno-tree-dce",
+        "-D__pure__=__nothrow__",
+        "-D__const__=__nothrow__",
+    ),
+    *(f"-D__builtin{kind}_object_size(x,type)=((type) & 2 ? 0ul : -1ul)" for kind in ("", "_dynamic")),
     "-D__builtin_constant_p(x)=(sizeof(int) == sizeof(*(8 ? (void *)(!!(x) * 0l) : (int *)8)))",
 ]
+_EXACT_DIVISION = re.compile(rb" = sdiv exact (i32|i64) (%[\w.]+), (\d+)")
+_DIVIDE = b"""
+define internal WORD @kbisect_divide_WORD(WORD %bytes, WORD %size) alwaysinline {
+  %rest = srem WORD %bytes, %size
+  %whole = icmp eq WORD %rest, 0
+  br i1 %whole, label %done, label %undefined
+undefined:
+  call void @kbisect_undefined()
+  br label %done
+done:
+  %count = sdiv WORD %bytes, %size
+  ret WORD %count
+}
+"""
+_DECLARATION = b"declare void @kbisect_undefined()\n"
 _PATTERNS = {"gcc": 0xFE, "clang": 0xAA}
 
 
@@ -77,17 +100,19 @@ def references_digest(candidate: Candidate) -> str:
 
 @dataclass(frozen=True)
 class _DividingTwinMaker(TwinMaker):
-    """Builds with Clang, and has it subtract pointers by a true division.
-
-    Compilers multiply instead, which gives nonsense if made-up pointers are not into one array.
-    """
+    """Builds with Clang, and checks what UBSan does not: that two pointers are whole elements apart."""
 
     def _to_assembly(self, command: Command, *flags: str) -> process.Result:
         result = super()._to_assembly(command, *flags, "-emit-llvm", "-Xclang", "-disable-llvm-passes")
         if not result.ok:
             return result
         code = self._assembly.with_suffix(".ll")
-        code.write_bytes(self._assembly.read_bytes().replace(b" = sdiv exact ", b" = sdiv "))
+        text = _EXACT_DIVISION.sub(
+            rb" = call \1 @kbisect_divide_\1(\1 \2, \1 \3)", self._assembly.read_bytes()
+        )
+        code.write_bytes(
+            text + b"".join(_DIVIDE.replace(b"WORD", word) for word in (b"i32", b"i64")) + _DECLARATION
+        )
         return super()._to_assembly(replace(command, source=str(code)), *flags)
 
 
@@ -165,10 +190,11 @@ class ReferenceBuilder:
         compiler = replace(
             self.candidate, words=tuple(words), profile=profile, switch=Switch(""), identity=""
         )
-        command = self.command
-        if name != "leader":  # these keep their junk, which shows what is unset
-            kept = [flag for flag in command.flags if not flag.startswith("-ftrivial-auto-var-init")]
-            command = replace(command, flags=kept)
+        # The sanitized build keeps its junk, which shows what is unset.
+        dropped = ("-mstack-protector", *["-ftrivial-auto-var-init"] * (name == "sanitized"))
+        command = replace(
+            self.command, flags=[flag for flag in self.command.flags if not flag.startswith(dropped)]
+        )
         if compiler.is_other_family:
             command = replace(command, flags=compiler.argv(command.flags)[len(words) :])
         (folder := self.folder / name).mkdir(exist_ok=True)

@@ -23,7 +23,7 @@ from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
 
-_JUNK = (0xC5, 0xA7, 0xB3, 0xD9)  # by slot
+_JUNK = (0xC5, 0xA7, 0xB3, 0)  # by slot; code that uses what it never set may care only whether that is 0
 _OTHER_JUNK = 0x6B
 _VENEER = re.compile(r"__.*_(veneer|from_thumb|from_arm)")  # what ld adds to reach a far callee
 _BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}
@@ -137,7 +137,9 @@ class Builds:
         """Give the function that a call went to. An indirect call has no name, and may have a signature."""
         number = action[1]
         name = _BULK.get(number - layout.MOST_SYMBOLS) or ["", *self.linker.numbers][number]
-        return Callee(name, self.machine.prototypes.get(self._stubs.get(name, 0 if name else signature)))
+        return Callee(
+            name, self.machine.prototypes.get(self._stubs.get(name, 0 if name else signature)), action[2]
+        )
 
     def learn_indirect_callee(self, names: Names, target: int) -> None:
         """Give the indirect call at which the leader stopped the type of the pointer that it went through."""
@@ -184,7 +186,9 @@ class Function:
 
     def _unless_excused(self, mismatch: Mismatch | None, leader: Trace, candidate: Trace) -> Mismatch | None:
         """Drop a mismatch that no reference would show to be harmless."""
-        if not mismatch or (self.builds.has_strict_aliasing and self.names(leader).has_overlap_of_types):
+        if not mismatch or (names := self.names(leader)).has_overlap_of_types:
+            return None
+        if names.may_have_overlap_of_types and self.builds.has_strict_aliasing:
             return None
         # GCC and Clang may both work out arguments from the left, and another compiler from the right.
         due, done = (actions_of(trace)[mismatch.event :] for trace in (leader, candidate))
@@ -210,7 +214,7 @@ class Function:
             # Loading an image can turn a value into a token, so these are run after that.
             references[:2] = self.follow(LEADER, leader), self._again(leader)
             references.append(self.follow(image.slot, leader))
-            candidate = self.follow(CANDIDATE, leader)
+            candidate = self.follow(CANDIDATE, leader._replace(blocks=max(one.blocks for one in references)))
             if not (found := self._unless_excused(self.mismatch(candidate, references), leader, candidate)):
                 break
         return found, bool(found) or agree_at_first(references, self.builds.word, self.builds.pattern)
@@ -227,5 +231,7 @@ class Function:
         ]
 
     def names(self, leader: Trace) -> Names:
-        callees = [Callee(name or "callback", found) for name, found in self.callees(leader)]
-        return Names(self.entry, self.builds.variables, callees, leader.input.cells, self.builds.word)
+
+        return Names(
+            self.entry, self.builds.variables, self.callees(leader), leader.input.cells, self.builds.word
+        )

@@ -110,8 +110,6 @@ class Linker:
 
     def link(self, path: Path) -> Image:
         slot, source = len(self.images), read_object(path)
-        if source.header[4] * 4 != self._runtime.arch.emulator.word:
-            raise CannotCompare("it is built for another mode of the CPU")
         undefined = [
             one.name for one in source.symbols if one.is_undefined and one.name not in _LINKER_SYMBOLS
         ]

@@ -23,8 +23,9 @@ class Place(NamedTuple):
 class Callee(NamedTuple):
     """What one of a run's calls went to."""
 
-    name: str
+    name: str  # "" for an indirect call
     prototype: Prototype | None
+    address: int = 0  # of an indirect call
 
 
 class Names:
@@ -41,7 +42,8 @@ class Names:
         self._entry, self._variables, self._callees = entry, variables, callees
         self._pointers: dict[int, Place] = {}  # by their values
         self.of_cells: list[Place] = []
-        self.has_overlap_of_types = False  # some pointer leads into an object that may be of another type
+        # Whether some pointer leads into an object of another type; and whether that is only not known.
+        self.has_overlap_of_types = self.may_have_overlap_of_types = False
         for cell in cells:  # in the order of reading, so a pointer comes before what it points to
             place = self._of_cell(cell, is_pointer=cell.size == word and cell.value >> 8 * word - 20 > 0)
             self.of_cells.append(place)
@@ -51,7 +53,9 @@ class Names:
             target = place.type.target if place.type and place.type.kind == "pointer" else None
             if not self.at(cell.value, 1):
                 self._pointers[cell.value] = place
-            elif not (target and self._holds(cell.value, target)):
+            elif not target:
+                self.may_have_overlap_of_types = True
+            elif not self._holds(cell.value, target):
                 self.has_overlap_of_types = True
 
     def _holds(self, address: int, ctype: CType) -> bool:
@@ -73,7 +77,10 @@ class Names:
             name = parameters[leaf.parameter].name if leaf.parameter < len(parameters) else ""
             return Place(f"{name or f'argument{leaf.parameter + 1}'}{leaf.path}", leaf.type)
         number = cell.space - Space.ANSWERS
-        name, prototype = self._callees[number] if number < len(self._callees) else ("callee", None)
+        name, prototype, address = self._callees[number] if number < len(self._callees) else Callee("", None)
+        repeats = sum((one.name, one.address) == (name, address) for one in self._callees[:number])
+        name = name or self._pointers.get(address, Place("callback", None)).text
+        name += f"#{repeats + 1}" if repeats else ""
         if prototype and 0 < (argument := cell.address >> _HANDED) <= len(prototype.arguments):
             pointer = prototype.arguments[argument - 1].type
             return inside(

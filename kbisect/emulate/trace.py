@@ -151,5 +151,5 @@ def _unset(
         if value == pattern and pattern in (leader.get((part, at - 1)), leader.get((part, at + 1)))
     }
     for event, trace in zip(column, references, strict=True):
-        found |= {key for key in disputed if event.values.get(key) in (trace.junk, pattern)}
+        found |= {key for key in disputed if event.values.get(key) in (trace.junk or pattern, pattern)}
     return {key for key in found if key[0] in BYTEWISE}

@@ -100,7 +100,7 @@ class Wording:
         if wrong == right:  # as numbers of their type
             wrong, right = (hex(run.events[event].values.get(key, 0)) for run in (candidate, oracle))
             wrong += (
-                " (the ABI says how to extend it to the whole register)"
+                " (wrongly extended to the whole register)"
                 if leaf and leaf.field.size < leaf.field.seen_size
                 else ""
             )
@@ -183,7 +183,11 @@ class Wording:
         return _VAGUE[Token(value >> 56)]
 
     def _spelled(self, run: Recorded, value: int, size: int, ctype: CType | None) -> str:
-        if size > 1 and value.to_bytes(8, "little")[:size] == bytes([run.trace.junk]) * size:
+        if (
+            size > 1
+            and run.trace.junk
+            and value.to_bytes(8, "little")[:size] == bytes([run.trace.junk]) * size
+        ):
             return "a value that was never set"
         return self._number(value, size, ctype)
 

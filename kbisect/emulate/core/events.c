@@ -20,7 +20,7 @@ static const char *text_at(struct machine *m, u64 address)
 }
 
 /* Give the token for a pointer that each build would have at another address, or 0 for any other value. */
-static u64 token_for(struct machine *m, u64 value)
+u64 token_for(struct machine *m, u64 value)
 {
 	const struct range *range;
 	const char *text;

@@ -180,6 +180,7 @@ void record_writes(struct machine *m);
 const struct range *range_at(struct machine *m, u64 address);
 
 /* events.c */
+u64 token_for(struct machine *m, u64 value);
 void record(struct machine *m, int part, u64 where, u64 value, int size, u32 mask);
 void end_event(struct machine *m, int part, u64 where, u64 value);
 void make_up_fields(struct machine *m, u32 space, const struct field *fields, int count);

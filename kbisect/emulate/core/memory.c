@@ -195,17 +195,22 @@ void record_writes(struct machine *m)
 	qsort(m->dirty, m->dirty_count, sizeof(m->dirty[0]), by_address);
 	for (u32 i = 0; i < m->dirty_count; i++) {
 		u64 place = place_of(m, m->dirty[i]);
+		u8 before[8] = { 0 };
 		u32 changed = 0, known = 0;
 
 		for (int byte = 0; byte < word; byte++) {
-			u8 *state = &m->state[place + byte];
+			u8 *state = &m->state[place + byte], *now = &m->pool[place + byte];
 
-			changed |= (*state & DIRTY && m->pool[place + byte] != m->before[place + byte]) << byte;
+			*now = *state & KNOWN ? *now : 0;
+			before[byte] = *state & DIRTY ? m->before[place + byte] : *now;
+			changed |= (before[byte] != *now) << byte;
 			known += *state & KNOWN;
-			m->pool[place + byte] *= *state & KNOWN;
 			*state &= ~DIRTY;
 		}
-		if (changed) /* a word with bytes that nothing has touched is no pointer */
+		/* Which bytes of a build's own pointer have changed is chance. A word with untouched bytes is no pointer. */
+		if (changed && known == word && token_for(m, load(before, word)))
+			changed = (1 << word) - 1;
+		if (changed)
 			record(m, PART_WRITE, m->dirty[i], load(m->pool + place, word), known == word ? word : 0, changed);
 	}
 	m->dirty_count = 0;

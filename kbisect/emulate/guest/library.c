@@ -16,6 +16,11 @@ WEAK void kbisect_undefined(void)
 	ask(UNDEFINED);
 }
 
+WEAK void __stack_chk_fail(void)
+{
+	ask(UNDEFINED);
+}
+
 /* Report a call that is too large to run. The host ends the run. */
 static void require_small(char initial, const void *to, word from, size_t size)
 {

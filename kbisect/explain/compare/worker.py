@@ -42,6 +42,8 @@ class Worker:
         with cache.scratch() as scratch:
             try:
                 source = read_object(path)
+                if source.header[4] * 4 != request.candidate.arch.emulator.word:
+                    raise CannotCompare("it is built for another mode of the CPU")
                 names = {*map(stem, source.defined(FUNC)), *source.defined(OBJECT), *request.functions}
                 references = ReferenceBuilder(
                     request.candidate, request.command, names, scratch, request.references_key
