@@ -1,19 +1,22 @@
 """Does `selftest --compare`: plants faults in any function, and counts those that comparing notices."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kbisect.binary.disassembly import stem
+from kbisect.binary.disassembly import functions_in, stem
 from kbisect.commands.planting import FaultyCompiler
 from kbisect.commands.selftest import SelfTest, Trial
 from kbisect.explain.compare.comparer import Comparer, Task
 from kbisect.model.difference import Compared
 from kbisect.settings.definition import Settings
 
+COMPANY = 3  # how many callers, and how many other functions, are compared with the faulty one
+
 
 @dataclass(frozen=True)
 class CompareTrial:
-    """One planted fault, and what comparing every function of its unit showed."""
+    """One planted fault, and what comparing showed."""
 
     unit: str
     function: str
@@ -23,6 +26,7 @@ class CompareTrial:
     differs_in: str
     false_findings: list[str]  # the differences in runs that never entered it
     why_not_compared: str
+    inputs: int  # that the function itself was given
 
 
 def compare_trials(
@@ -34,14 +38,32 @@ def compare_trials(
     only_running: bool,
     log: Callable[[str], None],
 ) -> list[CompareTrial]:
-    """Plant faults, each in an object of its own. The comparer is given whole objects, and nothing else."""
+    """Plant faults, each in an object of its own, and compare some of each object's functions."""
     comparer.require_tools()
     planted = [trial for trial, _ in test.plant(faults, only_running=only_running)]
-    tasks = [Task(one.unit, one.object, FaultyCompiler(test.planter, one.function)) for one in planted]
-    trials = list(map(_judged, planted, comparer.compare(tasks, seed, settings.jobs, use_cache=False)))
+    tasks = [
+        Task(one.unit, one.object, FaultyCompiler(test.planter, one.function), _chosen(one, comparer, seed))
+        for one in planted
+    ]
+    results = comparer.compare(tasks, seed, settings.jobs, use_cache=not settings.no_cache)
+    trials = list(map(_judged, planted, results))
     for trial in trials:
         log(f"selftest: {trial}")
     return trials
+
+
+def _chosen(planted: Trial, comparer: Comparer, seed: int) -> list[str]:
+    """Choose the faulty function, some of its callers and some others. The comparer gets one sorted list.
+
+    Each function's result depends on no other's, so `compare` notices at least these faults.
+    """
+    name, rng = stem(planted.function), random.Random(f"{seed} {planted.function}")
+    code = functions_in(comparer.candidate.arch, comparer.cache.object_path(planted.object))
+    callers = sorted({stem(other) for other, one in code.items() if name in one.mentions()} - {name})
+    others = sorted({*map(stem, code)} - {name, *callers})
+    return sorted(
+        {name, *(one for group in (callers, others) for one in rng.sample(group, min(len(group), COMPANY)))}
+    )
 
 
 def _judged(planted: Trial, results: Sequence[Compared]) -> CompareTrial:
@@ -53,7 +75,14 @@ def _judged(planted: Trial, results: Sequence[Compared]) -> CompareTrial:
             false.append(f"{one.function}: {one.difference}")
     why_not = "".join(one.why_not for one in results if one.function == name)
     return CompareTrial(
-        planted.unit, name, planted.fault, planted.ran, *next(iter(true), ("", "")), false, why_not
+        planted.unit,
+        name,
+        planted.fault,
+        planted.ran,
+        *next(iter(true), ("", "")),
+        false,
+        why_not,
+        sum(one.inputs for one in results if one.function == name),
     )
 
 

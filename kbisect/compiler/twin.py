@@ -8,7 +8,8 @@ from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.trouble import raise_if_machine_fault
-from kbisect.binary.objfile import Object
+from kbisect.binary.disassembly import stem
+from kbisect.binary.objfile import FUNC, OBJECT, Object
 from kbisect.binary.splice import CannotSplit, Twin
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.messages import compile_errors
@@ -32,6 +33,11 @@ _INLINE_CHECK = """
 #else
 #define KBISECT_VET(name)
 #endif"""
+
+
+def standalone_names(source: Object) -> set[str]:
+    """Give the names of an object's functions, as in the source, and of its variables."""
+    return {*map(stem, source.defined(FUNC)), *source.defined(OBJECT)}
 
 
 def standalone_command(

@@ -18,7 +18,7 @@ from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.glue import Prototype, prototype
 from kbisect.emulate.image import Image, Linker
 from kbisect.emulate.layout import Part, Scalar, Space
-from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Machine, Trace
+from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Machine, Trace
 from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
@@ -186,9 +186,7 @@ class Function:
 
     def _unless_excused(self, mismatch: Mismatch | None, leader: Trace, candidate: Trace) -> Mismatch | None:
         """Drop a mismatch that no reference would show to be harmless."""
-        if not mismatch or (names := self.names(leader)).has_overlap_of_types:
-            return None
-        if names.may_have_overlap_of_types and self.builds.has_strict_aliasing:
+        if not mismatch or (leader.input.seed != CAPTURED_SEED and self._has_overlap(leader)):
             return None
         # GCC and Clang may both work out arguments from the left, and another compiler from the right.
         due, done = (actions_of(trace)[mismatch.event :] for trace in (leader, candidate))
@@ -200,6 +198,13 @@ class Function:
         calls = [self.callees(trace)[mismatch.event : mismatch.event + 1] for trace in (leader, candidate)]
         is_maths = [bool(call and call[0].prototype and call[0].prototype.is_all_floats) for call in calls]
         return None if is_maths[0] and not is_maths[1] else mismatch
+
+    def _has_overlap(self, leader: Trace) -> bool:
+        """Say whether an input has made-up objects that overlap as no real ones may."""
+        names = self.names(leader)
+        return names.has_overlap_of_types or (
+            names.may_have_overlap_of_types and self.builds.has_strict_aliasing
+        )
 
     def settle(self, leader: Trace) -> tuple[Mismatch | None, bool]:
         """Give the mismatch that stands against all references, and whether they agreed on anything.

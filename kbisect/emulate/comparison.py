@@ -13,6 +13,7 @@ from kbisect.base.text import one_line
 from kbisect.binary.disassembly import stem
 from kbisect.binary.objfile import LOCAL
 from kbisect.emulate.builds import Builds, Function, References
+from kbisect.emulate.captured import input_from
 from kbisect.emulate.describe import describe
 from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.inputs import InputSearch
@@ -20,7 +21,7 @@ from kbisect.emulate.layout import End, Part, Space
 from kbisect.emulate.machine import CANDIDATE, LEADER, Trace
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ITEM
-from kbisect.model.difference import Compared
+from kbisect.model.difference import Compared, Plan
 
 WORK_PER_MISMATCH = 250  # about what it costs to look into one
 
@@ -54,19 +55,18 @@ class Comparison:
         self._functions = functions
         self._as_compiled  # noqa: B018
 
-    def compare(self, name: str, seed: int, effort: float) -> Compared:
-        """Compare one function. `effort` scales the number of inputs."""
+    def compare(self, name: str, plan: Plan) -> Compared:
         try:
-            return _compare(self._as_compiled, name, seed, effort, doubts_statics=bool(self.standalone))
+            return _compare(self._as_compiled, name, plan, doubts_statics=bool(self.standalone))
         except _MayBeSpecialized:
-            return _compare(self._standalone, name, seed, effort, doubts_statics=False)
+            return _compare(self._standalone, name, plan)
 
-    def compare_suspect(self, name: str, seed: int, effort: float) -> Compared:
+    def compare_suspect(self, name: str, plan: Plan) -> Compared:
         """Compare a function that is known to be at fault, in whichever of the two builds shows how."""
-        whole = _compare(self._standalone, name, seed, effort, doubts_statics=False)
+        whole = _compare(self._standalone, name, plan)
         if whole.difference or not self.standalone:
             return whole
-        as_compiled = _compare(self._as_compiled, name, seed, effort, doubts_statics=False)
+        as_compiled = _compare(self._as_compiled, name, plan)
         return whole if as_compiled.why_not else as_compiled
 
     @cached_property
@@ -87,23 +87,22 @@ class Comparison:
         return builds
 
 
-def _compare(
-    builds: Builds | CannotCompare, name: str, seed: int, effort: float, doubts_statics: bool
-) -> Compared:
+def _compare(builds: Builds | CannotCompare, name: str, plan: Plan, doubts_statics: bool = False) -> Compared:
     try:
         if isinstance(builds, CannotCompare):
             raise builds
-        return _search(builds.function(name), seed, effort, doubts_statics)
+        return _search(builds.function(name), plan, doubts_statics)
     except CannotCompare as error:
         return Compared(name, why_not=one_line(str(error)))
 
 
-def _search(function: Function, seed: int, effort: float, doubts_statics: bool) -> Compared:
+def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
     """Try inputs until one shows a difference, or no more reach new code."""
     builds = function.builds
-    search = InputSearch(builds.machine, function.lead, builds.word, f"{seed} {function.name}")
+    search = InputSearch(builds.machine, function.lead, builds.word, f"{plan.seed} {function.name}")
+    captured = (function.lead(input_from(function, call)) for call in plan.calls)
     inputs, is_compared, lacked, difference = 0, False, "", None
-    for leader in search.runs(effort):
+    for leader in captured if plan.calls else search.runs(plan.effort):
         inputs += 1
         lacked = lacked or _lacked(builds, LEADER, leader)
         if not leader.events:

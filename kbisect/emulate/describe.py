@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.layout import Scalar
-from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Trace
+from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Trace
 from kbisect.emulate.names import REACH
 from kbisect.emulate.origin import Recorded, explain_code
 from kbisect.emulate.structs import Cell
@@ -62,9 +62,8 @@ class _Shown:
         def is_pointer(index: int, cell: Cell) -> bool:
             ctype = places[index].type
             is_used = any(abs(other.address - cell.value) < REACH for other in cells)
-            return cell.value == machine.fresh_pointer(cell) and (
-                is_used or bool(ctype and ctype.kind == "pointer")
-            )
+            is_own = self.leader.input.seed == CAPTURED_SEED or cell.value == machine.fresh_pointer(cell)
+            return is_own and cell.value > REACH and (is_used or bool(ctype and ctype.kind == "pointer"))
 
         numbers = [
             pair for pair in enumerate(cells) if pair[1].type != Scalar.SIGNATURE and not is_pointer(*pair)

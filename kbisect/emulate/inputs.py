@@ -37,10 +37,9 @@ class InputSearch:
         self._constants = [0, 1]
         self.work = 0
 
-    def runs(self, effort: float, first: Sequence[Input] = ()) -> Iterator[Trace]:
+    def runs(self, effort: float) -> Iterator[Trace]:
         """Yield the leader's run for each input. `effort` scales how long the search goes on."""
         edges = fruitless = 0
-        self._planned += first
         while self.work < (MOST_WORK + WORK_PER_EDGE * edges) * effort and (
             fruitless < (PATIENCE + PATIENCE_PER_EDGE * edges) * effort or self._planned
         ):

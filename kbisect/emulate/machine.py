@@ -21,6 +21,7 @@ LEADER_EVENTS = 40
 # A follower that needs more blocks than this many times the leader's, and a few more, does not finish.
 FOLLOWER_SLOWDOWN, FOLLOWER_BLOCKS = 20, 10_000
 MOST_SIGNATURES = 1 << 14
+CAPTURED_SEED = 1 << 63  # that of an input from a real run, which no search draws
 
 
 class Input(NamedTuple):

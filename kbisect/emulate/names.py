@@ -51,12 +51,13 @@ class Names:
             if not may_point or cell.type == Scalar.SIGNATURE:
                 continue
             target = place.type.target if place.type and place.type.kind == "pointer" else None
-            if not self.at(cell.value, 1):
-                self._pointers[cell.value] = place
-            elif not target:
-                self.may_have_overlap_of_types = True
-            elif not self._holds(cell.value, target):
-                self.has_overlap_of_types = True
+            is_borrowed = bool(self.at(cell.value, 1))
+            if is_borrowed and target and self._holds(cell.value, target):
+                continue
+            self.has_overlap_of_types |= is_borrowed and bool(target)
+            self.may_have_overlap_of_types |= is_borrowed
+            if target or not is_borrowed:
+                self._pointers.setdefault(cell.value, place)
 
     def _holds(self, address: int, ctype: CType) -> bool:
         """Say whether an object of this type is known to start at an address."""
@@ -104,7 +105,8 @@ class Names:
             if ctype and (address - start < ctype.size or ctype.kind == "array"):
                 return _descend(name, ctype, address - start, size, is_pointer)
             return Place(name if address == start else f"*((char *)&{name} + {address - start})", None)
-        near = next((value for value in self._pointers if abs(address - value) < REACH), None)
+        around = [value for value in self._pointers if abs(address - value) < REACH]
+        near = min(around, key=lambda value: (value > address, abs(address - value)), default=None)
         if near is None:
             return None
         pointer = self._pointers[near]

@@ -8,6 +8,7 @@ from kbisect.base.files import digest
 from kbisect.base.pool import Pool
 from kbisect.binary.disassembly import has_code_for_all
 from kbisect.engine.objects import Objects
+from kbisect.explain.capture import Capturer
 from kbisect.explain.case import Case
 from kbisect.explain.cures import Cures, Switcher
 from kbisect.explain.differences import Behaviour, Differences
@@ -55,6 +56,7 @@ class Diagnoser:
     object_tools: ObjectTools
     pool: Pool
     max_probes: int
+    capturer: Capturer
 
     def diagnose(self, case: Case) -> Diagnosis:
         finding = case.finding
@@ -84,7 +86,13 @@ class Diagnoser:
         case.prober.require_control(case.probe)
         evidence = evidence_from_narrowing(Experiment(case, self.object_tools.examiner, narrowing))
         return Diagnosis(
-            narrowing, slices, problem, cures, evidence, complaint, differences.behaviour(narrowing)
+            narrowing,
+            slices,
+            problem,
+            cures,
+            evidence,
+            complaint,
+            differences.behaviour(narrowing, self.capturer),
         )
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:

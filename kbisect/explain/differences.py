@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kbisect.base.errors import MissingTool
-from kbisect.base.text import some
+from kbisect.base.text import count, some
 from kbisect.binary.disassembly import stem
 from kbisect.binary.objfile import Unreadable
+from kbisect.explain.capture import Capturer
 from kbisect.explain.case import Case
 from kbisect.explain.compare.comparer import Comparer, Task
 from kbisect.explain.compare.messages import Recompiler
@@ -16,6 +17,7 @@ from kbisect.model.difference import Compared, Difference
 from kbisect.search.search import LARGEST_EXACT_SET
 
 MOST_FUNCTIONS = 400  # in a unit with more, comparing them all costs more than the probes that it saves
+MOST_CAPTURED = 2  # functions; each costs a run of the mix
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Differences:
         entered = [(unit, name) for (unit, _), one in self.found.items() for name in one.through]
         return list(dict.fromkeys([*self.found, *entered]))
 
-    def behaviour(self, narrowing: Narrowing) -> Behaviour:
+    def behaviour(self, narrowing: Narrowing, capturer: Capturer) -> Behaviour:
         """Say how the functions at fault fail. If none is known, guess from those that differ."""
         proven = [(unit, name) for unit, names in narrowing.functions.items() for name in names]
         try:
@@ -94,4 +96,10 @@ class Differences:
             if any((unit, name) in proven for name in difference.through):
                 return Behaviour(unit, caller, difference)
         reasons = [one.why_not or f"{one.inputs} made-up inputs show none" for one in results.values()]
-        return Behaviour(why_unknown=some(list(dict.fromkeys(reasons)), 2))
+        for unit, name in proven[:MOST_CAPTURED]:
+            if results[unit, name].inputs and (calls := capturer.calls(self.case.probe, unit, name)):
+                [[one]] = self.comparer.compare([Task(unit, self.case.mix[unit], None, [name], True, calls)])
+                if one.difference:
+                    return Behaviour(unit, name, one.difference)
+                reasons.append(f"nor do {count(len(calls), 'call')} from the failing run")
+        return Behaviour(why_unknown=some(list(dict.fromkeys(reasons)), 3))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from kbisect.base.cache import Cache
 from kbisect.binary.disassembly import stem
-from kbisect.binary.objfile import FUNC, OBJECT, Object, Unreadable
+from kbisect.binary.objfile import FUNC, Object, Unreadable
 from kbisect.binary.splice import CannotSplit, Splice, Twin
-from kbisect.compiler.twin import TwinMaker, standalone_command
+from kbisect.compiler.twin import TwinMaker, standalone_command, standalone_names
 from kbisect.explain.narrow import Split, Way
 from kbisect.explain.tool import ObjectTool
 
@@ -51,13 +51,13 @@ class Splitter(ObjectTool):
             has_clones = any(name.partition(".cold")[0] != stem(name) for name in functions)
             opt_levels = [word for word in self.candidate.words if word.startswith("-O")][-1:]
             twin = maker.alike(functions, opt_levels) if has_clones else None
-            twin = twin or maker.alone(_standalone_names(source))[0]
+            twin = twin or maker.alone(standalone_names(source))[0]
             return self._split(unit, content, twin, not self.candidate.profile.changes_static_calls)
 
     def _from_source(self, unit: str, content: str) -> Split:
         """Split a new object, in which the candidate too compiles each function to stand alone."""
         with self._twin_maker(unit) as maker:
-            twin, names = maker.alone(_standalone_names(Object.read(self.cache.object_path(content))))
+            twin, names = maker.alone(standalone_names(Object.read(self.cache.object_path(content))))
             compiled = self.candidate.compile(standalone_command(maker.command, names, maker.folder))
             if not compiled.object:
                 raise CannotSplit(f"the candidate does not compile it ({compiled.errors[0].text})")
@@ -74,11 +74,6 @@ class Splitter(ObjectTool):
         twin = replace(twin, path=self.cache.object_path(self.cache.keep_object(twin.path)))
         splice = Splice(self.candidate.arch, self.cache.object_path(content), twin, statics_too=statics_too)
         return _Spliced(splice, self.subject.command(unit).oracle_object, self.cache)
-
-
-def _standalone_names(source: Object) -> set[str]:
-    """Give the names of an object's functions, as in the source, and of its variables."""
-    return {*map(stem, source.defined(FUNC)), *source.defined(OBJECT)}
 
 
 @contextmanager

@@ -36,6 +36,10 @@ class Emulator(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pointers: list[str]
     # The instructions that C code traps with, each as a mask and the masked value of four bytes.
     traps: list[tuple[int, int]]
+    # The registers that pass integers, as numbers of words: in the kernel, within GDB's list of registers;
+    # in a program, within a signal's `mcontext_t`.
+    gdb_arguments: list[int]
+    signal_arguments: list[int]
     illegal_exception: int  # the number of the exception for an unknown instruction; any other is a crash
     # These patterns serve to follow a value back through objdump's text.
     sets_no_operand: str

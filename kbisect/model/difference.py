@@ -1,6 +1,20 @@
 """Holds the records of comparing a function in the emulator."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import msgspec
+
+from kbisect.model.capture import CapturedCall
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which inputs a function gets."""
+
+    seed: int = 0
+    effort: float = 1  # scales how many are made up
+    calls: Sequence[CapturedCall] = ()  # from a real run, in place of made-up ones
 
 
 class Difference(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -69,6 +69,7 @@ def linux_config(settings: Settings, only: Sequence[str] = ()) -> TargetConfig:
             versions=partial(compilers.versions, candidate, digest(baseline.key, judge.key), arch.qemu[0]),
             check_worker=partial(_check_worker, baseline.tree, candidate, oracle_key, boots),
             debugger=boots.debug if boots else None,
+            recorder=boots.capture if boots else None,
             notices=source.notices + config.notices,
             is_for_another_target=partial(_is_another_arch, baseline.kbuild),
         )

@@ -83,10 +83,11 @@ def project_config(settings: Settings) -> TargetConfig:
         )
         coverage.require_built_copies(original)
         subject = Project(baseline, cache, coverage, runtime)
-        tree = baseline.build_tree.tree
+        tree, judge = baseline.build_tree.tree, ProgramJudge(program_test, habits, settings.same_output)
         return SubjectKit(
             subject=subject,
-            judge=ProgramJudge(program_test, habits, settings.same_output),
+            judge=judge,
+            recorder=judge.capture,
             # Under QEMU's user mode the sanitizers are slow or missing.
             object_tools=object_tools(subject, candidate, sanitizes=not runner(arch)),
             versions=partial(compilers.versions, candidate, key, runner(arch)),

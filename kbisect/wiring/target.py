@@ -19,6 +19,7 @@ from kbisect.engine.prober import Prober
 from kbisect.engine.sample import Scope, tidy_patterns
 from kbisect.engine.waves import WavePlanner
 from kbisect.explain.bundle.bundler import Bundler
+from kbisect.explain.capture import Capturer, Recorder
 from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.evidence.cache import EvidenceCache
 from kbisect.explain.object_tools import ObjectTools
@@ -43,6 +44,7 @@ class SubjectKit:
     versions: Callable[[], dict[str, str]]  # of its tools
     check_worker: Callable[[], None]  # raises on a cluster worker that lacks the cache or has other tools
     debugger: Debugger | None = None
+    recorder: Recorder | None = None
     notices: Sequence[str] = ()
     untested: Sequence[Untested] = ()  # all that is built and is no unit
     # One `pinned` list serves all targets, so a pattern that matches nothing here may be another's.
@@ -134,7 +136,9 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, notices.append)
-    diagnoser = Diagnoser(objects, kit.object_tools, pool, settings.max_probes)
+    diagnoser = Diagnoser(
+        objects, kit.object_tools, pool, settings.max_probes, Capturer(runner, kit.recorder)
+    )
     return Target(
         arch=arch,
         setup=config.setup,

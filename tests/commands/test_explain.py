@@ -1,5 +1,7 @@
 """Functions, passes and briefs: the policy, on the scripted subject."""
 
+from pathlib import Path
+
 import pytest
 from scripted import FAST, bug
 
@@ -20,6 +22,37 @@ def test_a_failure_is_narrowed_to_the_functions_that_it_needs(agent, functions):
     assert (finding["narrowed"], finding["functions"]) == ("function", functions)
     assert f"`{', '.join(functions)}`" in brief.splitlines()[2]
     assert "Not verified" in brief and (agent.bundle(finding) / "fs-a/slice.c").exists()
+
+
+def probes_of(agent, **how):
+    document = agent.plant(one=bug("crash", "a", functions=["f7"], **how)).json(
+        "run", "--all", "--no-cache", status=1
+    )
+    [finding] = document["findings"]
+    return finding, document["extra_probes"]
+
+
+def test_the_brief_show_and_the_page_lead_with_the_difference(agent):
+    finding, _ = probes_of(agent, differs=["f7"])
+    assert finding["difference"] == "in `f7`, it shows one (a.c:7)"
+    brief = agent("show", finding["id"]).out
+    assert brief.splitlines()[2] == "- Difference: `` in `f7`, it shows one (a.c:7) ``"
+    assert "    a.c:7: x = y;\n    The candidate's instructions:\n      nop\n" in brief
+    page = Path(agent.json("report")["html"])
+    assert "Difference: in `f7`, it shows one" in (agent.folder / page).read_text()
+
+
+def test_a_function_that_differs_is_tried_first_and_is_still_proven(agent):
+    _, unaided = probes_of(agent)
+    _, aided = probes_of(agent, differs=["f7"])
+    misled, _ = probes_of(agent, differs=["f1", "f2", "f9"], says="Oops")
+    assert aided < unaided and (misled["functions"], misled["difference"]) == (["f7"], "")
+    assert "No difference was found: `9 made-up inputs show none`" in agent("show", misled["id"]).out
+
+
+def test_a_difference_in_a_function_that_no_probe_names_is_a_guess(agent):
+    finding, _ = explained(agent.plant(one=bug("crash", "x", functions=["not one of them"], differs=["f2"])))
+    assert (finding["narrowed"], finding["difference"]) == ("unit", "a guess: in `f2`, it shows one (a.c:7)")
 
 
 def test_it_is_data_only_if_the_switching_itself_is_sound(agent):

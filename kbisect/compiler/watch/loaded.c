@@ -148,6 +148,7 @@ __attribute__((constructor)) static void start(int count, char **words)
 		report_modules();
 		report_command(count, words);
 		watch_crashes();
+		watch_calls();
 	}
 	watch_children();
 	errno = error;

@@ -26,4 +26,5 @@ static inline bool starts_with(const char *text, const char *start)
 void report_loaded(const char *path, bool only_if_static, char report[REPORT_PATH]);
 bool is_static(const char *path);
 void watch_crashes(void);
+void watch_calls(void);
 void watch_children(void);

@@ -149,7 +149,7 @@ static void hand_over(struct machine *m, int argument, u32 space)
 			was_unset = true;
 		}
 	}
-	for (u64 offset = 0; offset < size && (field->pointee_size > 1 || !was_unset); offset += word) {
+	for (u64 offset = 0; offset < size && (field->pointee_size > 1 || (size > 1 && !was_unset)); offset += word) {
 		int part = field->pointee_size > 1 ? PART_HANDED : PART_BUFFER;
 		int rest = size - offset < word ? size - offset : word;
 

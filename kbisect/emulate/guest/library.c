@@ -136,12 +136,64 @@ WEAK size_t strlen(const char *text)
 	return length;
 }
 
+WEAK size_t strnlen(const char *text, size_t most)
+{
+	size_t length = 0;
+
+	while (length < most && text[length])
+		length++;
+	return length;
+}
+
 WEAK char *strchr(const char *text, int byte)
 {
 	for (; *text != (char)byte; text++)
 		if (compared(CALLER, (u8)*text, (u8)byte, 1), !*text)
 			return 0;
 	return (char *)text;
+}
+
+WEAK char *strrchr(const char *text, int byte)
+{
+	char *last = 0;
+
+	for (char *at; (at = strchr(text, byte)); text = at + 1)
+		if (last = at, !*at)
+			break;
+	return last;
+}
+
+static size_t span(const char *text, const char *set, int is_in_set)
+{
+	size_t length = 0;
+
+	while (text[length] && !strchr(set, text[length]) != is_in_set)
+		length++;
+	return length;
+}
+
+WEAK size_t strspn(const char *text, const char *set)
+{
+	return span(text, set, 1);
+}
+
+WEAK size_t strcspn(const char *text, const char *set)
+{
+	return span(text, set, 0);
+}
+
+WEAK char *strpbrk(const char *text, const char *set)
+{
+	text += span(text, set, 0);
+	return *text ? (char *)text : 0;
+}
+
+WEAK char *strncpy(char *to, const char *from, size_t size)
+{
+	size_t length = strnlen(from, size);
+
+	memset(to + length, 0, size - length);
+	return copy(to, from, length);
 }
 
 WEAK char *stpcpy(char *to, const char *from)

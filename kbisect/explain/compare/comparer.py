@@ -17,7 +17,8 @@ from kbisect.emulate.native import build_core, code_digest
 from kbisect.explain.compare.connection import CRASHED, Connection
 from kbisect.explain.compare.messages import Recompiler, Request
 from kbisect.explain.tool import ObjectTool
-from kbisect.model.difference import Compared
+from kbisect.model.capture import CapturedCall
+from kbisect.model.difference import Compared, Plan
 
 SUSPECT_EFFORT = 30  # how many times the usual inputs a function gets that is known to be at fault
 
@@ -31,6 +32,7 @@ class Task:
     recompiler: Recompiler | None  # None if the object cannot be made again
     functions: Sequence[str] = ()  # by default, all of them
     are_suspects: bool = False  # a probe has shown them to be at fault
+    calls: Sequence[CapturedCall] = ()  # of its one function, to try in place of made-up inputs
 
 
 class _Known(msgspec.Struct):
@@ -82,26 +84,18 @@ class Comparer(ObjectTool):
         return results
 
     def _request(self, task: Task, functions: Sequence[str], seed: int, key: str) -> Request:
-        command, effort = self.subject.command(task.unit), SUSPECT_EFFORT if task.are_suspects else 1
+        plan = Plan(seed, SUSPECT_EFFORT if task.are_suspects else 1, task.calls)
+        unit = (self.subject.command(task.unit), self.subject.source, key)
         return Request(
-            self.candidate,
-            task.recompiler,
-            command,
-            self.subject.source,
-            key,
-            task.content,
-            functions,
-            seed,
-            effort,
-            task.are_suspects,
+            self.candidate, task.recompiler, *unit, task.content, functions, plan, task.are_suspects
         )
 
     def _compare(
         self, request: Request, connection: Connection, advance: Callable[[int], None]
     ) -> list[Compared]:
-        settings = (request.seed, request.are_suspects, bool(request.recompiler))
+        settings = (request.plan.seed, request.are_suspects, bool(request.recompiler))
         key = request.references_key and digest("compared", code_digest(), request.references_key, settings)
-        path = self.cache.path("notes", key) if key else None
+        path = self.cache.path("notes", key) if key and not request.plan.calls else None
         results = self._still_true(load(path, _Known), request.content) if path else {}
         missing = [name for name in request.functions if name not in results]
         advance(len(request.functions) - len(missing))

@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from kbisect.compiler.candidate import Candidate
-from kbisect.model.difference import Compared
+from kbisect.model.difference import Compared, Plan
 from kbisect.model.unit import Command, Compiled
 
 
@@ -30,8 +30,7 @@ class Request:
     references_key: str  # under which the unit's references are cached; "" for not at all
     content: str  # the digest of the candidate's object
     functions: Sequence[str]
-    seed: int
-    effort: float
+    plan: Plan
     are_suspects: bool = False  # a probe has shown them to be at fault
 
 

@@ -15,11 +15,9 @@ from msgspec.structs import replace
 
 from kbisect.base.errors import KbisectError
 from kbisect.base.text import one_line
-from kbisect.binary.disassembly import stem
-from kbisect.binary.objfile import FUNC, OBJECT
 from kbisect.binary.splice import CannotSplit
 from kbisect.compiler.references import ReferenceBuilder
-from kbisect.compiler.twin import standalone_command
+from kbisect.compiler.twin import standalone_command, standalone_names
 from kbisect.emulate.comparison import Comparison
 from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.image import read_object
@@ -44,7 +42,12 @@ class Worker:
                 source = read_object(path)
                 if source.header[4] * 4 != request.candidate.arch.emulator.word:
                     raise CannotCompare("it is built for another mode of the CPU")
-                names = {*map(stem, source.defined(FUNC)), *source.defined(OBJECT), *request.functions}
+                # With the oracle's names too, most candidates get the same references, which are cached.
+                names = {
+                    *request.functions,
+                    *standalone_names(source),
+                    *standalone_names(read_object(request.command.oracle_object)),
+                }
                 references = ReferenceBuilder(
                     request.candidate, request.command, names, scratch, request.references_key
                 )
@@ -58,7 +61,7 @@ class Worker:
                 yield Reply()
                 for name in request.functions:
                     compare = comparison.compare_suspect if request.are_suspects else comparison.compare
-                    yield Reply(_with_source(compare(name, request.seed, request.effort), request))
+                    yield Reply(_with_source(compare(name, request.plan), request))
 
     def _runtime(self, request: Request) -> Runtime:
         compiler = (*request.candidate.oracle, *abi_flags(request.command.flags))

@@ -13,6 +13,7 @@ from kbisect.base.files import digest, write_atomically
 from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot import state
 from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
+from kbisect.judge.boot.capture import capture_calls
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, ranges_to_read
 from kbisect.judge.boot.console import Console, Sign
 from kbisect.judge.boot.initramfs import BARE_BOOT, chosen_check
@@ -21,6 +22,7 @@ from kbisect.judge.boot.qemu import boot, load, wait_for_debugger
 from kbisect.judge.boot.suspects import functions_run
 from kbisect.judge.boot.trace import in_the_kernel, placed, read_blocks, translate_trace, virtual
 from kbisect.model.artifact import Artifact
+from kbisect.model.capture import Breakpoint, CapturedCall
 from kbisect.model.protocols import Effort
 from kbisect.model.verdict import Reference, Verdict
 
@@ -99,6 +101,10 @@ class BootJudge:
     def debug(self, artifact: Artifact, reference: Reference, port: int, say: Callable[[str], None]) -> None:
         """Boot a mix for a debugger on `port`, and hand each line of its console to `say`."""
         wait_for_debugger(self.machine_for(artifact, reference.state), artifact, port, say)
+
+    def capture(self, artifact: Artifact, reference: Reference, wanted: Breakpoint) -> list[CapturedCall]:
+        """Boot a mix, and give the first calls of one function."""
+        return list(capture_calls(self.machine_for(artifact, reference.state), artifact, wanted))
 
     def machine_for(self, artifact: Artifact, stable: str) -> Machine:
         """Give the machine that boots an artifact, with `stable` as the state that the workload expects."""

@@ -4,7 +4,8 @@ import os
 import shutil
 import time
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -74,10 +75,29 @@ class ProgramTest:
             lock, lambda: self._run_once(artifact, seconds, is_baseline), lambda run: not run.result.ok
         )
 
-    def _run_once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> ProgramRun:
+    @contextmanager
+    def watched(self, artifact: Artifact, seconds: float, prepare: Callable[[Path], None]) -> Iterator[Path]:
+        """Run the test only for its reports, and give their folder. `prepare` gets that before the run."""
+        with self._reports(artifact) as reports:
+            self._copy_missing_files(artifact.image)
+            prepare(reports)
+            lock = self.cache.root / "locks" / self.key
+            without_interference(lock, lambda: self._run_command(artifact, reports, seconds), lambda _: False)
+            yield reports
+
+    @contextmanager
+    def _reports(self, artifact: Artifact) -> Iterator[Path]:
+        """Give an empty folder for a run's reports. When the block ends, put the tree back as it was."""
         reports = artifact.scratch / "reports"
         try:
             (reports / "tmp").mkdir(parents=True)
+            yield reports
+        finally:
+            remove_tree(reports)
+            artifact.project.reset()
+
+    def _run_once(self, artifact: Artifact, seconds: float, is_baseline: bool) -> ProgramRun:
+        with self._reports(artifact) as reports:
             copied = self._copy_missing_files(artifact.image)
             if is_baseline:
                 watch.ask_for_commands(reports)
@@ -86,9 +106,6 @@ class ProgramTest:
                 artifact.project.require_intact()
                 self._require_unwritten(copied, artifact.image)
                 run = replace(run, commands=list(watch.seen_commands(reports)))
-        finally:
-            remove_tree(reports)
-            artifact.project.reset()
         # Check the disk only after cleaning up: a mix that fills it by itself has failed.
         if not run.result.ok and is_disk_low(artifact.scratch):
             raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")

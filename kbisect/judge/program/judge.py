@@ -14,9 +14,11 @@ from kbisect.base.text import one_line, printable
 from kbisect.base.trouble import SIGNALS_FROM_OUTSIDE
 from kbisect.compiler import userland
 from kbisect.judge.command import CANNOT_TELL
+from kbisect.judge.program.capture import capture_calls
 from kbisect.judge.program.execution import ProgramRun, ProgramTest
 from kbisect.judge.program.output import ExpectedOutput
 from kbisect.model.artifact import Artifact
+from kbisect.model.capture import Breakpoint, CapturedCall
 from kbisect.model.protocols import Effort
 from kbisect.model.verdict import KEPT_OUTPUT, ProgramDetails, Reference, Verdict
 
@@ -96,6 +98,10 @@ class ProgramJudge:
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> ProgramRun:
         return self.test.run(artifact, effort * reference.usage["seconds"])
+
+    def capture(self, artifact: Artifact, reference: Reference, wanted: Breakpoint) -> list[CapturedCall]:
+        """Test a mix, and give the first calls of one function."""
+        return capture_calls(self.test, artifact, FULL * reference.usage["seconds"], wanted)
 
     def _after_status_zero(self, seen: ProgramRun) -> Verdict:
         """Give the verdict on a test that exited with 0: a pass, unless `same_output` finds a difference."""
