@@ -7,7 +7,7 @@ FROM $BASE
 ARG PACKAGES="flex bison bc libelf-dev libssl-dev linux-source-6.12 gcc-riscv64-linux-gnu gcc-aarch64-linux-gnu \
     qemu-system-misc qemu-system-arm qemu-system-x86"
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends build-essential ca-certificates git python3-venv tini $PACKAGES \
+    && apt-get install -y --no-install-recommends build-essential ca-certificates clang git python3-venv tini $PACKAGES \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /opt/kbisect/source

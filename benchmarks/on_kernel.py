@@ -1,11 +1,12 @@
 """Real kernels, with the tests' candidate: GCC at -O2, plus planted faults."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -86,21 +87,55 @@ def workload(folder: Path) -> Iterator[str]:
         yield f"{arch} {config}: {full:.2f} s, {full / bare:.2f} times the bare boot"
 
 
+def _under_xargs(target: Target, commands: Iterable[list[str]]) -> Callable[[], object]:
+    """Give a job that runs these commands in the baseline's tree, on all cores."""
+    script = "\0".join(map(shlex.join, commands)).encode()
+    argv, tree = (
+        ["xargs", "-0", "-n1", f"-P{target.pool.size}", "sh", "-c"],
+        target.runner.subject.baseline.tree,
+    )
+    return partial(subprocess.run, argv, input=script, cwd=tree, check=True, stderr=subprocess.DEVNULL)
+
+
 def compiling(folder: Path) -> Iterator[str]:
     _, target = opened(folder, {}, cc="{triple}-gcc -O2")
-    baseline = target.runner.subject.baseline
-    units = [unit.name for unit in target.scope.eligible()][::20]
-    commands = [
-        target.runner.subject.candidate.steps(baseline.command(unit), folder / f"{n}.o")[0].argv
+    subject, units = target.runner.subject, [unit.name for unit in target.scope.eligible()][::20]
+    commands = (
+        subject.candidate.steps(subject.command(unit), folder / f"{n}.o")[0].argv
         for n, unit in enumerate(units)
-    ]
-    script = "\0".join(map(shlex.join, commands)).encode()
-    argv = ["xargs", "-0", "-n1", f"-P{target.pool.size}", "sh", "-c"]
-    xargs = partial(
-        subprocess.run, argv, input=script, cwd=baseline.tree, check=True, stderr=subprocess.DEVNULL
     )
-    theirs, ours = medians(3, xargs, partial(target.objects.compile, units, fresh=True))
-    yield f"{len(units)} units: {ours:.1f} s, {ours / theirs:.2f} times xargs -P"
+    xargs = _under_xargs(target, commands)
+    floor, taken = medians(3, xargs, partial(target.objects.compile, units, fresh=True))
+    yield f"{len(units)} units: {taken:.1f} s, {taken / floor:.2f} times xargs -P"
+
+
+def compare(folder: Path) -> Iterator[str]:
+    project, target = opened(folder, {}, cc="{triple}-gcc -O3")
+    subject = target.runner.subject
+    commands = [subject.command(unit.name) for unit in target.scope.eligible()]
+    compiles = ([*subject.candidate.oracle_argv(one), "-c", "-o", os.devnull, one.source] for one in commands)
+    floor = seconds(_under_xargs(target, compiles))
+    argv = [
+        sys.executable,
+        "-c",
+        OWN_PEAK.replace("SELF", "CHILDREN"),
+        "compare",
+        "--json",
+        "--all",
+        "--cc",
+        "{triple}-gcc -O3",
+        "--toolchain",
+        "gcc",
+    ]
+    child = subprocess.run(argv, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    result = json.loads(child.stdout)
+    yield f"{result['compared']} of {result['functions']} functions compared, with {result['inputs']} inputs"
+    taken = result["seconds"]
+    yield f"{taken:.0f} s against {floor:.0f} s for the oracle's compiles: {taken / floor:.1f} times"
+    yield f"the largest process, a worker or a compiler, takes {child.stderr.split()[-1]} MiB"
+    yield from (
+        f"{one['unit']}:{one['function']} differs: {one['difference']}" for one in result["differences"]
+    )
 
 
 def startup(folder: Path) -> Iterator[str]:
@@ -160,4 +195,4 @@ def defconfig(folder: Path) -> Iterator[str]:
     yield f"own peak memory {child.stderr.split()[-1]} MiB"
 
 
-ALL = {job.__name__: job for job in (probe, workload, compiling, startup, five, defconfig)}
+ALL = {job.__name__: job for job in (probe, workload, compiling, compare, startup, five, defconfig)}

@@ -36,7 +36,12 @@ _CHECKS = (
     "alignment,bool,builtin,bounds,enum,float-cast-overflow,integer-divide-by-zero,nonnull-attribute,"
     "returns-nonnull-attribute,shift-exponent,unreachable,vla-bound"
 )
-_SANITIZED = ["-fsanitize-trap=all", "-ftrap-function=kbisect_undefined", "-fstack-protector-strong"]
+_SANITIZED = [
+    "-fsanitize-trap=all",
+    "-ftrap-function=kbisect_undefined",
+    "-fstack-protector-strong",
+    "-ftrivial-auto-var-init=pattern",
+]
 # Does just what the source says. It folds no call and no loop, knows no object's size, and takes only
 # constant expressions for constants.
 _LITERAL = [
@@ -190,10 +195,9 @@ class ReferenceBuilder:
         compiler = replace(
             self.candidate, words=tuple(words), profile=profile, switch=Switch(""), identity=""
         )
-        # The sanitized build keeps its junk, which shows what is unset.
-        dropped = ("-mstack-protector", *["-ftrivial-auto-var-init"] * (name == "sanitized"))
+        # A stack protector's guard is set by flags that not every compiler takes.
         command = replace(
-            self.command, flags=[flag for flag in self.command.flags if not flag.startswith(dropped)]
+            self.command, flags=[one for one in self.command.flags if "-mstack-protector" not in one]
         )
         if compiler.is_other_family:
             command = replace(command, flags=compiler.argv(command.flags)[len(words) :])

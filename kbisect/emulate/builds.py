@@ -23,7 +23,8 @@ from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
 
-_JUNK = (0xC5, 0xA7, 0xB3, 0)  # by slot; code that uses what it never set may care only whether that is 0
+# By slot. The third is Clang's own pattern. Code that uses what it never set may care only whether that is 0.
+_JUNK = (0xC5, 0xA7, 0xAA, 0)
 _OTHER_JUNK = 0x6B
 _VENEER = re.compile(r"__.*_(veneer|from_thumb|from_arm)")  # what ld adds to reach a far callee
 _BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}

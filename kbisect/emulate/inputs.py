@@ -16,7 +16,7 @@ from kbisect.emulate.structs import CELL, Cell
 PATIENCE, PATIENCE_PER_EDGE = 40, 2
 # It also ends when it has done this much work, and this much more for each edge. Work is counted, so that a
 # search can be repeated, in units of about a microsecond.
-MOST_WORK, WORK_PER_EDGE = 30_000, 500
+MOST_WORK, WORK_PER_EDGE = 20_000, 300
 WORK_PER_INPUT, BLOCKS_PER_WORK = 80, 8
 # How many inputs are changed to flip one comparison; more are while its values have never been equal.
 TRIES_PER_SITE, TRIES_UNTIL_EQUAL = 2, 8

@@ -158,5 +158,5 @@ def _descend(text: str, ctype: CType, offset: int, size: int, is_pointer: bool) 
         ) != is_pointer
 
     if ctype.kind in ("struct", "union"):
-        return min(found, key=misfit, default=Place(f"{text}(padding at {offset})", None))
+        return min(found, key=misfit, default=Place(f"{text}.(padding at {offset})", None))
     return Place(text, ctype, offset)

@@ -86,6 +86,7 @@ def test_finds_exactly_what_was_planted(project, arch):
     assert result["causes"] == 6
     explained = project.json("explain", by_unit["fs/pipe.o"]["id"])
     assert explained["finding"]["functions"] == ["pipe_write"]
+    assert explained["finding"]["difference"].startswith("in `pipe_write`, ")
     assert "/* fs/pipe.c:" in explained["brief"] and "|=>" in explained["brief"]
     assert project.json("explain", by_unit["fs/file.o"]["id"])["finding"]["functions"] == [
         "do_exit",
@@ -306,6 +307,27 @@ def test_selftest_localizes_what_it_detects(project):
         [trial["function"].partition(".")[0]] for trial in detected
     ]
     assert (result["findings_in_mixes"], result["sharing_a_cause"]) == (len(detected), 0)
+
+
+def test_selftest_notices_faults_by_comparing(project):
+    result = project.json("selftest", "--compare", "--arch", "riscv", "--faults", 4, "--seed", 1)
+    assert result["faults"] == 4 and result["detected"] >= 3 and result["false_findings"] == 0
+
+
+@pytest.mark.parametrize("arch", ["riscv", "arm64", "x86_64"])
+def test_compare_tells_a_wrong_answer_from_sound_code(project, arch):
+    project.plant(plants.WRONG_ANSWER, arch)
+    result = project.json("compare", *only(*plants.WRONG_ANSWER, "lib/rbtree.c", "fs/stat.c"))
+    assert {one["function"].rpartition("_")[2] for one in result["differences"]} == {"umask"}
+    assert result["compared"] >= 0.95 * result["functions"] > 100
+
+
+def test_a_fault_that_only_the_boots_own_values_reach_is_explained_from_them(project):
+    # The oracle's code compares nothing with this name, so no made-up input has it.
+    fault = 'if (*(const u32 *)filename == *(const u32 *)"/init") return ERR_PTR(-5);'
+    project.plant({"fs/namei.c": on_entry("getname_kernel", fault)}, settings={"no_explain": False})
+    [finding] = project.json("run", *only("fs/namei.c"), status=1)["findings"]
+    assert finding["functions"] == ["getname_kernel"] and "the candidate returns" in finding["difference"]
 
 
 def test_a_finding_is_replayed_debugged_and_closed(project):
