@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from kbisect.base import process
 from kbisect.base.files import digest, file_digest, load, store
@@ -121,6 +122,14 @@ class _DividingTwinMaker(TwinMaker):
         return super()._to_assembly(replace(command, source=str(code)), *flags)
 
 
+class _Built(NamedTuple):
+    """One reference."""
+
+    path: Path
+    kept_names: list[str]
+    in_assembly: list[str]
+
+
 @dataclass(frozen=True)
 class ReferenceBuilder:
     """Builds the references of one unit, unless they are cached. A build that fails raises CannotSplit."""
@@ -140,7 +149,7 @@ class ReferenceBuilder:
         return "-fno-strict-aliasing" not in self.command.flags
 
     @cached_property
-    def _leader(self) -> tuple[Path, list[str]]:
+    def _leader(self) -> _Built:
         oracle = self.candidate.oracle
         accepted = [
             flag
@@ -152,10 +161,14 @@ class ReferenceBuilder:
     @property
     def kept_names(self) -> list[str]:
         """Those of the names that the source has, and that can be compiled on their own."""
-        return self._leader[1]
+        return self._leader.kept_names
+
+    @property
+    def in_assembly(self) -> list[str]:
+        return self._leader.in_assembly
 
     def leader(self) -> Path:
-        return self._leader[0]
+        return self._leader.path
 
     def further(self) -> Iterator[Path]:
         yield self._sanitized
@@ -168,7 +181,7 @@ class ReferenceBuilder:
         checks = _CHECKS + ",signed-integer-overflow" * (not wraps)
         checks += ",null" * ("-fno-delete-null-pointer-checks" not in flags)
         clang, added = reference_compilers(self.candidate)["clang"], [f"-fsanitize={checks}", *_SANITIZED]
-        return self._build(_DividingTwinMaker, "sanitized", clang, self.kept_names, added + _FORGIVING)[0]
+        return self._build(_DividingTwinMaker, "sanitized", clang, self.kept_names, added + _FORGIVING).path
 
     @cached_property
     def _literal(self) -> Path:
@@ -176,7 +189,7 @@ class ReferenceBuilder:
         added = [*_LITERAL, *_FORGIVING, *([] if "-nostdinc" in self.command.flags else ["-O0"])]
         return self._build(
             TwinMaker, "literal", reference_compilers(self.candidate)["gcc"], self.kept_names, added
-        )[0]
+        ).path
 
     def _build(
         self,
@@ -185,12 +198,16 @@ class ReferenceBuilder:
         words: Sequence[str],
         names: Collection[str],
         flags: list[str],
-    ) -> tuple[Path, list[str]]:
-        """Build the unit with one compiler, and give the object with the names that it kept."""
+    ) -> _Built:
+        """Build the unit with one compiler."""
         cache = self.candidate.cache
         note = cache.path("notes", digest("reference", self.key, name, sorted(names)))
-        if self.key and (known := load(note, tuple[str, list[str]])) and cache.object_path(known[0]).exists():
-            return cache.object_path(known[0]), known[1]
+        if (
+            self.key
+            and (known := load(note, tuple[str, list[str], list[str]]))
+            and cache.object_path(known[0]).exists()
+        ):
+            return _Built(cache.object_path(known[0]), *known[1:])
         profile = choose_profile(None, words)
         compiler = replace(
             self.candidate, words=tuple(words), profile=profile, switch=Switch(""), identity=""
@@ -204,7 +221,8 @@ class ReferenceBuilder:
         (folder := self.folder / name).mkdir(exist_ok=True)
         twins = maker(replace(compiler, oracle=tuple(words)), command, folder, may_inline=True)
         twin, kept = twins.alone(names, *_PLAIN, *flags)
+        built = _Built(twin.path, kept, twins.words_in_inline_assembly())
         if not self.key:
-            return twin.path, kept
-        store(note, (content := cache.keep_object(twin.path), kept))
-        return cache.object_path(content), kept
+            return built
+        store(note, (content := cache.keep_object(twin.path), *built[1:]))
+        return built._replace(path=cache.object_path(content))

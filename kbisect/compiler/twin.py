@@ -19,6 +19,9 @@ from kbisect.model.unit import Command
 RETRIES = 6
 OTHER_LEVELS = ("-O2", "-Os", "-O3", "-O1")
 _DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object)", re.M)
+_INLINE_ASSEMBLY = re.compile(
+    r'^\s*(?:#|//|@) ?(?:APP|\d+ "[^"]*" 1)$(.*?)^\s*(?:#|//|@) ?(?:NO_APP|0 "" 2)$', re.M | re.S
+)
 
 # A static that starts as zero. In this form it cannot be made weak, so the twin would keep its own copy.
 _LOCAL_COMMON = re.compile(r"^\s*\.local\s+([\w.$]+).*\n\s*\.comm\s+\1, ?(\d+), ?(\d+).*", re.M)
@@ -119,6 +122,11 @@ class TwinMaker:
                 if {name for name, kind in defined if kind == "function"} == set(functions):
                     return replace(self._assemble(), has_the_same_clones=True)
         return None
+
+    def words_in_inline_assembly(self) -> list[str]:
+        """Give the names that the source's own assembly mentions, in the latest twin."""
+        blocks = _INLINE_ASSEMBLY.findall(self._assembly.read_text(errors="replace"))
+        return sorted({word for block in blocks for word in re.findall(r"(?<![\w.])[A-Za-z_]\w*", block)})
 
     @property
     def _assembly(self) -> Path:

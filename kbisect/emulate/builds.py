@@ -1,7 +1,7 @@
 """Holds the builds of one unit with their prototypes, and runs one function from any of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,6 +44,10 @@ class References(Protocol):
     def has_strict_aliasing(self) -> bool:
         """Whether the unit's flags let a compiler assume that objects of different types do not overlap."""
 
+    @property
+    def in_assembly(self) -> Collection[str]:
+        """The names that inline assembly mentions. It may call a function in a convention of its own."""
+
     def leader(self) -> Path:
         """Give the oracle's build, which has DWARF and reports what it compares."""
 
@@ -61,6 +65,7 @@ class Builds:
         self.linker, self._unbuilt = Linker(runtime, folder), references.further()
         self.candidate, self.leader = self.linker.link(candidate), self.linker.link(references.leader())
         self.has_strict_aliasing = references.has_strict_aliasing
+        self._in_assembly = set(references.in_assembly)
         self.debug_info = DebugInfo(self.leader.path)
         self.machine = Machine(runtime, self.linker, cache, self.pattern)
         self._why_no_further = ""
@@ -75,7 +80,7 @@ class Builds:
 
     def prepare(self, functions: Sequence[str]) -> None:
         """Build the glue for these functions and for all that the unit calls. One batch is far quicker."""
-        callees = [name for name in self.leader.undefined if name not in self._stubs]
+        callees = [name for name in self.leader.undefined if name not in self._in_assembly]
         for names, numbers in ((functions, self._entries), (callees, self._stubs)):
             found = {
                 name: self._prototype(self.debug_info.type_of(name), is_entry=numbers is self._entries)
@@ -236,8 +241,13 @@ class Function:
             if action[0] == Part.CALL
         ]
 
-    def names(self, leader: Trace) -> Names:
+    def names(self, leader: Trace, floats: Collection[int] = ()) -> Names:
 
         return Names(
-            self.entry, self.builds.variables, self.callees(leader), leader.input.cells, self.builds.word
+            self.entry,
+            self.builds.variables,
+            self.callees(leader),
+            leader.input.cells,
+            self.builds.word,
+            floats,
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kbisect.base import process
 from kbisect.emulate.builds import Function
+from kbisect.emulate.executed import Executed
 from kbisect.emulate.layout import Scalar
 from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Trace
 from kbisect.emulate.names import REACH
@@ -30,9 +31,16 @@ def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Differenc
         oracle_code, address = explain_code(function, oracle, candidate, leader, mismatch)
     machine.forget_entered()
     function.follow(CANDIDATE, leader._replace(events=mismatch.event + 1))
-    words = Wording(function, leader).sentence(conditions, mismatch, candidate, oracle)
+    floats = Executed(function.builds.arch, function.builds.listing(LEADER), oracle.steps).float_addresses()
+    wording = Wording(function, leader, floats)
+    words, stray = (
+        wording.sentence(conditions, mismatch, candidate, oracle),
+        wording.stray_callee(candidate, mismatch),
+    )
     file, line = _source_line(function, address)
-    return Difference(words, file, line, candidate_code=candidate_code, oracle_code=oracle_code)
+    return Difference(
+        words, file, line, candidate_code=candidate_code, oracle_code=oracle_code, stray_callee=stray
+    )
 
 
 class _Shown:

@@ -1,6 +1,6 @@
 """Names made-up memory as C would, by following typed pointers from the arguments and the variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from kbisect.emulate.debug_info import CType
@@ -38,6 +38,7 @@ class Names:
         callees: Sequence[Callee],
         cells: Sequence[Cell],
         word: int,
+        floats: Collection[int],  # the addresses that were loaded into floating-point registers
     ) -> None:
         self._entry, self._variables, self._callees = entry, variables, callees
         self._pointers: dict[int, Place] = {}  # by their values
@@ -45,9 +46,10 @@ class Names:
         # Whether some pointer leads into an object of another type; and whether that is only not known.
         self.has_overlap_of_types = self.may_have_overlap_of_types = False
         for cell in cells:  # in the order of reading, so a pointer comes before what it points to
-            place = self._of_cell(cell, is_pointer=cell.size == word and cell.value >> 8 * word - 20 > 0)
-            self.of_cells.append(place)
             may_point = cell.size == word and NULL_SIZE < cell.value < (1 << 8 * word) - NULL_SIZE
+            is_float = cell.space == Space.MEMORY and cell.address in floats
+            place = self._of_cell(cell, "float" if is_float else "pointer" if may_point else "integer")
+            self.of_cells.append(place)
             if not may_point or cell.type == Scalar.SIGNATURE:
                 continue
             target = place.type.target if place.type and place.type.kind == "pointer" else None
@@ -67,9 +69,9 @@ class Names:
             one and (one.kind, one.name, one.size) == (ctype.kind, ctype.name, ctype.size) for one in found
         )
 
-    def _of_cell(self, cell: Cell, is_pointer: bool) -> Place:
+    def _of_cell(self, cell: Cell, kind: str) -> Place:
         if cell.space == Space.MEMORY:
-            return self.at(cell.address, cell.size, is_pointer) or Place(f"*{cell.address:#x}", None)
+            return self.at(cell.address, cell.size, kind) or Place(f"*{cell.address:#x}", None)
         if cell.space == Space.STATIC_KEYS:
             key = self.at(cell.address, 1 << 16)
             return Place(f"the static key {key.text if key else ''}".strip(), None)
@@ -84,9 +86,7 @@ class Names:
         name += f"#{repeats + 1}" if repeats else ""
         if prototype and 0 < (argument := cell.address >> _HANDED) <= len(prototype.arguments):
             pointer = prototype.arguments[argument - 1].type
-            return inside(
-                f"{name}(...).argument{argument}", pointer, cell.address % 256, cell.size, is_pointer
-            )
+            return inside(f"{name}(...).argument{argument}", pointer, cell.address % 256, cell.size, kind)
         if prototype and cell.address < len(prototype.results):
             return Place(
                 f"{name}(){prototype.results[cell.address].path}", prototype.results[cell.address].type
@@ -97,34 +97,34 @@ class Names:
         """Give the cell whose value is this pointer."""
         return self._pointers.get(value)
 
-    def at(self, address: int, size: int, is_pointer: bool = False) -> Place | None:
+    def at(self, address: int, size: int, kind: str = "integer") -> Place | None:
         """Name the scalar or the object of this size at an address. None if no name leads there."""
         start = max((start for start in self._variables if 0 <= address - start < REACH), default=None)
         if start is not None:
             name, ctype, _ = self._variables[start]
             if ctype and (address - start < ctype.size or ctype.kind == "array"):
-                return _descend(name, ctype, address - start, size, is_pointer)
+                return _descend(name, ctype, address - start, size, kind)
             return Place(name if address == start else f"*((char *)&{name} + {address - start})", None)
         around = [value for value in self._pointers if abs(address - value) < REACH]
         near = min(around, key=lambda value: (value > address, abs(address - value)), default=None)
         if near is None:
             return None
         pointer = self._pointers[near]
-        return inside(pointer.text, pointer.type, address - near, size, is_pointer)
+        return inside(pointer.text, pointer.type, address - near, size, kind)
 
 
-def inside(pointer: str, ctype: CType | None, offset: int, size: int, is_pointer: bool = False) -> Place:
+def inside(pointer: str, ctype: CType | None, offset: int, size: int, kind: str = "integer") -> Place:
     """Name what lies at an offset from a pointer of this type."""
     target = ctype.target if ctype and ctype.kind == "pointer" else None
     pointer = f"({pointer})" if pointer.startswith("*") else pointer
     is_open = target and target.kind == "struct" and [one.type.size for one in target.members[-1:]] == [0]
     if target and target.kind in ("struct", "union") and offset >= 0 and (offset < target.size or is_open):
-        found = _descend("", target, offset, size, is_pointer)
+        found = _descend("", target, offset, size, kind)
         return found._replace(text=f"{pointer}->{found.text[1:]}" if found.text else f"*{pointer}")
     # Before a struct lies more likely the struct that holds it than another of its kind.
     if target and target.size and (target.kind != "struct" or (offset > 0 and not _is_a_link(target))):
         index, rest = divmod(offset, target.size)
-        return _descend(f"{pointer}[{index}]", target, rest, size, is_pointer)
+        return _descend(f"{pointer}[{index}]", target, rest, size, kind)
     return Place(
         f"*({pointer} {'-' if offset < 0 else '+'} {abs(offset)} bytes)" if offset else f"*{pointer}", None
     )
@@ -135,15 +135,15 @@ def _is_a_link(ctype: CType) -> bool:
     return all(member.type.kind == "pointer" for member in ctype.members)
 
 
-def _descend(text: str, ctype: CType, offset: int, size: int, is_pointer: bool) -> Place:
+def _descend(text: str, ctype: CType, offset: int, size: int, kind: str) -> Place:
     """Name the part of an object that lies at an offset, going no deeper than a part of this size."""
     if offset == 0 and size > 8 and ctype.size <= size:
         return Place(text, ctype)
     if ctype.kind == "array" and ctype.target.size:
         index, rest = divmod(offset, ctype.target.size)
-        return _descend(f"{text}[{index}]", ctype.target, rest, size, is_pointer)
+        return _descend(f"{text}[{index}]", ctype.target, rest, size, kind)
     found = [
-        _descend(f"{text}.{one.name}" if one.name else text, one.type, offset - one.offset, size, is_pointer)
+        _descend(f"{text}.{one.name}" if one.name else text, one.type, offset - one.offset, size, kind)
         if not one.bits
         else Place(f"{text}.{one.name}", None)
         for one in (ctype.members if ctype.kind in ("struct", "union") else ())
@@ -152,10 +152,8 @@ def _descend(text: str, ctype: CType, offset: int, size: int, is_pointer: bool) 
     ]
 
     def misfit(place: Place) -> tuple[bool, bool]:
-        """Rank the members of a union: by size, and then by whether the value looks like a pointer."""
-        return not place.type or place.type.size != size, bool(
-            place.type and place.type.kind == "pointer"
-        ) != is_pointer
+        """Rank the members of a union: by size, and then by the kind of value that was seen."""
+        return not place.type or place.type.size != size, not place.type or place.type.kind != kind
 
     if ctype.kind in ("struct", "union"):
         return min(found, key=misfit, default=Place(f"{text}.(padding at {offset})", None))

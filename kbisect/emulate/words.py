@@ -1,7 +1,7 @@
 """Puts a mismatch in words, with the names that the source uses."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kbisect.base.text import one_line
 from kbisect.emulate.builds import Function
@@ -27,9 +27,10 @@ _VAGUE = {
 class Wording:
     """Words for what happens on one input."""
 
-    def __init__(self, function: Function, leader: Trace) -> None:
+    def __init__(self, function: Function, leader: Trace, floats: Collection[int]) -> None:
+        self._floats = floats
         self._function, self._builds, self._cells = function, function.builds, leader.input.cells
-        self._names, self._callees = function.names(leader), function.callees(leader)
+        self._names, self._callees = function.names(leader, floats), function.callees(leader)
 
     def sentence(
         self, conditions: Sequence[int], mismatch: Mismatch, candidate: Recorded, oracle: Recorded
@@ -41,8 +42,19 @@ class Wording:
             wrong, right = self._values(mismatch.event, mismatch.key, candidate, oracle)
         else:
             wrong = self._action(candidate, mismatch.event, "s")
+            wrong += ", which no sound build of the unit calls" * bool(self.stray_callee(candidate, mismatch))
             right = self._action(oracle, mismatch.event, "")
         return one_line(f"{start}the candidate {wrong}; GCC and Clang {right}", 600)
+
+    def stray_callee(self, candidate: Recorded, mismatch: Mismatch) -> str:
+        """Name what the candidate calls where it differs, if no reference mentions that function at all."""
+        calls = self._function.callees(candidate.trace)[mismatch.event : mismatch.event + 1]
+        own, *references = (image.undefined for image in self._builds.linker.images)
+        return "".join(
+            one.name
+            for one in calls
+            if one.name in own and not any(one.name in other for other in references)
+        )
 
     def _condition(self, index: int) -> str:
         cell, place = self._cells[index], self._names.of_cells[index]
@@ -124,7 +136,10 @@ class Wording:
         ]
         size = next(size for size in (1, 2, 4, 8) if min(bytes_) // size == max(bytes_) // size)
         if part == Part.WRITE:
-            place = self._names.at(where, size) or Place(f"*{where - where % size:#x}", None)
+            is_float = not {where & -4, where & -8}.isdisjoint(self._floats)
+            place = self._names.at(where, size, "float" if is_float else "integer") or Place(
+                f"*{where - where % size:#x}", None
+            )
         else:
             leaf = self._leaves(oracle, event)[where >> ARGUMENT_SHIFT]
             place = inside("p", leaf.type, where % (1 << ARGUMENT_SHIFT), size)
@@ -206,7 +221,7 @@ class Wording:
             pointer = self._names.pointer_with(value)
             if pointer and pointer is not but:
                 return f"`{pointer.text}`"
-            if not pointer and (place := self._names.at(value, 1 << 16)):
+            if not pointer and kind != "integer" and (place := self._names.at(value, 1 << 16)):
                 text = place.text[1:] if place.text.startswith("*") else f"&{place.text}"
                 return f"`{text}`" + (f" + {place.offset} bytes" if place.offset else "")
         is_signed = ctype.is_signed if ctype and kind == "integer" else size > 1

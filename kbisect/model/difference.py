@@ -27,6 +27,7 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
     # The few instructions of each build that led to it.
     candidate_code: list[str] = []
     oracle_code: list[str] = []
+    stray_callee: str = ""  # what the candidate calls, if the sound builds have no such call anywhere
     through: list[str] = []  # the other functions of the unit that the candidate's run had entered
 
     def __str__(self) -> str:

@@ -41,7 +41,11 @@ def compare_document(result: CompareResult) -> dict[str, object]:
         "inputs": sum(one.inputs for one in result.functions),
         "differences": [
             {"unit": unit, "function": function, "difference": str(difference), "finding": None}
-            | {name: value for name, value in msgspec.structs.asdict(difference).items() if name != "words"}
+            | {
+                name: value
+                for name, value in msgspec.structs.asdict(difference).items()
+                if name not in ("words", "stray_callee")
+            }
             for unit, function, difference in result.differences
         ],
         "findings": [],

@@ -17,11 +17,13 @@ from kbisect.explain.bundle.files import BundleFiles, write_text
 from kbisect.explain.case import Case
 from kbisect.explain.diagnosis import Diagnoser, Diagnosis
 from kbisect.explain.evidence.cache import EVIDENCE_VERSION, EvidenceCache
-from kbisect.explain.reproduce.slicing import SLICE
+from kbisect.explain.reproduce.slicing import SLICE, Slice
+from kbisect.model.difference import Difference
 from kbisect.model.finding import Finding
 from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
+QUOTED_BEFORE_CALL = 300  # characters
 EXPLANATION_VERSION = 1  # raise it when explaining shows more, so that bundles are written again
 _MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
@@ -134,7 +136,8 @@ class Bundler:
         data.remark, data.why_no_slice = diagnosis.narrowing.remark, diagnosis.why_no_slice
         data.sanitizer, data.why_no_difference = diagnosis.sanitizer, diagnosis.behaviour.why_unknown
         if difference := diagnosis.behaviour.difference:
-            data.where_it_differs = difference.details()
+            own_slice = diagnosis.slices.get(diagnosis.behaviour.unit)
+            data.where_it_differs = difference.details() + _before_stray_call(difference, own_slice)
         for unit, made in diagnosis.slices.items():
             made.save(draft / folder_of(unit))
             data.slices.append(
@@ -157,6 +160,18 @@ class Bundler:
             if lines:
                 write_text(draft / "cure.diff", "\n".join([f"--- as it fails\n+++ with {cure.name}", *lines]))
             data.cure_diff = [line for line in lines if line[0] != " "]
+
+
+def _before_stray_call(difference: Difference, made: Slice | None) -> list[str]:
+    """Quote the slice up to a call that sound builds drop. The candidate has some constant there wrong."""
+    before, call, _ = made.text.rpartition(f"{difference.stray_callee}(") if made else ("", "", "")
+    if not (call and difference.stray_callee):
+        return []
+    quoted = " ".join(before.split())[-QUOTED_BEFORE_CALL:]
+    return [
+        "Sound builds drop this call as dead code. With the macros expanded:",
+        f"  ...{quoted} {call}...)",
+    ]
 
 
 def install(draft: Path, bundle: Path) -> None:
