@@ -25,6 +25,8 @@ from kbisect.model.unit import Command, Switch
 _PLAIN = ["-fno-lto", "-fno-stack-protector", "-g0"]
 # With DWARF 5, addr2line can put a line down to the wrong file.
 _LEADER = ["-fsanitize-coverage=trace-cmp", "-gdwarf-4", "-g2", "-gno-split-dwarf", "-gz=none"]
+# It stops at the commonest undefined behaviour of made-up inputs, which spares the other references.
+_LEADER += ["-fsanitize=bounds,shift-exponent,bool", "-fno-sanitize-recover=all"]
 _LEADER_IF_ACCEPTED = [
     "-ftrivial-auto-var-init=pattern",
     "-femit-struct-debug-detailed=any",

@@ -22,6 +22,12 @@ _DEFINED = re.compile(r"^\s*\.type\s+([\w.$]+), ?[@%](function|object|tls_object
 _INLINE_ASSEMBLY = re.compile(
     r'^\s*(?:#|//|@) ?(?:APP|\d+ "[^"]*" 1)$(.*?)^\s*(?:#|//|@) ?(?:NO_APP|0 "" 2)$', re.M | re.S
 )
+# A variable that holds the addresses of labels, for a computed goto. It belongs with its function's code.
+_TABLE_OF_LABELS = re.compile(
+    r"^([A-Za-z_][\w.$]*):.*\n(?:\s*\.(?:zero|quad|long|[xd]?word|\dbyte)\s.*\n)*?"
+    r"\s*\.(?:quad|long|[xd]?word|\dbyte)\s+\.L(?:tmp)?\d+\b",
+    re.M,
+)
 
 # A static that starts as zero. In this form it cannot be made weak, so the twin would keep its own copy.
 _LOCAL_COMMON = re.compile(r"^\s*\.local\s+([\w.$]+).*\n\s*\.comm\s+\1, ?(\d+), ?(\d+).*", re.M)
@@ -142,7 +148,8 @@ class TwinMaker:
         text, path = self._assembly.read_text(errors="surrogateescape"), self.folder / "twin.o"
         text = _LOCAL_COMMON.sub(_AS_A_DEFINITION, text)
         names = (name for name, _ in _DEFINED.findall(text) if ".cold" not in name and name[0] != ".")
-        weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names))
+        own = set(_TABLE_OF_LABELS.findall(text))
+        weak = "".join(f"\t.weak {name}\n" for name in dict.fromkeys(names) if name not in own)
         self._assembly.write_text(text + weak, errors="surrogateescape")
         result = self._run([*self.candidate.oracle_argv(self.command), "-c", "-o", path, self._assembly])
         added: set[str] = set()

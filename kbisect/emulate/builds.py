@@ -18,7 +18,16 @@ from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.glue import Prototype, prototype
 from kbisect.emulate.image import Image, Linker
 from kbisect.emulate.layout import Part, Scalar, Space
-from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Machine, Trace
+from kbisect.emulate.machine import (
+    CANDIDATE,
+    CAPTURED_SEED,
+    LEADER,
+    LEADER_BLOCKS,
+    LEADER_EVENTS,
+    Input,
+    Machine,
+    Trace,
+)
 from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
@@ -52,7 +61,7 @@ class References(Protocol):
         """Give the oracle's build, which has DWARF and reports what it compares."""
 
     def further(self) -> Iterator[Path]:
-        """Give the other references, each built when first asked for. With them, GCC and Clang both vote."""
+        """Give the other references, each built on demand. The first traps at undefined behaviour."""
 
 
 class Builds:
@@ -164,13 +173,35 @@ class Function:
     entry: Prototype
     addresses: dict[int, int]  # by slot
 
-    def lead(self, given: Input) -> Trace:
+    def lead(
+        self, given: Input, events: int = LEADER_EVENTS, blocks: int = LEADER_BLOCKS, is_trial: bool = False
+    ) -> Trace:
         machine = self.builds.machine
-        while (
-            trace := machine.lead(self.addresses[LEADER], given, _JUNK[LEADER])
-        ) and machine.needs_signature:
+        while True:
+            trace = machine.lead(self.addresses[LEADER], given, _JUNK[LEADER], events, blocks, is_trial)
+            if not machine.needs_signature:
+                return trace
             self.builds.learn_indirect_callee(self.names(trace), trace.end_address)
-        return trace
+
+    def lead_soundly(self, given: Input, blocks: int) -> Trace:
+        """Lead, but let only the part of the run that has no undefined behaviour count as reaching new code.
+
+        Otherwise code that was first reached by such a run may never be compared. It takes another reference.
+        """
+        trace, events = self.lead(given, blocks=blocks, is_trial=True), LEADER_EVENTS
+        if trace.new_edges and trace.events:
+            self._find_in(sanitized := next(self.builds.further()))
+            if (sound := self.follow(sanitized.slot, trace).events) < trace.events:
+                events = sound
+                trace = self.lead(given, events, blocks, True) if events else trace._replace(new_edges=0)
+        if trace.new_edges and not self._has_overlap(trace):
+            return self.lead(trace.input, events, blocks)
+        return trace._replace(new_edges=0)
+
+    def _find_in(self, image: Image) -> None:
+        if self.name not in image.functions:
+            raise CannotCompare("one of the references lacks it")
+        self.addresses[image.slot] = image.functions[self.name].value
 
     def follow(self, slot: int, leader: Trace, detour: tuple[int, int] = (0, 0)) -> Trace:
         return self.builds.machine.follow(slot, self.addresses[slot], leader, _JUNK[slot], detour)
@@ -219,9 +250,7 @@ class Function:
         """
         references, found = list[Trace](), None
         for image in self.builds.further():
-            if self.name not in image.functions:
-                raise CannotCompare("one of the references lacks it")
-            self.addresses[image.slot] = image.functions[self.name].value
+            self._find_in(image)
             # Loading an image can turn a value into a token, so these are run after that.
             references[:2] = self.follow(LEADER, leader), self._again(leader)
             references.append(self.follow(image.slot, leader))

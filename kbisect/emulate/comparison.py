@@ -1,9 +1,9 @@
 """Compares the functions of one unit: runs each on many inputs, and gives its first difference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -18,7 +18,7 @@ from kbisect.emulate.describe import describe
 from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.inputs import InputSearch
 from kbisect.emulate.layout import End, Part, Space
-from kbisect.emulate.machine import CANDIDATE, LEADER, Trace
+from kbisect.emulate.machine import CANDIDATE, LEADER, LEADER_BLOCKS, Trace
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ITEM
 from kbisect.model.difference import Compared, Plan
@@ -99,10 +99,9 @@ def _compare(builds: Builds | CannotCompare, name: str, plan: Plan, doubts_stati
 def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
     """Try inputs until one shows a difference, or no more reach new code."""
     builds = function.builds
-    search = InputSearch(builds.machine, function.lead, builds.word, f"{plan.seed} {function.name}")
-    captured = (function.lead(input_from(function, call)) for call in plan.calls)
+    search = InputSearch(builds.machine, builds.word, f"{plan.seed} {function.name}")
     inputs, is_compared, lacked, difference = 0, False, "", None
-    for leader in captured if plan.calls else search.runs(plan.effort):
+    for leader in _leading_runs(function, plan, search):
         inputs += 1
         lacked = lacked or _lacked(builds, LEADER, leader)
         if not leader.events:
@@ -133,6 +132,16 @@ def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
     )
     why_not = "" if is_compared else unsettled
     return Compared(function.name, difference, why_not, entered, lacked, inputs)
+
+
+def _leading_runs(function: Function, plan: Plan, search: InputSearch) -> Iterator[Trace]:
+    if plan.calls:
+        yield from (function.lead(input_from(function, call)) for call in plan.calls)
+    elif plan.effort <= 1:
+        yield from search.runs(function.lead, plan.effort)
+    else:  # short runs first: they are quicker, less goes wrong in them, and they explain more
+        for blocks in (LEADER_BLOCKS // 25, LEADER_BLOCKS // 6, LEADER_BLOCKS):
+            yield from search.runs(partial(function.lead_soundly, blocks=blocks), plan.effort / 3)
 
 
 def _lacked(builds: Builds, slot: int, trace: Trace) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.executed import Executed
-from kbisect.emulate.layout import Scalar
+from kbisect.emulate.layout import Scalar, Space
 from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Trace
 from kbisect.emulate.names import REACH
 from kbisect.emulate.origin import Recorded, explain_code
-from kbisect.emulate.structs import Cell
+from kbisect.emulate.structs import CELL, Cell
 from kbisect.emulate.trace import Mismatch, actions_of
 from kbisect.emulate.words import Wording
 from kbisect.model.difference import Difference
@@ -27,19 +27,22 @@ def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Differenc
     leader, mismatch, machine = shown.leader, shown.mismatch, function.builds.machine
     with machine.recording():
         oracle, candidate = (Recorded.run(function, slot, leader) for slot in (LEADER, CANDIDATE))
-        candidate_code, _ = explain_code(function, candidate, oracle, leader, mismatch)
-        oracle_code, address = explain_code(function, oracle, candidate, leader, mismatch)
+        wrong = explain_code(function, candidate, oracle, leader, mismatch)
+        right = explain_code(function, oracle, candidate, leader, mismatch)
     machine.forget_entered()
     function.follow(CANDIDATE, leader._replace(events=mismatch.event + 1))
     floats = Executed(function.builds.arch, function.builds.listing(LEADER), oracle.steps).float_addresses()
+    # What those instructions read comes first.
+    cells = leader.input.cells
+    conditions.sort(key=lambda index: cells[index].address not in (wrong.loaded | right.loaded) - {0})
     wording = Wording(function, leader, floats)
     words, stray = (
         wording.sentence(conditions, mismatch, candidate, oracle),
         wording.stray_callee(candidate, mismatch),
     )
-    file, line = _source_line(function, address)
+    file, line = _source_line(function, right.address)
     return Difference(
-        words, file, line, candidate_code=candidate_code, oracle_code=oracle_code, stray_callee=stray
+        words, file, line, candidate_code=wrong.rows, oracle_code=right.rows, stray_callee=stray
     )
 
 
@@ -64,13 +67,13 @@ class _Shown:
 
     def _numbers(self) -> list[tuple[int, Cell]]:
         """List the latest cells that are not pointers to made-up objects, with their indexes, last first."""
-        machine, cells = self._function.builds.machine, self.leader.input.cells
-        places = self._function.names(self.leader).of_cells
+        cells, names = self.leader.input.cells, self._function.names(self.leader)
+        places = names.of_cells
 
         def is_pointer(index: int, cell: Cell) -> bool:
             ctype = places[index].type
             is_used = any(abs(other.address - cell.value) < REACH for other in cells)
-            is_own = self.leader.input.seed == CAPTURED_SEED or cell.value == machine.fresh_pointer(cell)
+            is_own = names.pointer_with(cell.value) is places[index]
             return is_own and cell.value > REACH and (is_used or bool(ctype and ctype.kind == "pointer"))
 
         numbers = [
@@ -95,8 +98,29 @@ class _Shown:
             return True
         return False
 
+    def _move_objects(self) -> None:
+        """Where some odd number serves as a pointer, put an ordinary one, and move what it points to."""
+        for index in range(len(self.leader.input.cells) * (self.leader.input.seed != CAPTURED_SEED)):
+            cells = self.leader.input.cells
+            if index >= len(cells) or cells[index].size != self._function.builds.word:
+                continue
+            old, new = cells[index].value, self._function.builds.machine.fresh_pointer(cells[index])
+            near = [cell.space == Space.MEMORY and abs(cell.address - old) < REACH for cell in cells]
+            if old == new or not any(near) or any(near[: index + 1]):
+                continue
+            cells[index] = cells[index]._replace(value=new)
+            moved = (
+                cell._replace(address=cell.address + (new - old) * is_near)
+                for cell, is_near in zip(cells, near, strict=True)
+            )
+            if found := self._shows(
+                Input(self.leader.input.seed, b"".join(CELL.pack(*cell) for cell in moved))
+            ):
+                self.leader, self.mismatch = found
+
     def simplify(self) -> None:
         """Make each value 0, 1 or -1 where that will do, and otherwise clear the bits that do not matter."""
+        self._move_objects()
         for _, cell in self._numbers():
             simple = (0, 1, (1 << 8 * cell.size) - 1)
             if any(value == cell.value or self._try(cell, value) for value in simple) or cell.value < 256:

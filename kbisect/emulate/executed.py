@@ -68,6 +68,14 @@ class Executed:
         )
         return {self._steps[at].loaded or self._steps[at].stored for at in with_floats}
 
+    def works_out(self, at: int) -> bool:
+        """Say whether an instruction computes a value, and does not only fetch, store or choose one."""
+        step, text = self._steps[at], self._text(at)
+        is_choice = self._table.flags and re.match(self._table.uses_flags, text)
+        return bool(self._destination(at) and self._sources(at)) and not (
+            step.loaded or step.stored or is_choice
+        )
+
     def is_conditional(self, at: int) -> bool:
         found = self.listing.get(self._steps[at].pc)
         return bool(found and found.target and re.match(self._table.conditional, found.text))

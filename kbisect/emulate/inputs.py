@@ -17,19 +17,22 @@ PATIENCE, PATIENCE_PER_EDGE = 40, 2
 # It also ends when it has done this much work, and this much more for each edge. Work is counted, so that a
 # search can be repeated, in units of about a microsecond.
 MOST_WORK, WORK_PER_EDGE = 20_000, 300
+MOST_WORK_EVER = 2_500_000
 WORK_PER_INPUT, BLOCKS_PER_WORK = 80, 8
 # How many inputs are changed to flip one comparison; more are while its values have never been equal.
 TRIES_PER_SITE, TRIES_UNTIL_EQUAL = 2, 8
 MOST_CASES = 256
 RECENT_CELLS = 6
+FEW_PLANNED = 50
+NEAR_FOCUS = 4  # cells
 
 
 class InputSearch:
     """Makes up inputs for one function, and keeps those that reach new code to make more from."""
 
-    def __init__(self, machine: Machine, lead: Callable[[Input], Trace], word: int, seed: str) -> None:
-        self._machine, self._lead, self._word, self._random = machine, lead, word, random.Random(seed)
-        self._kept: list[Input] = []
+    def __init__(self, machine: Machine, word: int, seed: str) -> None:
+        self._machine, self._word, self._random = machine, word, random.Random(seed)
+        self._kept: list[tuple[bytes, int]] = []  # the cells of an input, and its focus
         self._planned: list[Input] = []
         self._tries: Counter[int] = Counter()
         self._reached: set[tuple[int, int]] = set()  # a site, with a case or with how near its values were
@@ -37,19 +40,22 @@ class InputSearch:
         self._constants = [0, 1]
         self.work = 0
 
-    def runs(self, effort: float) -> Iterator[Trace]:
+    def runs(self, lead: Callable[[Input], Trace], effort: float) -> Iterator[Trace]:
         """Yield the leader's run for each input. `effort` scales how long the search goes on."""
-        edges = fruitless = 0
-        while self.work < (MOST_WORK + WORK_PER_EDGE * edges) * effort and (
+        self.work = edges = fruitless = 0
+        while self.work < min((MOST_WORK + WORK_PER_EDGE * edges) * effort, MOST_WORK_EVER) and (
             fruitless < (PATIENCE + PATIENCE_PER_EDGE * edges) * effort or self._planned
         ):
-            trace = self._lead(self._next_input())
+            trace = lead(self._next_input())
             self.work += WORK_PER_INPUT + trace.blocks // BLOCKS_PER_WORK
             edges, fruitless = edges + trace.new_edges, 0 if trace.new_edges else fruitless + 1
             if trace.new_edges and trace.input.packed_cells:
-                self._kept.append(trace.input)
+                self._kept.append((trace.input.packed_cells, trace.focus))
                 self._planned += self._follow_ups(trace)
-            elif self._random.random() < 0.2 and trace.input.packed_cells:
+                self._planned += self._variations(trace) if effort > 1 else ()
+            elif (
+                len(self._planned) < FEW_PLANNED and self._random.random() < 0.2 and trace.input.packed_cells
+            ):
                 self._planned += self._follow_ups(trace)
             yield trace
             if not trace.input.packed_cells and trace.events:
@@ -66,25 +72,33 @@ class InputSearch:
 
     def _next_input(self) -> Input:
         chance, seed = self._random.random(), self._random.getrandbits(63)
-        if self._planned and (chance < 0.8 or not self._kept):
+        if self._planned and (chance < 0.7 or not self._kept):
             return self._planned.pop()
         if not self._kept or self._random.random() < 0.12:
             return Input(seed)
-        newer = max(self._random.randrange(len(self._kept)) for _ in range(2))
-        return self._mutated(Input(seed, self._kept[newer].packed_cells))
+        # Favour the newer ones, and in each the cells that were read where it reached something new.
+        packed, focus = self._kept[int(self._random.random() ** 0.75 * len(self._kept))]
+        return self._mutated(Input(seed, packed), focus)
 
-    def _mutated(self, parent: Input) -> Input:
+    def _mutated(self, parent: Input, focus: int) -> Input:
         """Change a few cells. One that is left out is made up again."""
         pick, chance = self._random.randrange, self._random.random
         for _ in range(1 + pick(3)):
             packed = parent.packed_cells
             if not packed:
                 break
-            index, how = max(pick(len(packed) // CELL.size) for _ in range(1 + pick(2))), chance()
+            count, how = len(packed) // CELL.size, chance()
+            index = (
+                min(max(focus + pick(-NEAR_FOCUS, NEAR_FOCUS), 0), count - 1)
+                if chance() < 0.6
+                else pick(count)
+            )
             start = index * CELL.size
             _, value, _, size, _ = CELL.unpack_from(packed, start)
-            if how < 0.2:
+            if how < 0.15:
                 parent = Input(parent.seed, packed[:start])
+            elif how < 0.3:
+                parent = parent.with_value(index, value ^ pick(256) << 8 * pick(size))
             elif how < 0.55:
                 parent = Input(parent.seed, packed[:start] + packed[start + CELL.size :])
             elif how < 0.65:
@@ -96,7 +110,7 @@ class InputSearch:
             elif how < 0.88:
                 parent = parent.with_value(index, self._random.choice(self._constants) + pick(-1, 2))
             else:  # make it equal to another value, or point at another cell
-                other = CELL.unpack_from(packed, pick(len(packed) // CELL.size) * CELL.size)
+                other = CELL.unpack_from(packed, pick(count) * CELL.size)
                 parent = parent.with_value(index, other[0 if chance() < 0.4 and not other[2] else 1])
         return parent
 
@@ -127,6 +141,17 @@ class InputSearch:
                 if cell.size == self._word and distance < NULL_SIZE:
                     yield trace.input.with_value(index, self._machine.fresh_pointer(cell))
                     break
+
+    def _variations(self, trace: Trace) -> Iterator[Input]:
+        """Yield inputs in which one number near the focus is negative, or has one other byte."""
+        cells, bits = trace.input.cells, self._random.getrandbits
+        pointers = {cell.address >> 16 for cell in cells} - {0}
+        for index in range(max(trace.focus - NEAR_FOCUS, 0), min(trace.focus + 2, len(cells))):
+            _, value, _, size, _ = cells[index]
+            if value >> 16 not in pointers and size > 1:
+                yield trace.input.with_value(index, bits(64) | 1 << 8 * size - 1)
+                for byte in [*range(size)] * 2 if size <= 4 else ():
+                    yield trace.input.with_value(index, value ^ bits(8) << 8 * byte)
 
     def _open_comparisons(self) -> list[tuple[int, tuple[int, int, int, int]]]:
         """Give the latest run's comparisons that are worth another try, one for each site."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p, memmove, memset, string_at
+from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p, memmove, memset, sizeof, string_at
 from typing import NamedTuple
 
 from kbisect.base.cache import Cache
@@ -52,6 +52,7 @@ class Trace(NamedTuple):
     blocks: int
     junk: int  # the byte that its stack and its registers started with
     new_edges: int
+    focus: int  # how many cells had been read at the last new edge
 
 
 class Step(NamedTuple):
@@ -173,6 +174,7 @@ class Machine:
         """Choose the prototype for the next runs, and forget what earlier ones covered."""
         self._run.signature, self._state.site_count = signature, 0
         memset(self._state.edges, 0, layout.EDGES)
+        memset(self._state.successors, 0, sizeof(self._state.successors))
         self.forget_entered()
 
     def forget_entered(self) -> None:
@@ -182,10 +184,14 @@ class Machine:
         """Say whether a run has entered one of the candidate's functions."""
         return bool(self._state.entered[(function.value & ~self._runtime.arch.mode_bits) - layout.CODE])
 
-    def lead(self, function: int, given: Input, junk: int) -> Trace:
-        """Run the oracle's build, and make up what it reads."""
+    def lead(self, function: int, given: Input, junk: int, events: int, blocks: int, is_trial: bool) -> Trace:
+        """Run the oracle's build for at most so many events and blocks, and make up what it reads.
+
+        What a trial reaches still counts as new afterwards.
+        """
         run = self._run
-        run.slot, run.leads, run.most_blocks, run.most_events = LEADER, True, LEADER_BLOCKS, LEADER_EVENTS
+        run.slot, run.leads, run.most_blocks = LEADER, True, blocks
+        run.most_events, run.is_trial = events, is_trial
         return self._start(function, given, junk)
 
     def follow(
@@ -216,6 +222,7 @@ class Machine:
             run.blocks,
             junk,
             run.new_edges,
+            run.focus,
         )
 
     @property

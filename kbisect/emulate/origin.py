@@ -1,6 +1,7 @@
 """Finds the instructions behind a difference: a branch that went the other way, or what made a value."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kbisect.emulate.builds import Function
 from kbisect.emulate.executed import MOST_STEPS_BACK, Executed
@@ -9,7 +10,6 @@ from kbisect.emulate.machine import Step, Trace
 from kbisect.emulate.structs import ORIGIN
 from kbisect.emulate.trace import ARGUMENT_SHIFT, BYTEWISE, Event, Mismatch, events_of
 
-FEW = 3  # instructions
 SMALL = 4096
 MOST_BRANCHES = 120  # that are tried the other way
 
@@ -39,15 +39,23 @@ class Recorded:
         return self.origins[self.events[event].last_item][1] if event < len(self.events) else len(self.steps)
 
 
+class Origin(NamedTuple):
+    """The instructions of one build that led to a mismatch."""
+
+    rows: list[str]
+    address: int  # of the one that best stands for them
+    loaded: set[int]  # the addresses that they read
+
+
 def explain_code(
     function: Function, own: Recorded, other: Recorded, leader: Trace, mismatch: Mismatch
-) -> tuple[list[str], int]:
-    """Give the rows of one build's code that led to a mismatch, and the address that best stands for it."""
+) -> Origin:
+    """Find the instructions of one build that led to a mismatch."""
     code = Executed(function.builds.arch, function.builds.listing(own.slot), own.steps)
     end = own.steps_before(mismatch.event)
     last = next((at for at in reversed(range(end)) if own.steps[at].pc in code.listing), None)
     if last is None:
-        return [], function.addresses[own.slot]
+        return Origin([], function.addresses[own.slot], set())
     # Small numbers turn up everywhere by chance.
     agreed = {
         value
@@ -60,7 +68,7 @@ def explain_code(
     shown = [start] if maker is None else list(code.origins(maker, agreed))
     if mismatch.event == len(own.events) and own.trace.end == End.FAULT:
         shown, note = list(code.origins(start, agreed)), "crashes"
-    elif len(shown) <= FEW:  # the value was not worked out, so it was chosen
+    elif maker is None or not any(map(code.works_out, shown)):  # a branch chose the action or the value
         branch, note = _deciding_branch(function, code, own, other, leader, mismatch), "here the builds part"
         if branch is None and maker is None:
             branch = next((at for at in reversed(range(last)) if code.is_conditional(at)), None)
@@ -72,7 +80,8 @@ def explain_code(
             start, note = next(iter(shown), start), ""
     else:
         start = shown[0]
-    return [code.row(at, note if at == start else "") for at in sorted({*shown, start})], own.steps[start].pc
+    rows = [code.row(at, note if at == start else "") for at in sorted({*shown, start})]
+    return Origin(rows, own.steps[start].pc, {own.steps[at].loaded for at in shown})
 
 
 def _deciding_branch(

@@ -82,10 +82,10 @@ class Run(Structure):
 
     _fields_ = _fields(
         (c_uint64, "function seed most_blocks detour_step detour_to"),
-        (c_uint32, "slot signature leads most_events junk pattern given_count"),
+        (c_uint32, "slot signature leads most_events junk pattern given_count is_trial"),
         (c_char_p, "given"),
         (c_uint64, "end_pc end_address blocks"),
-        (c_uint32, "end events items cells steps new_edges"),
+        (c_uint32, "end events items cells steps new_edges focus"),
     )
 
 
@@ -118,4 +118,5 @@ class State(Structure):
         (c_uint8 * (STEP.size * layout.MOST_STEPS), "steps"),
         (c_uint8 * layout.EDGES, "edges"),
         (c_uint8 * layout.CODE_SLOT, "entered"),
+        (c_uint16 * 2 * layout.EDGES, "successors"),
     )

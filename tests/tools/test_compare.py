@@ -60,6 +60,27 @@ def test_where_made_up_inputs_show_nothing_those_of_the_failing_run_do(user, arc
         assert part in finding["difference"]
 
 
+def test_a_fault_in_one_opcode_of_a_threaded_interpreter_is_named(user):
+    interpreter = """
+        #ifndef WRONG
+        #define WRONG 0
+        #endif
+        long run(const unsigned char *code, long value) {
+            static const void *const table[] = { &&halve, &&negate, &&end };
+            goto *table[*code++];
+        halve: value = WRONG ? value >> 1 : value / 2; goto *table[*code++];
+        negate: value = -value; goto *table[*code++];
+        end: return value;
+        }
+    """
+    main = 'long run(const char *, long); int main(void) { return run("\\1\\0\\2", 7) != -3; }'
+    [finding] = user.json(
+        "run", *project_with(user, main=main, run=interpreter), "--cc", "gcc -DWRONG", status=1
+    )["findings"]
+    assert (finding["narrowed"], finding["functions"]) == ("function", ["run"])
+    assert finding["difference"].endswith("(run.c:8)")
+
+
 def test_bad_input_gets_one_line(user, monkeypatch):
     options = project_with(user, main="extern int n; int main(void) { return n; }", data="int n;")
     said = user("compare", *options, "--cc", "gcc -O1", "--only", "data.c", status=2).err

@@ -50,6 +50,17 @@ static void cross_boundary(struct machine *m, bool is_inside)
 	}
 }
 
+/* A block that goes to many places, as in an interpreter, gets edges only to two. Beyond, the place alone counts. */
+static void log_edge(struct machine *m, u64 address)
+{
+	u16 *known = m->successors[hash(m->last_block, 1) % EDGES], to = hash(address, 2) | 1;
+
+	if (!known[0] || (known[0] != to && !known[1]))
+		known[!!known[0]] = to;
+	m->edge_log[m->edge_count].edge = hash(known[0] == to || known[1] == to ? m->last_block : 0, address);
+	m->edge_log[m->edge_count++].cells = m->run.cells;
+}
+
 static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *machine)
 {
 	struct machine *m = machine;
@@ -64,7 +75,7 @@ static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *machi
 		if (!m->is_inside)
 			cross_boundary(m, true);
 		if (m->run.leads && m->edge_count < sizeof(m->edge_log) / sizeof(m->edge_log[0]))
-			m->edge_log[m->edge_count++] = hash(m->last_block, address);
+			log_edge(m, address);
 		if (m->run.slot == 0)
 			m->entered[address - CODE] = 1;
 		m->last_block = address;
@@ -235,20 +246,22 @@ void machine_record(struct machine *m, int is_on)
 	uc_ctl_flush_tlb(m->uc);
 }
 
-static void reach(struct machine *m, u16 edge, u8 state)
+static void reach(struct machine *m, u16 edge, u8 state, u32 cells)
 {
 	if (m->edges[edge] < state)
-		m->edges[edge] = state, m->run.new_edges++;
+		m->run.new_edges++, m->run.focus = cells;
+	if (m->edges[edge] < state && !m->run.is_trial)
+		m->edges[edge] = state;
 }
 
 /* Count what the leader has reached for the first time. Two values being equal counts as an edge. */
 static void count_new_edges(struct machine *m)
 {
 	for (u32 i = 0; i < m->edge_count; i++)
-		reach(m, m->edge_log[i], i < m->edges_before_event ? FOLLOWED_BY_EVENT : REACHED);
+		reach(m, m->edge_log[i].edge, i < m->edges_before_event ? FOLLOWED_BY_EVENT : REACHED, m->edge_log[i].cells);
 	for (u32 i = 0; i < m->mailbox->comparisons && i < MOST_COMPARISONS; i++)
 		if (m->mailbox->log[i].left == m->mailbox->log[i].right)
-			reach(m, hash(m->mailbox->log[i].site, 0), REACHED);
+			reach(m, hash(m->mailbox->log[i].site, 0), REACHED, m->mailbox->log[i].cells);
 }
 
 /* Do the run that `m->run` describes, and fill in what came of it. */

@@ -91,10 +91,12 @@ struct run {
 	/* What to run. */
 	u64 function, seed, most_blocks, detour_step, detour_to;
 	u32 slot, signature, leads, most_events, junk, pattern, given_count;
+	u32 is_trial; /* count the new edges, but leave them new */
 	const struct cell *given;
 	/* What came of it. */
 	u64 end_pc, end_address, blocks;
 	u32 end, events, items, cells, steps, new_edges;
+	u32 focus; /* how many cells had been read at the last new edge */
 };
 
 struct machine {
@@ -113,6 +115,7 @@ struct machine {
 	struct origin origins[MOST_ITEMS];
 	struct step steps[MOST_STEPS];
 	u8 edges[EDGES], entered[CODE_SLOT]; /* the leader's edges so far, and the candidate's blocks */
+	u16 successors[EDGES][2];
 
 	uc_engine *uc;
 	uc_context *start;
@@ -127,7 +130,8 @@ struct machine {
 	const struct signature *calling;
 	bool is_inside; /* the function has been entered, and has not returned */
 	u32 edge_count, edges_before_event;
-	u16 edge_log[1 << 14], given_index[4 * MOST_CELLS];
+	struct { u16 edge, cells; } edge_log[1 << 14];
+	u16 given_index[4 * MOST_CELLS];
 
 	/* Made-up memory. */
 	u8 *pool, state[POOL_SIZE], before[POOL_SIZE];

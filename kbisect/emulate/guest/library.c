@@ -11,15 +11,13 @@
 typedef __SIZE_TYPE__ size_t;
 typedef unsigned long word;
 
-WEAK void kbisect_undefined(void)
-{
-	ask(UNDEFINED);
-}
-
-WEAK void __stack_chk_fail(void)
-{
-	ask(UNDEFINED);
-}
+#define MEANS_UNDEFINED(name) \
+	WEAK void name(void) { ask(UNDEFINED); }
+MEANS_UNDEFINED(kbisect_undefined)
+MEANS_UNDEFINED(__stack_chk_fail)
+MEANS_UNDEFINED(__ubsan_handle_load_invalid_value_abort)
+MEANS_UNDEFINED(__ubsan_handle_out_of_bounds_abort)
+MEANS_UNDEFINED(__ubsan_handle_shift_out_of_bounds_abort)
 
 /* Report a call that is too large to run. The host ends the run. */
 static void require_small(char initial, const void *to, word from, size_t size)
