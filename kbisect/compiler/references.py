@@ -73,7 +73,7 @@ done:
 }
 """
 _DECLARATION = b"declare void @kbisect_undefined()\n"
-_PATTERNS = {"gcc": 0xFE, "clang": 0xAA}
+_GCC_PATTERN, _CLANG_PATTERNS = 0xFE, {8: 0xAA, 4: 0xFF}  # Clang's goes by the size of a pointer
 
 
 def find_clang() -> str:
@@ -144,7 +144,11 @@ class ReferenceBuilder:
 
     @property
     def pattern(self) -> int:
-        return _PATTERNS.get(_family(self.candidate.oracle), 0)
+        return self.sanitized_pattern if _family(self.candidate.oracle) == "clang" else _GCC_PATTERN
+
+    @property
+    def sanitized_pattern(self) -> int:
+        return _CLANG_PATTERNS[self.candidate.arch.emulator.word]
 
     @property
     def has_strict_aliasing(self) -> bool:

@@ -32,8 +32,6 @@ from kbisect.emulate.names import Callee, Names, Place
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
 
-# By slot. The third is Clang's own pattern. Code that uses what it never set may care only whether that is 0.
-_JUNK = (0xC5, 0xA7, 0xAA, 0)
 _OTHER_JUNK = 0x6B
 _VENEER = re.compile(r"__.*_(veneer|from_thumb|from_arm)")  # what ld adds to reach a far callee
 _BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}
@@ -48,6 +46,10 @@ class References(Protocol):
     @property
     def pattern(self) -> int:
         """The byte with which the leader fills the variables that C leaves unset."""
+
+    @property
+    def sanitized_pattern(self) -> int:
+        """The same for the first of the further references."""
 
     @property
     def has_strict_aliasing(self) -> bool:
@@ -74,6 +76,8 @@ class Builds:
         self.linker, self._unbuilt = Linker(runtime, folder), references.further()
         self.candidate, self.leader = self.linker.link(candidate), self.linker.link(references.leader())
         self.has_strict_aliasing = references.has_strict_aliasing
+        # Each slot's stack starts with these. Code that uses an unset value may care only whether that is 0.
+        self.junk = (0xC5, 0xA7, references.sanitized_pattern, 0)
         self._in_assembly = set(references.in_assembly)
         self.debug_info = DebugInfo(self.leader.path)
         self.machine = Machine(runtime, self.linker, cache, self.pattern)
@@ -178,7 +182,9 @@ class Function:
     ) -> Trace:
         machine = self.builds.machine
         while True:
-            trace = machine.lead(self.addresses[LEADER], given, _JUNK[LEADER], events, blocks, is_trial)
+            trace = machine.lead(
+                self.addresses[LEADER], given, self.builds.junk[LEADER], events, blocks, is_trial
+            )
             if not machine.needs_signature:
                 return trace
             self.builds.learn_indirect_callee(self.names(trace), trace.end_address)
@@ -204,7 +210,7 @@ class Function:
         self.addresses[image.slot] = image.functions[self.name].value
 
     def follow(self, slot: int, leader: Trace, detour: tuple[int, int] = (0, 0)) -> Trace:
-        return self.builds.machine.follow(slot, self.addresses[slot], leader, _JUNK[slot], detour)
+        return self.builds.machine.follow(slot, self.addresses[slot], leader, self.builds.junk[slot], detour)
 
     def mismatch(self, candidate: Trace, references: Sequence[Trace]) -> Mismatch | None:
         return first_mismatch(candidate, references, self.builds.word, self.builds.pattern)

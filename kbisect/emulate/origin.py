@@ -80,7 +80,8 @@ def explain_code(
             start, note = next(iter(shown), start), ""
     else:
         start = shown[0]
-    rows = [code.row(at, note if at == start else "") for at in sorted({*shown, start})]
+    latest = {own.steps[at].pc: at for at in sorted({*shown, start})}  # a loop's instructions are shown once
+    rows = [code.row(at, note if at == start else "") for at in sorted(latest.values())]
     return Origin(rows, own.steps[start].pc, {own.steps[at].loaded for at in shown})
 
 

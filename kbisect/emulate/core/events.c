@@ -120,10 +120,16 @@ static u64 handed_size(struct machine *m, int argument)
 /* Say how many bytes to make up at a place in a handed object: the most that the leader has left unset. */
 static int unset_size(struct machine *m, const u8 *object, u64 offset, u64 room)
 {
-	for (int size = m->cpu.word; size; size /= 2)
-		if (offset % size == 0 && size <= room &&
-		    load(object + offset, size) == low_bytes(0x0101010101010101ull * m->run.pattern, size))
+	for (int size = m->cpu.word; size; size /= 2) {
+		int unset = 0, padding = 0; /* GCC gives padding zeros, and not its pattern */
+
+		for (int i = 0; i < size && offset % size == 0 && size <= room; i++) {
+			padding += unset && !object[offset + i];
+			unset += object[offset + i] == m->run.pattern;
+		}
+		if (unset + padding == size && (unset > 1 || !padding))
 			return size;
+	}
 	return 0;
 }
 
