@@ -21,9 +21,11 @@ from kbisect.emulate.layout import End, Part, Space
 from kbisect.emulate.machine import CANDIDATE, LEADER, LEADER_BLOCKS, Trace
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ITEM
+from kbisect.emulate.trace import Mismatch
 from kbisect.model.difference import Compared, Plan
 
 WORK_PER_MISMATCH = 250  # about what it costs to look into one
+MOST_SHOWN = 12  # the mismatches that are gathered, to describe the plainest
 
 
 class _MayBeSpecialized(Exception):
@@ -97,10 +99,10 @@ def _compare(builds: Builds | CannotCompare, name: str, plan: Plan, doubts_stati
 
 
 def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
-    """Try inputs until one shows a difference, or no more reach new code."""
+    """Try inputs until they show a difference, or no more reach new code."""
     builds = function.builds
     search = InputSearch(builds.machine, builds.word, f"{plan.seed} {function.name}")
-    inputs, is_compared, lacked, difference = 0, False, "", None
+    inputs, is_compared, lacked, shown = 0, False, "", list[tuple[Trace, Mismatch]]()
     for leader in _leading_runs(function, plan, search):
         inputs += 1
         lacked = lacked or _lacked(builds, LEADER, leader)
@@ -117,16 +119,17 @@ def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
         search.work += 2 * WORK_PER_MISMATCH
         mismatch, has_agreed = function.settle(leader)
         is_compared |= has_agreed
-        if mismatch:
-            entered = _entered(function)
-            difference = describe(function, leader, mismatch)
-            difference = msgspec.structs.replace(
-                difference, through=sorted({*_entered(function)} - {function.name})
-            )
+        if not mismatch:
+            search.retry_smaller(leader.input)
+            continue
+        shown.append((leader, mismatch))
+        if mismatch.key or len(shown) == MOST_SHOWN:  # a wrong value says more than a wrong turn
             break
-        search.retry_smaller(leader.input)
-    else:
-        entered = _entered(function)
+    entered, difference = _entered(function), None
+    if shown:
+        difference = describe(function, *min(shown, key=lambda one: (not one[1].key, one[0].blocks)))
+        through = sorted({*_entered(function)} - {function.name})
+        difference = msgspec.structs.replace(difference, through=through)
     unsettled = (
         f"the emulator lacks the instruction {lacked}" if lacked else "the sound builds agreed on no input"
     )

@@ -69,12 +69,9 @@ class Executed:
         return {self._steps[at].loaded or self._steps[at].stored for at in with_floats}
 
     def works_out(self, at: int) -> bool:
-        """Say whether an instruction computes a value, and does not only fetch, store or choose one."""
-        step, text = self._steps[at], self._text(at)
-        is_choice = self._table.flags and re.match(self._table.uses_flags, text)
-        return bool(self._destination(at) and self._sources(at)) and not (
-            step.loaded or step.stored or is_choice
-        )
+        """Say whether an instruction computes a value, and does not only fetch or store one."""
+        step = self._steps[at]
+        return bool(self._destination(at) and self._sources(at)) and not (step.loaded or step.stored)
 
     def is_conditional(self, at: int) -> bool:
         found = self.listing.get(self._steps[at].pc)
@@ -107,6 +104,7 @@ class Executed:
         A value that is among the `agreed` ones is right, and is followed no further.
         """
         wanted, count, flags = set[str](), 0, self._table.flags
+        is_branch = self.is_conditional(start)
         reloads: dict[int, int] = {}  # the steps that load from the stack, by address
         for at in reversed(range(max(start - MOST_STEPS_BACK, 0), start + 1)):
             step, text, results = self._steps[at], self._text(at), self.results(at)
@@ -122,7 +120,9 @@ class Executed:
                 reloads[step.loaded], found = at, [at] if sources else []
             else:
                 is_copy = _MOVE.match(text) and not step.loaded and used and used == {*results.values()}
-                found = [] if is_copy or not text else [at]
+                # Simple compilers pass a truth value through many instructions, which say nothing.
+                is_truth = is_branch and results and not step.loaded and {*used, *results.values()} <= {0, 1}
+                found = [] if is_copy or is_truth or not text else [at]
             is_right = (
                 at != start and found and results and all(value in agreed for value in results.values())
             )
