@@ -111,11 +111,8 @@ class Wording:
         wrong, right = (self._item(run, event, key, leaf) for run in (candidate, oracle))
         if wrong == right:  # as numbers of their type
             wrong, right = (hex(run.events[event].values.get(key, 0)) for run in (candidate, oracle))
-            wrong += (
-                " (wrongly extended to the whole register)"
-                if leaf and leaf.field.size < leaf.field.seen_size
-                else ""
-            )
+            if leaf and leaf.field.size < leaf.field.seen_size:
+                wrong += f" ({_extension(int(wrong, 16), leaf)}, where the ABI has it {_extension(int(right, 16), leaf)})"
         member = f"`{leaf.path}` of " if leaf and leaf.path else ""
         if part == Part.RESULT:
             return f"returns {wrong}{f' as {member}its result' if member else ''}", f"return {right}"
@@ -227,9 +224,15 @@ class Wording:
         is_signed = ctype.is_signed if ctype and kind == "integer" else size > 1
         number = signed if is_signed and (kind == "integer" or abs(signed) < NULL_SIZE) else value
         is_plain = abs(number) <= 4096 or any(
-            abs(abs(number) - edge) <= 2 for edge in (1 << 16, 1 << 31, 1 << 32)
+            0 <= edge - abs(number) <= 1 for edge in (1 << 16, 1 << 31, 1 << 32)
         )
         return str(number) if is_plain else hex(value)
+
+
+def _extension(register: int, leaf: Leaf) -> str:
+    """Say how a narrow value fills the rest of its register."""
+    upper, room = register >> 8 * leaf.field.size, 8 * (leaf.field.seen_size - leaf.field.size)
+    return {0: "zero-extended", (1 << room) - 1: "sign-extended"}.get(upper, "not extended")
 
 
 def _argument(number: int) -> str:

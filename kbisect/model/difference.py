@@ -37,7 +37,14 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
         """Give the source line and both builds' instructions, as rows of text."""
         rows = [f"{self.file}:{self.line}: {self.source}"] if self.source else []
         for who, code in (("candidate", self.candidate_code), ("oracle", self.oracle_code)):
-            rows += [f"The {who}'s instructions:", *(f"  {row}" for row in code)] if code else []
+            rows += (
+                [
+                    f"The {who}'s instructions that led to it, without mere copies:",
+                    *(f"  {row}" for row in code),
+                ]
+                if code
+                else []
+            )
         return rows
 
 

@@ -122,7 +122,7 @@ def test_the_abi_is_checked_too(compare):
         #endif
     """
     found = differences(compare("riscv", source))
-    assert "returns 0xffffffff (wrongly extended" in found["narrow"]
+    assert "returns 0xffffffff (zero-extended, where the ABI has it sign-extended)" in found["narrow"]
     assert found["keep"] == "the candidate returns with `s3` changed; GCC and Clang preserve it"
 
 

@@ -169,7 +169,7 @@ def _before_stray_call(difference: Difference, made: Slice | None) -> list[str]:
         return []
     quoted = " ".join(before.split())[-QUOTED_BEFORE_CALL:]
     return [
-        "Sound builds drop this call as dead code. With the macros expanded:",
+        "GCC and Clang find this call unreachable, so look at the constants before it:",
         f"  ...{quoted} {call}...)",
     ]
 
