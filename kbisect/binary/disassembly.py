@@ -76,6 +76,12 @@ class FunctionCode:
         )
         return {re.split(r"[.+-]", name)[0] for name in named}
 
+    def targets(self) -> list[str]:
+        """Name what each instruction refers to, in order. A shape leaves out sections and resolved calls."""
+        resolved = (_TARGET.search(one.text) for one in self.instructions if not one.symbol)
+        sections = [one.symbol for one in self.instructions if re.match(r"\.(?!L|rodata)", one.symbol)]
+        return sections + [found[2].partition("+")[0] for found in resolved if found and found[2][:2] != ".L"]
+
     def shape(self, *, named: bool = False) -> list[str]:
         """Give the instructions as text that does not depend on where the code and its data lie.
 

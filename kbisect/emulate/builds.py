@@ -33,6 +33,10 @@ from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.trace import Action, Mismatch, actions_of, agree_at_first, first_mismatch
 
 _OTHER_JUNK = 0x6B
+_MATHS = re.compile(
+    r"(a?(sin|cos|tan)h?|atan2|sincos|exp(2|10|m1)?|log(2|10|1p|b)?|pow|sqrt|cbrt|hypot|f(abs|mod|min|max|ma|dim)"
+    r"|remainder|floor|ceil|trunc|l?l?(round|rint)|nearbyint|copysign|ldexp|scalbl?n)[fl]?"
+)
 _VENEER = re.compile(r"__.*_(veneer|from_thumb|from_arm)")  # what ld adds to reach a far callee
 _BULK = {ord("c"): "memcpy", ord("m"): "memmove", ord("s"): "memset"}
 
@@ -239,7 +243,7 @@ class Function:
             return None
         # A compiler may work out fmod or sqrt by itself, and the references call a stub for it.
         calls = [self.callees(trace)[mismatch.event : mismatch.event + 1] for trace in (leader, candidate)]
-        is_maths = [bool(call and call[0].prototype and call[0].prototype.is_all_floats) for call in calls]
+        is_maths = [bool(call and _MATHS.fullmatch(call[0].name)) for call in calls]
         return None if is_maths[0] and not is_maths[1] else mismatch
 
     def _has_overlap(self, leader: Trace) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from kbisect.emulate.builds import Function
+from kbisect.emulate.glue import Prototype
 from kbisect.emulate.layout import Scalar, Space
 from kbisect.emulate.machine import CAPTURED_SEED, Input
 from kbisect.emulate.structs import CELL, Cell
@@ -14,8 +15,7 @@ MOST_ROUNDS = 60  # each gets at least one more value right
 def input_from(function: Function, call: CapturedCall) -> Input:
     """Run the leader, replace what it made up with what the call had, and repeat until nothing changes."""
     builds, given = function.builds, Input(CAPTURED_SEED)
-    in_registers = [at for at, leaf in enumerate(function.entry.arguments) if leaf.field.type != Scalar.FLOAT]
-    arguments = dict(zip(in_registers, call.arguments, strict=False))
+    arguments = dict(zip(_in_registers(function.entry, builds.word), call.arguments, strict=False))
     # Each variable lies at another address in the emulator than in the run.
     to_real = {
         range(start, start + max(place.type.size if place.type else 0, 1)): call.variables[place.text] - start
@@ -41,6 +41,15 @@ def input_from(function: Function, call: CapturedCall) -> Input:
         if given == used:
             break
     return given
+
+
+def _in_registers(entry: Prototype, word: int) -> Iterator[int]:
+    """Yield the numbers of the first arguments that take one integer register each. A struct ends them."""
+    for number, leaf in enumerate(entry.arguments if len(entry.results) <= 1 else ()):
+        if leaf.path or (leaf.field.size > word and leaf.field.type != Scalar.FLOAT):
+            return
+        if leaf.field.type != Scalar.FLOAT:
+            yield number
 
 
 def _moved(address: int, shifts: Mapping[range, int]) -> int:

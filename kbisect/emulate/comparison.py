@@ -1,7 +1,8 @@
 """Compares the functions of one unit: runs each on many inputs, and gives its first difference."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -61,15 +62,20 @@ class Comparison:
         try:
             return _compare(self._as_compiled, name, plan, doubts_statics=bool(self.standalone))
         except _MayBeSpecialized:
-            return _compare(self._standalone, name, plan)
+            return self._compare_standalone(name, plan)
 
     def compare_suspect(self, name: str, plan: Plan) -> Compared:
-        """Compare a function that is known to be at fault, in whichever of the two builds shows how."""
-        whole = _compare(self._standalone, name, plan)
+        """Compare a function that is known to be at fault, first in the standalone build."""
+        whole = self._compare_standalone(name, plan)
         if whole.difference or not self.standalone:
             return whole
-        as_compiled = _compare(self._as_compiled, name, plan)
-        return whole if as_compiled.why_not else as_compiled
+        with suppress(_MayBeSpecialized):
+            if not (as_compiled := _compare(self._as_compiled, name, plan, doubts_statics=True)).why_not:
+                return msgspec.structs.replace(as_compiled, was_recompiled=True)
+        return whole
+
+    def _compare_standalone(self, name: str, plan: Plan) -> Compared:
+        return msgspec.structs.replace(_compare(self._standalone, name, plan), was_recompiled=True)
 
     @cached_property
     def _as_compiled(self) -> Builds:
@@ -114,6 +120,9 @@ def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
         if candidate.items == leader.items or not function.mismatch_with_oracle(leader, candidate):
             is_compared |= candidate.events > 0
             continue
+        if misrun := _misrun(builds):
+            is_compared, lacked = False, misrun
+            break
         if doubts_statics and _involves_a_static(function, leader, candidate):
             raise _MayBeSpecialized
         search.work += 2 * WORK_PER_MISMATCH
@@ -151,6 +160,15 @@ def _lacked(builds: Builds, slot: int, trace: Trace) -> str:
     """Name the instruction that stopped a run because Unicorn lacks it, or give "" if none did."""
     found = trace.end == End.UNKNOWN_INSTRUCTION and builds.listing(slot).get(trace.end_address)
     return found.mnemonic if found else ""
+
+
+def _misrun(builds: Builds) -> str:
+    """Name an instruction that Unicorn runs wrongly, if a function that the candidate entered has one."""
+    if not (pattern := builds.arch.emulator.misrun):
+        return ""
+    entered = {name for name, one in builds.candidate.functions.items() if builds.machine.has_entered(one)}
+    code = builds.listing(CANDIDATE).values()
+    return next((one.mnemonic for one in code if one.function in entered and re.match(pattern, one.text)), "")
 
 
 def _entered(function: Function) -> list[str]:

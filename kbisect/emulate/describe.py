@@ -25,6 +25,7 @@ def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Differenc
     shown.simplify()
     conditions = list(shown.deciding_cells())
     leader, mismatch, machine = shown.leader, shown.mismatch, function.builds.machine
+    leader = leader._replace(blocks=mismatch.blocks)
     with machine.recording():
         oracle, candidate = (Recorded.run(function, slot, leader) for slot in (LEADER, CANDIDATE))
         wrong = explain_code(function, candidate, oracle, leader, mismatch)

@@ -39,12 +39,6 @@ class Prototype:
     has_format: bool
     text: str  # of its entry or its stub
 
-    @property
-    def is_all_floats(self) -> bool:
-        """Whether it takes floats and gives one, as the functions of <math.h> do."""
-        leaves = (*self.arguments, *self.results)
-        return bool(self.arguments and self.results) and all(one.field.type == Scalar.FLOAT for one in leaves)
-
 
 def _spelling(ctype: CType) -> str:
     """Spell a type that is passed as this one is, and that needs no declaration."""

@@ -47,6 +47,11 @@ class Runtime:
         """The address of the empty function through which emulated code calls the host."""
         return self.places([_HOST])[0].start
 
+    @property
+    def is_nearly_full(self) -> bool:
+        """Whether the next unit should get a new Runtime. Each machine loads all of the glue."""
+        return len(self.glue) > (layout.GLUE_END - layout.GLUE) // 4
+
     def places(self, texts: Iterable[str]) -> list[range]:
         """Give the addresses of these entries and stubs. Those that are new are built together."""
         wanted = list(texts)
@@ -62,10 +67,10 @@ class Runtime:
             f"SECTIONS {{ .code {layout.GLUE + len(self.glue):#x} : {{ *(.text*) *(.rodata* .srodata*) }} }}"
         )
         linked = Object.read(self.link(self._folder / "glue.o", script), with_relocations=False)
-        self.glue += next(section.data for section in linked.sections if section.name == ".code")
-        self.glue += bytes(-len(self.glue) % _PAGE)
-        if len(self.glue) > layout.GLUE_END - layout.GLUE:
-            raise CannotCompare("there are too many prototypes")
+        code = next(section.data for section in linked.sections if section.name == ".code")
+        if len(self.glue) + len(code) > layout.GLUE_END - layout.GLUE:
+            raise CannotCompare("it has too many prototypes")
+        self.glue += code + bytes(-len(code) % _PAGE)
         symbols = {symbol.name: symbol for symbol in linked.symbols}
         for index, text in enumerate(texts):
             symbol = symbols[f"glue{index}"]

@@ -50,6 +50,7 @@ class Mismatch:
 
     event: int
     key: Key | None  # None if it takes another action, or has no such event
+    blocks: int = 0  # of the slowest reference, by which the candidate's limit goes
 
 
 def _spans(trace: Trace) -> list[range]:
@@ -89,7 +90,7 @@ def first_mismatch(candidate: Trace, references: Sequence[Trace], word: int, pat
     Where the references disagree, C leaves the choice open. If the candidate chose as one of them did,
     comparing goes on. Otherwise the input says nothing more.
     """
-    own_spans = _spans(candidate)
+    own_spans, blocks = _spans(candidate), max(one.blocks for one in references)
     for index, spans in enumerate(zip(*map(_spans, references), strict=False)):
         if index < len(own_spans) and _packed(candidate, own_spans[index]) == _packed(
             references[0], spans[0]
@@ -99,10 +100,10 @@ def first_mismatch(candidate: Trace, references: Sequence[Trace], word: int, pat
         is_settled = all(event.action == column[0].action for event in column)
         if index == len(own_spans):
             has_failed = candidate.end in (End.FAULT, End.LIMIT, End.FINISHED)
-            return Mismatch(index, None) if is_settled and has_failed else None
+            return Mismatch(index, None, blocks) if is_settled and has_failed else None
         own = _event(candidate, own_spans[index], word)
         if is_settled and own.action != column[0].action:
-            return Mismatch(index, None)
+            return Mismatch(index, None, blocks)
         disputed = {key for event in column[1:] for key in event.differing(column[0])}
         unset = _unset(column, references, disputed, pattern)
         wrong = [event.differing(own) - unset for event in column if event.action == own.action]
@@ -111,7 +112,7 @@ def first_mismatch(candidate: Trace, references: Sequence[Trace], word: int, pat
             settled := [key for key in set.intersection(*wrong) if _group(key) not in doubted]
         ):
             return Mismatch(
-                index, min(settled, key=lambda key: (_MOST_TELLING_FIRST.index(Part(key[0])), key))
+                index, min(settled, key=lambda key: (_MOST_TELLING_FIRST.index(Part(key[0])), key)), blocks
             )
         if not any(all(key[0] == Part.BUFFER for key in keys) for keys in wrong):
             return None

@@ -112,7 +112,8 @@ class Wording:
         if wrong == right:  # as numbers of their type
             wrong, right = (hex(run.events[event].values.get(key, 0)) for run in (candidate, oracle))
             if leaf and leaf.field.size < leaf.field.seen_size:
-                wrong += f" ({_extension(int(wrong, 16), leaf)}, where the ABI has it {_extension(int(right, 16), leaf)})"
+                found, due = (_extension(int(one, 16), leaf) for one in (wrong, right))
+                wrong += f" ({found}, where the ABI has it {due})"
         member = f"`{leaf.path}` of " if leaf and leaf.path else ""
         if part == Part.RESULT:
             return f"returns {wrong}{f' as {member}its result' if member else ''}", f"return {right}"

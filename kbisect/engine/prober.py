@@ -23,7 +23,7 @@ class Prober:
         self, runner: Runner, pool: Pool, *, repeats: int, use_cache: bool, log: Callable[[str], None]
     ) -> None:
         self._runner, self._pool = runner, pool
-        self._use_cache, self._log = use_cache, log
+        self.uses_cache, self._log = use_cache, log
         self.key = runner.key
         self.builders = list(runner.references)
         self.efforts = runner.judge.efforts
@@ -123,7 +123,7 @@ class Prober:
         for effort in dict.fromkeys((self.efforts[FULL], self.efforts[probe.effort])):
             key = self._key(probe, effort)
             verdict = self._this_run.get(key)
-            if not verdict and self._use_cache and self.is_deterministic:
+            if not verdict and self.uses_cache and self.is_deterministic:
                 verdict = load(self._cache_path(key, effort), Verdict)
             if verdict:
                 return verdict

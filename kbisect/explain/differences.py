@@ -50,7 +50,7 @@ class Differences:
             for unit, names in functions.items()
             if names
         ]
-        results = zip(tasks, self.comparer.compare(tasks), strict=True)
+        results = zip(tasks, self.comparer.compare(tasks, use_cache=self.case.prober.uses_cache), strict=True)
         return {(task.unit, one.function): one for task, found in results for one in found}
 
     def _likely_functions(self, unit: str) -> list[str]:
@@ -60,16 +60,19 @@ class Differences:
         return ran[:MOST_FUNCTIONS] if self.case.seen.boot.blocks else [*dict.fromkeys(ran + own)]
 
     @cached_property
-    def found(self) -> dict[Place, Difference]:
-        """The difference of each function that may be at fault and has one, likeliest first."""
+    def _results(self) -> dict[Place, Compared]:
+        """What came of each function that may be at fault, likeliest first."""
         try:
             likely = {unit: self._likely_functions(unit) for unit in list(self.case.mix)[:LARGEST_EXACT_SET]}
-            results = self._compared(
+            return self._compared(
                 {unit: names for unit, names in likely.items() if len(names) <= MOST_FUNCTIONS}, False
             )
         except (MissingTool, Unreadable):
             return {}
-        return {place: one.difference for place, one in results.items() if one.difference}
+
+    @property
+    def found(self) -> dict[Place, Difference]:
+        return {place: one.difference for place, one in self._results.items() if one.difference}
 
     def suspects(self) -> list[Place]:
         """Give the functions that differ, and then the others that their differing runs entered."""
@@ -85,7 +88,10 @@ class Differences:
             return Behaviour(why_unknown=str(error))
         if not proven:
             guesses = (Behaviour(*place, one, is_guess=True) for place, one in self.found.items())
-            return next(guesses, Behaviour(why_unknown="made-up inputs show none in the functions that ran"))
+            compared = count(sum(not one.why_not for one in self._results.values()), "function")
+            return next(
+                guesses, Behaviour(why_unknown=f"made-up inputs show none in the {compared} compared")
+            )
         if known := next((place for place in proven if place in self.found), None):
             return Behaviour(*known, self.found[known])
         results = self._compared(narrowing.functions, are_suspects=True)
@@ -98,7 +104,9 @@ class Differences:
         reasons = [one.why_not or f"{one.inputs} made-up inputs show none" for one in results.values()]
         for unit, name in proven[:MOST_CAPTURED]:
             if results[unit, name].inputs and (calls := capturer.calls(self.case.probe, unit, name)):
-                [[one]] = self.comparer.compare([Task(unit, self.case.mix[unit], None, [name], True, calls)])
+                [[one]] = self.comparer.compare(
+                    [Task(unit, self.case.mix[unit], self.recompiler, [name], True, calls)]
+                )
                 if one.difference:
                     return Behaviour(unit, name, one.difference)
                 reasons.append(f"nor do {count(len(calls), 'call')} from the failing run")

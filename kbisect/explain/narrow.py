@@ -148,13 +148,18 @@ class _FunctionSearch:
         return self._confirmed(found.items)
 
     def _suspect_that_fails_alone(self, places: Sequence[Place]) -> Places:
-        """Try the first suspects one by one, and give one that fails as the mix does. The rest must pass."""
+        """Try the first suspects one by one, and give one that fails as the whole mix does.
+
+        Two controls must pass: no function kept, and only the suspect's callees, which may hold the fault.
+        """
         named = [
             place for suspect in self.suspects for place in places if (place[0], stem(place[1])) == suspect
         ]
         for alone in (frozenset([place]) for place in named[:SUSPECTS_TRIED_ALONE]):
             if self._try(alone, self._with_callees(alone, only_twinless=True)).symptom == self.seen.symptom:
-                return alone if self._try(frozenset(), frozenset()).kind == "pass" else frozenset()
+                callees = self._with_callees(alone) - self._kept[alone]
+                controls = (frozenset[Place](), self._with_callees(callees))
+                return alone if all(self._try(one, one).kind == "pass" for one in controls) else frozenset()
         return frozenset()
 
     def _blame_data(self, switched: Verdict, may_be_data: bool) -> Narrowing:

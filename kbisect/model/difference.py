@@ -57,3 +57,6 @@ class Compared(msgspec.Struct, frozen=True, omit_defaults=True):
     entered: list[str] = []  # the functions of the unit whose code the candidate's runs used
     lacked: str = ""  # the name of an instruction that Unicorn lacks, if one stopped a run
     inputs: int = 0
+    was_recompiled: bool = (
+        False  # it holds for the candidate's standalone build, which has every static whole
+    )

@@ -158,6 +158,33 @@ def test_an_instruction_that_unicorn_lacks_accuses_nobody(compare):
     assert not result.difference and result.lacked.startswith("vfmadd") and "lacks" in result.why_not
 
 
+def test_nor_does_one_that_it_takes_for_another(compare):
+    source = "double f(double x, double y, double z) { return (y - z) * (x + y) / z; }"
+    [result] = compare("x86_64", source, cc="gcc -mavx").values()
+    assert not result.difference and result.lacked.startswith("v") and result.why_not
+
+
+def test_a_headers_path_is_no_difference(compare):
+    (compare.folder / "util.h").write_text(
+        "void fail(const char *); static inline void check(void) { fail(__FILE__); }"
+    )
+    results = compare("riscv", '#include "util.h"\nvoid f(void) { check(); }')
+    assert not results["f"].difference and not results["f"].why_not
+
+
+def test_a_result_does_not_outlive_a_change_of_callee(compare):
+    source = """
+        #ifndef CALLEE
+        #define CALLEE one
+        #endif
+        __attribute__((noipa, used)) static int one(void) { return 1; }
+        __attribute__((noipa, used)) static int two(void) { return 2; }
+        int f(void) { return CALLEE() + 1; }
+    """
+    found = [differences(compare("x86_64", source, cc=f"gcc -DCALLEE={name}")) for name in ("one", "two")]
+    assert found == [{}, {"f": "the candidate returns 3; GCC and Clang return 2"}]
+
+
 def test_a_static_that_is_fitted_to_its_callers_is_no_difference(compare):
     source = """
         void use(int); static int never_set __attribute__((section(".data.own"))) = 3;

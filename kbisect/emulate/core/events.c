@@ -39,8 +39,12 @@ u64 token_for(struct machine *m, u64 value)
 		return WITHIN(value, GLUE, GLUE_END) ? (u64)TOKEN_CODE << 56 : 0;
 	if (!(text = text_at(m, value)))
 		return (u64)(value < m->images[(value - CODE) / CODE_SLOT].constants ? TOKEN_CODE : TOKEN_CONSTANT) << 56;
-	for (int i = 0; text[i] && i < LONGEST_TEXT; i++)
-		digest = hash(digest, text[i]);
+	/* Each build spells the folder in __FILE__ in its own way. */
+	size_t length = strnlen(text, LONGEST_TEXT);
+	bool is_file = length > 2 && text[length - 2] == '.' && strchr("ch", text[length - 1]);
+
+	for (size_t i = 0; i < length; i++)
+		digest = is_file && text[i] == '/' ? 0 : hash(digest, text[i]);
 	return (u64)TOKEN_TEXT << 56 | digest >> 8;
 }
 

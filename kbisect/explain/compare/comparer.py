@@ -1,6 +1,6 @@
 """Compares the functions of many units on all cores, and reuses the results for unchanged code."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +10,14 @@ import msgspec
 from kbisect.base.files import digest, load, store
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
-from kbisect.binary.disassembly import shapes, stem
-from kbisect.binary.objfile import ALLOC, FUNC, WRITE, Object
+from kbisect.binary.disassembly import functions_in, shapes, stem
+from kbisect.binary.objfile import FUNC, WRITE, Object, Unreadable
 from kbisect.compiler.references import reference_compilers, references_digest
 from kbisect.emulate.native import build_core, code_digest
 from kbisect.explain.compare.connection import CRASHED, Connection
 from kbisect.explain.compare.messages import Recompiler, Request
 from kbisect.explain.tool import ObjectTool
+from kbisect.model.arch import Architecture
 from kbisect.model.capture import CapturedCall
 from kbisect.model.difference import Compared, Plan
 
@@ -117,24 +118,41 @@ class Comparer(ObjectTool):
         if not known or known.content == content:
             return known.results if known else {}
         paths = [self.cache.object_path(one) for one in (known.content, content)]
-        if not paths[0].exists() or _first_values(paths[0]) != _first_values(paths[1]):
-            return {}
         used = {name for one in known.results.values() for name in one.entered}
-        before, now = (shapes(self.candidate.arch, path, used, named=True) for path in paths)
+        try:
+            if _variables(paths[0]) != _variables(paths[1]):
+                return {}
+            before, now = (_code(self.candidate.arch, path, used) for path in paths)
+        except (FileNotFoundError, Unreadable):
+            return {}
         changed = {stem(name) for name in before.keys() | now.keys() if before.get(name) != now.get(name)}
         return {
             name: one
             for name, one in known.results.items()
-            if one.entered and changed.isdisjoint(one.entered)
+            if one.entered and changed.isdisjoint(one.entered) and not one.was_recompiled
         }
 
 
-def _first_values(path: Path) -> dict[str, bytearray]:
-    sections = Object.read(path, with_relocations=False).sections
+def _variables(path: Path) -> object:
+    """Give a value that is equal for two objects whose variables lie alike, and start with the same bytes."""
+    source = Object.read(path, with_relocations=False)
+    writable = [
+        one for one in source.sections if one.flags & WRITE and ("data" in one.name or "bss" in one.name)
+    ]
+    places = {
+        (one.name, one.section.name, one.value)
+        for one in source.symbols
+        if one.section and one.section in writable
+    }
+    return places, {one.name: one.data for one in writable}
+
+
+def _code(arch: Architecture, path: Path, functions: Collection[str]) -> dict[str, object]:
+    """Give for each function a value that is equal wherever it has the same code, constants and targets."""
+    code = functions_in(arch, path)
     return {
-        one.name: one.data
-        for one in sections
-        if one.flags & (ALLOC | WRITE) == ALLOC | WRITE and "data" in one.name
+        name: (shape, code[name].targets())
+        for name, shape in shapes(arch, path, functions, named=True).items()
     }
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 from msgspec.structs import replace
 
@@ -65,9 +66,10 @@ class Worker:
 
     def _runtime(self, request: Request) -> Runtime:
         compiler = (*request.candidate.oracle, *abi_flags(request.command.flags))
-        if compiler not in self._runtimes:
-            (folder := self._folder / str(len(self._runtimes))).mkdir(exist_ok=True)
-            self._runtimes[compiler] = Runtime(request.candidate.arch, compiler, folder)
+        if compiler not in self._runtimes or self._runtimes[compiler].is_nearly_full:
+            self._runtimes[compiler] = Runtime(
+                request.candidate.arch, compiler, Path(mkdtemp(dir=self._folder))
+            )
         return self._runtimes[compiler]
 
 
