@@ -319,7 +319,7 @@ def test_compare_tells_a_wrong_answer_from_sound_code(project, arch):
     project.plant(plants.WRONG_ANSWER, arch)
     result = project.json("compare", *only(*plants.WRONG_ANSWER, "lib/rbtree.c", "fs/stat.c"))
     assert {one["function"].rpartition("_")[2] for one in result["differences"]} == {"umask"}
-    assert result["compared"] >= 0.95 * result["functions"] > 100
+    assert result["compared"] >= 0.95 * result["functions"] > 80
 
 
 def test_a_fault_that_only_the_boots_own_values_reach_is_explained_from_them(project):

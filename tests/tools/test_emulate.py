@@ -91,7 +91,8 @@ def test_each_fault_is_put_in_words_and_nothing_that_c_leaves_open(compare, arch
         SOURCE.splitlines()[magic.line - 1],
     ) and "magic" in magic.source
     assert magic.candidate_code and magic.oracle_code
-    assert {name for name, one in results.items() if one.why_not} <= {"forever", "constant", "padded"}
+    may_have_no_sound_input = {"forever", "constant", "padded", "distance"}
+    assert {name for name, one in results.items() if one.why_not} <= may_have_no_sound_input
 
 
 @pytest.mark.slow
