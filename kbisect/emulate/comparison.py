@@ -163,7 +163,7 @@ def _lacked(builds: Builds, slot: int, trace: Trace) -> str:
 
 
 def _misrun(builds: Builds) -> str:
-    """Name an instruction that Unicorn runs wrongly, if a function that the candidate entered has one."""
+    """Name an instruction that cannot be trusted, if a function that the candidate entered has one."""
     if not (pattern := builds.arch.emulator.misrun):
         return ""
     entered = {name for name, one in builds.candidate.functions.items() if builds.machine.has_entered(one)}

@@ -165,6 +165,23 @@ def test_nor_does_one_that_it_takes_for_another(compare):
     assert not result.difference and result.lacked.startswith("v") and result.why_not
 
 
+@pytest.mark.parametrize(
+    ("arch", "read"),
+    [
+        ("x86_64", '"rdtsc" : "=a"(now) :: "rdx"'),
+        ("arm64", '"mrs %0, cntvct_el0" : "=r"(now)'),
+        ("arm32", '"mrrc p15, 1, %0, ip, c14" : "=r"(now) :: "ip"'),
+        ("riscv", '"rdcycle %0" : "=r"(now)'),
+    ],
+)
+def test_nor_does_the_hosts_clock(compare, arch, read):
+    # On a real clock, either build may be the one that is late.
+    source = f"int is_late(void) {{ long now; asm volatile({read}); return WRONG && now; }}"
+    source = "#ifndef WRONG\n#define WRONG 0\n#endif\n" + source
+    [result] = compare(arch, source).values()
+    assert not result.difference and result.lacked
+
+
 def test_a_headers_path_is_no_difference(compare):
     (compare.folder / "util.h").write_text(
         "void fail(const char *); static inline void check(void) { fail(__FILE__); }"
