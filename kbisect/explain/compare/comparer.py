@@ -94,7 +94,8 @@ class Comparer(ObjectTool):
     def _compare(
         self, request: Request, connection: Connection, advance: Callable[[int], None]
     ) -> list[Compared]:
-        settings = (request.plan.seed, request.are_suspects, bool(request.recompiler))
+        emulator = self.candidate.arch.emulator
+        settings = (emulator, request.plan.seed, request.are_suspects, bool(request.recompiler))
         key = request.references_key and digest("compared", code_digest(), request.references_key, settings)
         path = self.cache.path("notes", key) if key and not request.plan.calls else None
         results = self._still_true(load(path, _Known), request.content) if path else {}
