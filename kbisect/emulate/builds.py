@@ -165,9 +165,13 @@ class Builds:
         )
 
     def learn_indirect_callee(self, names: Names, target: int) -> None:
-        """Give the indirect call at which the leader stopped the type of the pointer that it went through."""
+        """Give the indirect call at which the leader stopped the type of the pointer that it went through.
+
+        With a wrong type, registers that the call does not use would be compared. So a guess gives it none.
+        """
         place = names.pointer_with(target)
-        pointee = place.type.target if place and place.type and place.type.kind == "pointer" else None
+        pointer = place.type if place and not place.is_guess else None
+        pointee = pointer.target if pointer and pointer.kind == "pointer" else None
         found = self._prototype(pointee, is_entry=False)
         self.machine.set_indirect_callee(self.machine.add_signatures([found])[0] if found else 0)
 

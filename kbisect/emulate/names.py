@@ -18,6 +18,7 @@ class Place(NamedTuple):
     text: str
     type: CType | None
     offset: int = 0  # of the address that was asked about, within the scalar
+    is_guess: bool = False  # the code may take it for another type, as in a union or after container_of
 
 
 class Callee(NamedTuple):
@@ -101,7 +102,7 @@ class Names:
         """Name the scalar or the object of this size at an address. None if no name leads there."""
         start = max((start for start in self._variables if 0 <= address - start < REACH), default=None)
         if start is not None:
-            name, ctype, _ = self._variables[start]
+            name, ctype, *_ = self._variables[start]
             if ctype and (address - start < ctype.size or ctype.kind == "array"):
                 return _descend(name, ctype, address - start, size, kind)
             return Place(name if address == start else f"*((char *)&{name} + {address - start})", None)
@@ -110,7 +111,8 @@ class Names:
         if near is None:
             return None
         pointer = self._pointers[near]
-        return inside(pointer.text, pointer.type, address - near, size, kind)
+        found = inside(pointer.text, pointer.type, address - near, size, kind)
+        return found._replace(is_guess=True) if pointer.is_guess else found
 
 
 def inside(pointer: str, ctype: CType | None, offset: int, size: int, kind: str = "integer") -> Place:
@@ -124,7 +126,8 @@ def inside(pointer: str, ctype: CType | None, offset: int, size: int, kind: str 
     # Before a struct lies more likely the struct that holds it than another of its kind.
     if target and target.size and (target.kind != "struct" or (offset > 0 and not _is_a_link(target))):
         index, rest = divmod(offset, target.size)
-        return _descend(f"{pointer}[{index}]", target, rest, size, kind)
+        found = _descend(f"{pointer}[{index}]", target, rest, size, kind)
+        return found._replace(is_guess=True) if target.kind == "struct" else found
     return Place(
         f"*({pointer} {'-' if offset < 0 else '+'} {abs(offset)} bytes)" if offset else f"*{pointer}", None
     )
@@ -156,5 +159,6 @@ def _descend(text: str, ctype: CType, offset: int, size: int, kind: str) -> Plac
         return not place.type or place.type.size != size, not place.type or place.type.kind != kind
 
     if ctype.kind in ("struct", "union"):
-        return min(found, key=misfit, default=Place(f"{text}.(padding at {offset})", None))
+        best = min(found, key=misfit, default=Place(f"{text}.(padding at {offset})", None))
+        return best._replace(is_guess=True) if [*map(misfit, found)].count(misfit(best)) > 1 else best
     return Place(text, ctype, offset)

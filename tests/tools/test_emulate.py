@@ -182,6 +182,24 @@ def test_nor_does_the_hosts_clock(compare, arch, read):
     assert not result.difference and result.lacked
 
 
+def test_a_call_through_a_pointer_of_uncertain_type_has_no_unused_register_compared(compare):
+    source = """
+        struct block { int (*call)(long, long, long); long priority; };
+        struct handler { struct block block; int (*run)(long); };
+        union either { int (*three)(long, long, long); int (*one)(long); };
+        #ifdef WRONG
+        #define CALL(pointer) ((int (*)(long, long, long))(pointer))(1, second, 77)
+        #else
+        #define CALL(pointer) (pointer)(1)
+        #endif
+        int notify(struct block *block, long second, long third) {
+            return CALL(((struct handler *)block)->run);
+        }
+        int choose(union either *either, long second, long third) { return CALL(either->one); }"""
+    results = compare("arm64", source)
+    assert not differences(results) and not any(one.why_not for one in results.values())
+
+
 def test_a_headers_path_is_no_difference(compare):
     (compare.folder / "util.h").write_text(
         "void fail(const char *); static inline void check(void) { fail(__FILE__); }"
