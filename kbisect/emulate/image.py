@@ -20,7 +20,7 @@ from kbisect.emulate.runtime import Runtime
 
 _SCRIPT = """
 SECTIONS {{
-  /DISCARD/ : {{ *(.eh_frame* .ARM.exidx* .ARM.extab* .note*) }}
+  /DISCARD/ : {{ *(.eh_frame* .ARM.exidx* .ARM.extab* .note.GNU-stack .note.gnu.*) }}
   .library {code:#x} : {{ */library.o(.text*) */routines.o(.text*) *.a:*(.text*) }}
   .code ALIGN(64) : {{ INPUT_SECTION_FLAGS(SHF_EXECINSTR) *(*) }}
   .keys ALIGN(64) : {{ *(__jump_table) }}

@@ -80,6 +80,7 @@ class Runtime:
         """Link an object and the library with a script, and give the result, which lies beside the object."""
         path.with_suffix(".ld").write_text(script, errors="surrogateescape")
         options = ["-n", "--no-relax", "--no-warn-mismatch", "--unresolved-symbols=ignore-all", "-e0"]
+        options += ["-z", "noexecstack"]  # or a warning about it would stand in place of any error
         files = [
             f"-T{path.with_suffix('.ld')}",
             f"-o{path.with_suffix('.elf')}",
@@ -93,6 +94,7 @@ class Runtime:
         result = process.run(argv, cwd=folder, env=env, timeout=300)
         if not result.ok:
             raise_if_machine_fault(result, folder, "preparing the emulator")
-            reason = compile_errors(result.output)[0].text.replace(f"{folder}/", "")
+            output = result.output.replace("':\n", "': ")  # ld names the function on a line of its own
+            reason = compile_errors(output)[0].text.replace(f"{folder}/", "")
             raise CannotCompare(f"it cannot be linked for the emulator ({reason})")
         return result.output
