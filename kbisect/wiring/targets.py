@@ -18,7 +18,6 @@ from kbisect.settings.definition import Settings
 from kbisect.settings.projects import ProjectEntry
 from kbisect.settings.target_names import TargetName, target_names
 from kbisect.wiring.linux import SETUP_SETTINGS, linux_config, settings_for
-from kbisect.wiring.project import project_config
 from kbisect.wiring.target import Target, TargetConfig, open_target
 
 
@@ -64,6 +63,8 @@ class Targets:
         key = digest(settings)
         if key not in self._configs:
             if settings.project:
+                from kbisect.wiring.project import project_config  # a kernel's run starts faster without it
+
                 config = project_config(settings)
                 entry = settings.projects[settings.project].but(copy=config.source_copy)
                 saved = {"entry": entry, "oracle": settings.oracle, "same_output": settings.same_output}
