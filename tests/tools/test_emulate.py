@@ -200,6 +200,23 @@ def test_a_call_through_a_pointer_of_uncertain_type_has_no_unused_register_compa
     assert not differences(results) and not any(one.why_not for one in results.values())
 
 
+def test_a_return_address_that_inlining_repeats_is_no_difference(compare):
+    source = """
+        #ifdef WRONG
+        #define INLINING always_inline
+        #else
+        #define INLINING noinline
+        #endif
+        void *caller; void report(void);
+        static inline __attribute__((INLINING)) void note(void) {
+            caller = __builtin_return_address(0);
+            report();
+        }
+        void twice(void) { note(); note(); report(); }"""
+    result = compare("x86_64", source)["twice"]
+    assert not result.difference and not result.why_not
+
+
 def test_a_headers_path_is_no_difference(compare):
     (compare.folder / "util.h").write_text(
         "void fail(const char *); static inline void check(void) { fail(__FILE__); }"

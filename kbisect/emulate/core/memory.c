@@ -208,8 +208,11 @@ void record_writes(struct machine *m)
 			*state &= ~DIRTY;
 		}
 		/* Which bytes of a build's own pointer have changed is chance. A word with untouched bytes is no pointer. */
-		if (changed && known == word && token_for(m, load(before, word)))
-			changed = (1 << word) - 1;
+		u64 token = changed && known == word ? token_for(m, load(before, word)) : 0;
+
+		/* So is whether it has changed at all, if its token has not: inlining can make two frames one. */
+		if (token)
+			changed = token == token_for(m, load(m->pool + place, word)) ? 0 : (1 << word) - 1;
 		if (changed)
 			record(m, PART_WRITE, m->dirty[i], load(m->pool + place, word), known == word ? word : 0, changed);
 	}
