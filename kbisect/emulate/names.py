@@ -66,9 +66,7 @@ class Names:
         """Say whether an object of this type is known to start at an address."""
         pointer, part = self._pointers.get(address), self.at(address, ctype.size)
         found = [pointer and pointer.type and pointer.type.target, part and not part.offset and part.type]
-        return any(
-            one and (one.kind, one.name, one.size) == (ctype.kind, ctype.name, ctype.size) for one in found
-        )
+        return any(one and _is_same(one, ctype) for one in found)
 
     def _of_cell(self, cell: Cell, kind: str) -> Place:
         if cell.space == Space.MEMORY:
@@ -131,6 +129,12 @@ def inside(pointer: str, ctype: CType | None, offset: int, size: int, kind: str 
     return Place(
         f"*({pointer} {'-' if offset < 0 else '+'} {abs(offset)} bytes)" if offset else f"*{pointer}", None
     )
+
+
+def _is_same(one: CType, other: CType) -> bool:
+    if (one.kind, one.name, one.size) != (other.kind, other.name, other.size):
+        return False
+    return one.kind != "pointer" or _is_same(one.target, other.target)
 
 
 def _is_a_link(ctype: CType) -> bool:

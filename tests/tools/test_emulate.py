@@ -217,6 +217,18 @@ def test_a_return_address_that_inlining_repeats_is_no_difference(compare):
     assert not result.difference and not result.why_not
 
 
+def test_a_pointer_to_one_kind_of_pointer_may_not_lead_to_another_kind(compare):
+    source = """
+        struct state { void (*callback)(void); char **table; };
+        int overlaps(struct state *state) {
+        #ifndef WRONG
+            if ((void *)state->table == state) return 1;
+        #endif
+            return 0;
+        }"""
+    assert not differences(compare("x86_64", source))
+
+
 def test_a_headers_path_is_no_difference(compare):
     (compare.folder / "util.h").write_text(
         "void fail(const char *); static inline void check(void) { fail(__FILE__); }"
