@@ -1,19 +1,19 @@
 """Builds the code that runs in the emulator beside a unit's: the library and the glue."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.trouble import raise_if_machine_fault
 from kbisect.binary.objfile import Object
 from kbisect.compiler.flags import grouped
-from kbisect.compiler.messages import compile_errors
+from kbisect.compiler.messages import compile_errors, link_errors
 from kbisect.emulate import glue, layout
 from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.native import GUEST
 from kbisect.model.arch import Architecture
-from kbisect.model.unit import without_include_paths
+from kbisect.model.unit import Diagnostic, without_include_paths
 
 _ABI_FLAGS = ("-m", "--target", "-fpcc-struct", "-freg-struct", "-ffixed-", "-fcall-", "-fpack-struct")
 _FLAGS = [
@@ -80,21 +80,24 @@ class Runtime:
         """Link an object and the library with a script, and give the result, which lies beside the object."""
         path.with_suffix(".ld").write_text(script, errors="surrogateescape")
         options = ["-n", "--no-relax", "--no-warn-mismatch", "--unresolved-symbols=ignore-all", "-e0"]
-        options += ["-z", "noexecstack"]  # or a warning about it would stand in place of any error
         files = [
             f"-T{path.with_suffix('.ld')}",
             f"-o{path.with_suffix('.elf')}",
             *map(str, (path, *self._libraries)),
         ]
-        self._run([self.arch.tool("ld"), *options, *files], path.parent)
+        self._run([self.arch.tool("ld"), *options, *files], path.parent, link_errors)
         return path.with_suffix(".elf")
 
-    def _run(self, argv: Sequence[str | Path], folder: Path) -> str:
+    def _run(
+        self,
+        argv: Sequence[str | Path],
+        folder: Path,
+        errors: Callable[[str], list[Diagnostic]] = compile_errors,
+    ) -> str:
         env = without_include_paths() | {"TMPDIR": str(folder)}
         result = process.run(argv, cwd=folder, env=env, timeout=300)
         if not result.ok:
             raise_if_machine_fault(result, folder, "preparing the emulator")
-            output = result.output.replace("':\n", "': ")  # ld names the function on a line of its own
-            reason = compile_errors(output)[0].text.replace(f"{folder}/", "")
+            reason = errors(result.output)[0].text.replace(f"{folder}/", "")
             raise CannotCompare(f"it cannot be linked for the emulator ({reason})")
         return result.output
