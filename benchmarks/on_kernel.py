@@ -17,6 +17,7 @@ from harness import Project, cache_with_shared_baselines, found, only, open_targ
 
 from kbisect.engine.objects import mix_of
 from kbisect.engine.probe import LEAST, Probe, Runner
+from kbisect.judge.boot.machine import Machine
 from kbisect.wiring.target import Target
 from practice import Practice, boot_until
 from timing import medians, seconds
@@ -42,8 +43,8 @@ def _linked(runner: Runner, probe: Probe) -> None:
         pass
 
 
-def _bare_boot(runner: Runner, image: Path, append: str = "") -> None:
-    argv = replace(runner.judge.machine, append=append).argv(image)
+def _bare_boot(machine: Machine, image: Path, append: str = "") -> None:
+    argv = replace(machine, append=append).argv(image)
     assert b"kbisect: done" in boot_until(argv, (b"kbisect: done",), seconds=300)
 
 
@@ -58,7 +59,9 @@ def probe(folder: Path) -> Iterator[str]:
         cwd=runner.subject.baseline.tree,
         check=True,
     )
-    boot = partial(_bare_boot, runner, runner.subject.baseline.tree / runner.judge.machine.arch.image)
+    boot = partial(
+        _bare_boot, runner.judge.machine, runner.subject.baseline.tree / runner.judge.machine.arch.image
+    )
     jobs = (
         ld,
         boot,
@@ -79,7 +82,7 @@ def workload(folder: Path) -> Iterator[str]:
         _, target = opened(folder / config, {}, arch, config=[config])
         runner = target.runner
         with runner.built(Probe({})) as built:
-            boot = partial(_bare_boot, runner, built.image)
+            boot = partial(_bare_boot, runner.judge.machine.for_artifact(built, {}), built.image)
             bare, full = medians(7, partial(boot, "kbisect_checks=none kunit.enable=0"), boot)
         functions = runner.functions
         ran = sum(function.ran for function in functions)

@@ -52,6 +52,7 @@ def world(monkeypatch, clean_environment):
     """Puts the scripted subject in the place of Linux. A board that the settings name is real git."""
     scripted, local, real = World(), defaultdict(MemoryBranch), board_wiring.Branch
     monkeypatch.setattr(targets, "linux_config", scripted.plan)
+    monkeypatch.setattr(targets, "checker_for", scripted.checker)
     monkeypatch.setattr(
         board_wiring, "Branch", lambda url, *more: local[url] if "/.kbisect/" in url else real(url, *more)
     )

@@ -6,7 +6,7 @@ from kbisect.board.causes import Cause
 from kbisect.board.snapshot import Board, ties
 from kbisect.model.finding import Finding
 
-_EASIEST_FIRST = ("compile", "link", "crash", "warning", "wrong-result", "hang")
+_EASIEST_FIRST = ("compile", "link", "crash", "warning", "wrong-result", "hang", "mismatch")
 
 
 def free(board: Board, *, related: bool) -> list[Finding]:
@@ -30,6 +30,7 @@ def _rank(cause: Cause, easiest: Finding, taken: Sequence[Finding]) -> tuple[obj
     """Give a cause's sort key; the lowest is handed out first."""
     return (
         cause.is_deferred,
+        easiest.is_mismatch,  # what stops a boot or a test goes first
         sum(len(finding.notes) for finding in cause.unfixed),  # a note means that somebody has tried it
         max((_likeness(easiest, other) for other in taken), default=0),
         easiest.is_flaw,  # a flaw in an object stops no boot, so it can wait

@@ -63,6 +63,7 @@ class Pass:
     time: str
     standing: CompilerStanding = CompilerStanding()
     overrides_claim: bool = False  # a night may close what somebody has claimed
+    test_case_passes: bool = True
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) ->
         return Transition("passes", refusal="it was seen in more places meanwhile; recheck again")
     if claimed_by and not passed.overrides_claim:
         return Transition("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
+    if not passed.test_case_passes or stored.program != before.program:
+        stored = stored.but(program=None, test_case="")  # or else its failure would be taken for a relapse
     return Transition("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=standing.commit))
 
 

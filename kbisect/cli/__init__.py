@@ -20,6 +20,7 @@ from kbisect.base.text import one_line
 _MODULES = {
     "run": "run",
     "compare": "compare",
+    "check": "check",
     "findings": "explain reduce replay recheck",
     "board": "list show claim release note merge split defer",
     "work": "next work",

@@ -40,11 +40,11 @@ def explain(as_json: bool, finding_id: str, **flags: Any) -> int:
 @click.option("--time-limit", default="5m", show_default=True, metavar="TIME", help="The next call goes on.")
 @options.build_and_board
 def reduce(as_json: bool, finding_id: str, time_limit: str, **flags: Any) -> int:
-    """Make a compile or link finding into a few lines of C, with C-Vise."""
+    """Make a finding into a few lines of C: a test case, or a file that gives its error."""
     settings, seconds = common.settings_after_run(flags), parse_duration(time_limit, "--time-limit")
     session = Session("reduce", settings, as_json)
     stored = find(session.client, settings.bundles, finding_id)
-    finding, reduction = explain_command.reduce(session.rechecker, stored, settings.jobs, seconds)
+    finding, reduction = explain_command.reduce(session.rechecker, stored, seconds)
     document = {"reduced": str(reduction.path), "lines": reduction.lines, "finished": reduction.is_finished}
     total = f"{display_path(reduction.path)}: {count(reduction.lines, 'line')}, from {reduction.lines_before}"
     total += "" if reduction.is_finished else "; the time ran out, so run it again to go on"

@@ -38,6 +38,7 @@ _output = click.option(
 @_output
 @options.only
 @options.no_explain
+@options.no_compare
 @options.build_and_board
 def nightly(
     as_json: bool,

@@ -25,6 +25,7 @@ related = click.option(
     "--related", is_flag=True, help="Also take what is related to a claim, or of its cause."
 )
 no_explain = _switch("--no-explain", "Findings and plain bundles only: no functions, switches or slices.")
+no_compare = _switch("--no-compare", "Look for no mismatch: only boot or test.")
 accept_identical = click.option(
     "--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested."
 )
@@ -61,6 +62,7 @@ build = _all(
     _switch("--same-output", "A project's test must also print what the baseline's always prints."),
     click.option("--test-repeats", type=int, metavar="N", help="Runs of --test where it matters [5]."),
     click.option("--max-probes", type=int, metavar="N", help="The budget for one failure [60]."),
+    click.option("--test-case-time", metavar="TIME", help="For reducing one test case; 0 makes none [2m]."),
     _switch("--mix-check", "Compile every unit if needed, to tell mix-only findings."),
     _switch("--no-cache", "Reuse no objects or verdicts."),
     click.option("-j", "--jobs", type=int, metavar="N", help="Parallel jobs [all cores]."),

@@ -8,13 +8,11 @@ import click
 
 from kbisect.base.progress import duration
 from kbisect.base.text import count
-from kbisect.board.snapshot import Board
 from kbisect.cli import common, options
 from kbisect.cli.session import Session, sampled_target
 from kbisect.commands import run as run_command
 from kbisect.commands.provenance import provenance
-from kbisect.model.finding import Finding
-from kbisect.report.run import announcement, coverage_fields, summary
+from kbisect.report.run import coverage_fields, summary
 from kbisect.report.terminal import as_document
 from kbisect.settings.definition import parse_size
 
@@ -35,15 +33,9 @@ def run(as_json: bool, max_findings: int | None, accept_identical: bool, **flags
     if settings.is_demo:
         out.say(common.DEMO_NOTICE)
 
-    def announce(finding: Finding, before: Board, now: Board) -> None:
-        common.remember_run(settings)  # `show` must find it, even if this run never ends
-        line = announcement(finding, before, now)
-        log(line)
-        out.item(line, is_minor=now.cause(finding).id != finding.id)
-
     open_target = partial(targets.open_named, target_name)
     result = run_command.run(
-        client, session.rechecker.publisher, open_target, sampling, max_findings, announce
+        client, session.rechecker.publisher, open_target, sampling, max_findings, session.announce
     )
     common.remember_run(settings)
     target, outcome, costs = result.target, result.outcome, result.target.costs()

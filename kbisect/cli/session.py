@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from kbisect.base.errors import UsageError
+from kbisect.board.snapshot import Board
 from kbisect.cli import common
 from kbisect.commands.recheck import Rechecker
 from kbisect.engine.sample import DEFAULT_FRACTION, Sampling, parse_shard, seed_for, tidy_patterns
+from kbisect.model.finding import Finding
+from kbisect.report.run import announcement
 from kbisect.report.run_log import RunLog
 from kbisect.report.terminal import Output
 from kbisect.settings.definition import Settings, parse_fraction
@@ -28,6 +31,13 @@ class Session:
     @property
     def notices(self) -> list[str]:
         return [*self.client.notices, *self.targets.notices()]
+
+    def announce(self, finding: Finding, before: Board, now: Board) -> None:
+        """Print the line of a finding that has just been published."""
+        common.remember_run(self.settings)  # `show` must find it, even if this command never ends
+        line = announcement(finding, before, now)
+        self.log(line)
+        self.out.item(line, is_minor=now.cause(finding).id != finding.id)
 
     def finish(self, total: str, document: Mapping[str, object]) -> None:
         """Print the total, or the document with the command's costs."""

@@ -33,6 +33,7 @@ _REASONS = {
 @options.related
 @options.only
 @options.no_explain
+@options.no_compare
 @options.build_and_board
 def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **flags: Any) -> int:
     """Claim a cause that nobody else is working on, hunting for one if need be."""
@@ -79,6 +80,7 @@ def next_(as_json: bool, no_hunt: bool, related: bool, only: tuple[str, ...], **
 @options.related
 @options.only
 @options.no_explain
+@options.no_compare
 @options.build_and_board
 def work(
     as_json: bool,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import groupby
 
 from kbisect.base.errors import BuildFailed, UsageError
@@ -11,6 +12,7 @@ from kbisect.board.client import BoardClient
 from kbisect.board.snapshot import Board, Edit, finding_files
 from kbisect.commands.recheck import assess_everywhere
 from kbisect.engine.assess import PassRules
+from kbisect.model.arch import arch_names
 from kbisect.model.finding import Finding
 from kbisect.wiring.repository import CompilerRepo
 from kbisect.wiring.targets import Targets
@@ -48,13 +50,13 @@ def blame(
     unless `look_back` lets it look for an older good commit.
     """
     repo.require_history()
-    followed: list[object] = []  # the symptom at `bad`, which is tested first
+    followed: list[object] = []  # the symptom at the newest commit that fails for real
 
-    def fails(commit: str) -> bool | None:
+    def with_compiler(commit: str, test: Callable[[Targets, str], bool | None]) -> bool | None:
         progress.total = max(progress.total, progress.done + 1)
         try:
             with repo.built_at(commit, log) as settings:
-                assessment = assess_everywhere(Targets(settings, log), finding, _RULES)
+                return test(Targets(settings, log), commit)
         except (BuildFailed, UsageError) as error:  # UsageError: no compiler is where `cc` says
             log(f"blame: {commit[:12]} is skipped: {error}")
             if commit == bad:
@@ -62,6 +64,15 @@ def blame(
             return None
         finally:
             progress.advance()
+
+    def test_case_fails(targets: Targets, commit: str) -> bool | None:
+        assert finding.program
+        [ran] = targets.checker(finding.arch).check([finding.program])
+        log(f"blame: the test case at {commit[:12]}: {ran.said}")
+        return None if ran.passed is None else not ran.passed
+
+    def fails(targets: Targets, commit: str) -> bool | None:
+        assessment = assess_everywhere(targets, finding, _RULES)
         log(f"blame: {commit[:12]} is {assessment.result} {assessment.reason}")
         if not assessment.current:
             return False if assessment.result == "fixed" else None
@@ -74,8 +85,18 @@ def blame(
         repo.query("rev-list", "--count", bad, *(f"^{hint}" for hint in hints if repo.contains(bad, hint)))
     )
     with Progress(f"blaming {finding.id}", span.bit_length() + 2) as progress:
-        result = bisect(repo, bad, hints, fails, look_back=look_back)
-    return replace(result, symptom_key=next(iter(followed), None))
+        for_real, steps = cache(partial(with_compiler, test=fails)), 0
+        if finding.program and finding.arch in arch_names():
+            # The test case only says where to look: the real test must fail there, and pass just before.
+            likely = bisect(
+                repo, bad, hints, partial(with_compiler, test=test_case_fails), look_back=look_back
+            )
+            steps = likely.steps
+            if likely.commit and for_real(likely.commit):
+                oldest = [likely.commit, *likely.untestable][-1]
+                bad, hints = likely.commit, [*repo.query("rev-parse", f"{oldest}^@").split(), *hints]
+        result = bisect(repo, bad, hints, for_real, look_back=look_back)
+    return replace(result, steps=steps + result.steps, symptom_key=next(iter(followed), None))
 
 
 def bisect(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kbisect.board.lifecycle import CompilerStanding, Failure, advance, unlisted_units
 from kbisect.board.snapshot import Board
+from kbisect.commands.check import relapses
 from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.commands.recheck import Rechecked, Rechecker
 from kbisect.engine.sample import Sampling
@@ -43,6 +44,14 @@ def gate(
     targets, checkout = rechecker.targets, rechecker.checkout
     checkout.build()
     result, failing = GateResult(), []
+    # The test cases go first. They take seconds, and one that fails again settles it.
+    for checked in relapses(targets, board.findings.values()):
+        relapse = checked.finding.but(title=f"its test case fails again: {checked.ran.said}")
+        if _blocking(relapse, board, checkout):
+            result.blocking[relapse.id] = relapse
+    if result.blocking:
+        result.rechecked = len(result.blocking)
+        return result
     # A fixed finding's units may fail with another error. They are added to the hunt, which finds it.
     extra: dict[TargetName, list[str]] = {}
     for rechecked in rechecker.recheck_fixed(board.findings.values()):

@@ -9,6 +9,7 @@ from kbisect.base.progress import Progress
 from kbisect.board.choice import free
 from kbisect.board.client import BoardClient
 from kbisect.board.snapshot import Board
+from kbisect.commands.compare import CompareOptions, compare_if_possible
 from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.commands.recheck import Rechecker, assess_everywhere
 from kbisect.engine.assess import QUICK_LOOK, PassRules
@@ -63,6 +64,12 @@ class Assigner:
                 found_nothing[target_name] = self._hunt(target_name, 1 if target_name.project else fraction)
                 if not found_nothing[target_name] and (finding := self._take()):
                     return Assignment(finding)
+        for fraction in () if self.rechecker.targets.settings.no_compare else (FRACTIONS[0], 1):
+            for target_name in (name for name in hunt_on if fraction == 1 or not name.project):
+                while self._compare(target_name, fraction):
+                    found_nothing[target_name] = False
+                    if finding := self._take():
+                        return Assignment(finding)
         clean = bool(hunt_on) and all(found_nothing.values())
         if any(one.links.is_deferred for one in self.client.board.unfixed()) and (
             finding := self._take(deferred=True)
@@ -174,3 +181,15 @@ class Assigner:
             return False
         self.seen.update(finding.id for finding in outcome.findings)
         return outcome.complete and not outcome.findings
+
+    def _compare(self, target_name: TargetName, fraction: float) -> bool:
+        """Look for one new mismatch that is unlike the open findings, and say whether one was published."""
+        target, board = self.rechecker.targets.open_named(target_name, self.only), self.client.read()
+        sampling = Sampling(seed_for(str(self.client.agent)), fraction, self.only)
+        publish = partial(self.rechecker.publisher.publish, before=board.findings)
+        options = CompareOptions(
+            sampling, max_findings=1, only_unlike=True, skipped=self.seen, explains=False
+        )
+        result = compare_if_possible(target, options, board, publish, self.rechecker.targets.log)
+        self.seen.update(finding.id for finding in result.fresh)
+        return bool(result.fresh)

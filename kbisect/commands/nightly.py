@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import msgspec
 
@@ -16,6 +16,8 @@ from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
 from kbisect.board.nights import History, NightRecord, NightResults, read_history, record_night
 from kbisect.board.snapshot import Board, Edit
 from kbisect.commands.blame import blame, record_blame
+from kbisect.commands.check import relapses
+from kbisect.commands.compare import CompareOptions, compare_if_possible
 from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.commands.recheck import assess_everywhere
 from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
@@ -141,12 +143,24 @@ class Nightly:
                 failing[finding.id] = Failure(merged, stored, self._standing(targets, finding.arch, stored))
                 self._client.publish([failing[finding.id]])
 
+        # The test cases of fixed findings take seconds, so a relapse that they show is published first.
+        for checked in relapses(targets, before.values()):
+            self._client.tell(
+                f"{checked.finding.id} was fixed, and its test case fails again: {checked.ran.said}"
+            )
+            with suppress(Undecided):  # the hunt says why
+                if current := assess_everywhere(targets, checked.finding, QUICK_LOOK).current:
+                    publish(current)
         decided: list[tuple[Target, set[str]]] = []
         for target_name in self._target_names:
             try:
                 target = targets.open_named(target_name, self._only)
                 options = HuntOptions(Sampling(only=self._only), before.values(), thorough=True)
                 outcome = hunt(target, options, self._client.board, publish)
+                if not self._settings.no_compare:
+                    board = self._client.board.with_findings(outcome.findings)
+                    comparing = CompareOptions(options.sampling, explains=target.explains)
+                    compare_if_possible(target, comparing, board, publish, self._log)
             except KbisectError as error:
                 if not isinstance(error, Undecided) and len(self._target_names) == 1:
                     raise
@@ -191,9 +205,11 @@ class Nightly:
         elif assessment.result == "not-tested":
             self._client.tell(f"{stored.id} was not tested: {assessment.reason}")
         else:
-            passed = Pass(
-                stored, timestamp(), self._standing(targets, stored.arch, stored), overrides_claim=True
+            standing, has_passed = (
+                self._standing(targets, stored.arch, stored),
+                not assessment.test_case_failure,
             )
+            passed = Pass(stored, timestamp(), standing, overrides_claim=True, test_case_passes=has_passed)
             self._seen.passes.append(passed)
             if not advance(stored, passed).refusal:
                 return assessment.uncovered

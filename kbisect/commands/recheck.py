@@ -48,7 +48,7 @@ def assess_everywhere(
             if result.result == "failing":
                 result = replace(result, reason=result.reason + doubt)
                 if bundle and result.current:
-                    current = result.current.but(follows=finding.follows)
+                    current = result.current.after(finding)
                     return replace(result, current=target.bundler.write(current, explain=target.explains))
                 return result
             if is_where_it_failed or rules.skip_missing:
@@ -66,10 +66,13 @@ def assess_everywhere(
             return Assessment("not-tested", "nothing here can build and run it")
         target = targets.open_named(usual)
         return target.assessor.assess(finding, Sighting(target.setup, finding.units), rules)
-    untested = next((result for result in results if result.result == "not-tested"), None)
-    return untested or Assessment(
-        "fixed", uncovered=[later for result in results for later in result.uncovered]
-    )
+    if untested := next((result for result in results if result.result == "not-tested"), None):
+        return untested
+    fixed = Assessment("fixed", uncovered=[later for result in results for later in result.uncovered])
+    if finding.program and rules.thorough and not (finding.is_mismatch or finding.fixed):
+        [ran] = targets.checker(finding.arch).check([finding.program])
+        return fixed if ran.passed else replace(fixed, test_case_failure=ran.said)
+    return fixed
 
 
 def _by_setup(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
@@ -166,7 +169,8 @@ class Rechecker:
         """Give the report of a pass for the board, or None unless an open finding passed."""
         if assessment.result != "fixed" or finding.fixed:
             return None
-        return Pass(finding, timestamp(), self.checkout.standing_for_a_pass(finding))
+        standing = self.checkout.standing_for_a_pass(finding)
+        return Pass(finding, timestamp(), standing, test_case_passes=not assessment.test_case_failure)
 
     def _settle(self, finding: Finding, assessment: Assessment, passed: Pass | None) -> Rechecked:
         """Close the finding if it passed, or publish its failure if it was fixed and fails again."""
@@ -179,6 +183,11 @@ class Rechecker:
             for later in assessment.uncovered:  # first: a kill in between must not lose them
                 self.publisher.publish(later, self.client.board.findings)
             step = self.client.close(passed)
+        if assessment.test_case_failure:
+            self.client.tell(
+                f"{finding.id} passes, but its test case does not ({assessment.test_case_failure}); "
+                "that is another bug, for `kbisect compare` to find"
+            )
         self.checkout.is_behind |= step.news == "stale"
         return Rechecked(finding, assessment, step.refusal)
 

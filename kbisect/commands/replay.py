@@ -37,6 +37,10 @@ def replay(
         return Replayed(target.bundler.write(errors[0], explain=target.explains))
     if finding.is_flaw:
         return Replayed(None)
+    if finding.is_mismatch:
+        raise UsageError(
+            f"{finding.id} is a mismatch, which no boot or test shows; run `kbisect check {finding.id}`"
+        )
     # Use the builder that showed the failure, so that the addresses are those in the bundle.
     probe = Probe(mix_of(compiled), target.prober.place(sighting.builder))
     if gdb_port is not None:

@@ -89,9 +89,14 @@ class Candidate:
         return self._current_identity() != self.identity
 
     @property
+    def own_flags(self) -> Sequence[str]:
+        """The flags in the user's command for it."""
+        return self._program_and_flags()[1]
+
+    @property
     def switches(self) -> Sequence[Switch]:
         """The changes that might cure a finding: dropping each of the user's flags, then the profile's."""
-        own = grouped(self._program_and_flags()[1])
+        own = grouped(self.own_flags)
         return [
             *(Switch(f"without {shlex.join(flag)}", drop=[*flag]) for flag in own),
             *self.profile.switches,

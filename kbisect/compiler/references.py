@@ -9,7 +9,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,13 +78,19 @@ _GCC_PATTERN, _CLANG_PATTERNS = 0xFE, {8: 0xAA, 4: 0xFF}  # Clang's goes by the 
 
 def find_clang() -> str:
     """Give the newest Clang on PATH, or "" if there is none."""
+    return find_newest("clang", tuple(os.get_exec_path()))
+
+
+@cache
+def find_newest(program: str, folders: tuple[str, ...]) -> str:
+    """Give the name of the newest version of one of LLVM's programs in these folders, or ""."""
     versions = {
         int(found[1]): path.name
-        for folder in os.get_exec_path()
-        for path in Path(folder).glob("clang-*")
-        if (found := re.fullmatch(r"clang-(\d+)", path.name)) and shutil.which(path.name)
+        for folder in folders
+        for path in Path(folder).glob(f"{program}-*")
+        if (found := re.fullmatch(rf"{program}-(\d+)", path.name)) and shutil.which(path.name)
     }
-    return versions[max(versions)] if versions else "clang" if shutil.which("clang") else ""
+    return versions[max(versions)] if versions else program if shutil.which(program) else ""
 
 
 def _family(words: Sequence[str]) -> str:

@@ -18,6 +18,16 @@ _KINDS = {
     "DW_TAG_subprogram": "function",
 }
 _ENCODINGS = {2: "bool", 4: "float", 5: "integer", 6: "integer", 7: "integer", 8: "integer", 16: "integer"}
+_KEYWORDS = {
+    "DW_TAG_structure_type": "struct",
+    "DW_TAG_union_type": "union",
+    "DW_TAG_enumeration_type": "enum",
+}
+_SHORTER = {
+    f"{size} {sign}int": f"{sign}{size}"
+    for size in ("short", "long", "long long")
+    for sign in ("", "unsigned ")
+}
 _SIGNED = (5, 6)
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "atomic_type")
 
@@ -52,9 +62,10 @@ class CType:
     """
 
     def __init__(self, die: DIE | None) -> None:
-        self.is_const, self.alignment = False, 0
+        self.is_const, self.alignment, self._alias = False, 0, ""
         while die and str(die.tag).removeprefix("DW_TAG_") in _ALIASES:
             self.is_const |= die.tag == "DW_TAG_const_type"
+            self._alias = self._alias or _name(die)
             die = _type_of(die)
         self._die = die
         self.kind = "void"
@@ -67,6 +78,18 @@ class CType:
     @property
     def name(self) -> str:
         return _name(self._die)
+
+    @property
+    def spelling(self) -> str:
+        """C for this type without its qualifiers, to stand before a name. It is "" if there is none."""
+        if self.kind == "pointer":
+            return self._alias or f"{self.target.spelling or 'void'} *"
+        if self._alias or not self._die:
+            return self._alias or "void"
+        keyword = _KEYWORDS.get(str(self._die.tag))
+        if keyword:
+            return self.name and f"{keyword} {self.name}"
+        return _SHORTER.get(self.name, self.name) if self.kind != "function" else ""
 
     @property
     def is_signed(self) -> bool:

@@ -10,6 +10,7 @@ from kbisect.emulate.layout import Scalar, Space
 from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Trace
 from kbisect.emulate.names import REACH
 from kbisect.emulate.origin import Recorded, explain_code
+from kbisect.emulate.rediscover import kind_of, values_of
 from kbisect.emulate.structs import CELL, Cell
 from kbisect.emulate.trace import Mismatch, actions_of
 from kbisect.emulate.words import Wording
@@ -43,8 +44,22 @@ def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Differenc
     )
     file, line = _source_line(function, right.address)
     return Difference(
-        words, file, line, candidate_code=wrong.rows, oracle_code=right.rows, stray_callee=stray
+        words,
+        file,
+        line,
+        candidate_code=wrong.rows,
+        oracle_code=right.rows,
+        stray_callee=stray,
+        kind=kind_of(function, leader, mismatch),
+        values=values_of(function, leader),
     )
+
+
+def simplified(function: Function, leader: Trace, mismatch: Mismatch) -> tuple[Trace, Mismatch]:
+    """Give a run with the same kind of mismatch, whose input has numbers that are as plain as may be."""
+    shown = _Shown(function, leader, mismatch)
+    shown.simplify()
+    return shown.leader, shown.mismatch
 
 
 class _Shown:

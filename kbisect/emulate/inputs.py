@@ -61,6 +61,10 @@ class InputSearch:
             if not trace.input.packed_cells and trace.events:
                 return  # it reads nothing
 
+    def plan(self, given: Input) -> None:
+        """Have this input tried before those that are made up."""
+        self._planned.append(given)
+
     def retry_smaller(self, given: Input) -> None:
         """Plan an input like this one with smaller numbers, as its own may have had undefined behaviour."""
         cells, chance = given.cells, self._random.random

@@ -177,6 +177,10 @@ class Machine:
         memset(self._state.successors, 0, sizeof(self._state.successors))
         self.forget_entered()
 
+    def read_zeros(self) -> None:
+        """From now on, let memory that the leader did not read hold zeros, as it does in a test case."""
+        self._run.reads_zeros = True
+
     def forget_entered(self) -> None:
         memset(self._state.entered, 0, self._state.images[CANDIDATE].constants - layout.CODE)
 
@@ -206,6 +210,12 @@ class Machine:
         run.most_blocks = FOLLOWER_SLOWDOWN * leader.blocks + FOLLOWER_BLOCKS
         run.detour_step, run.detour_to = detour
         return self._start(function, leader.input, junk)
+
+    def run_program(self, main: int, events: int, blocks: int, junk: int) -> Trace:
+        """Run the only build as a whole program, with nothing made up. This is the machine's last run."""
+        run = self._run
+        run.slot, run.is_program, run.most_events, run.most_blocks = CANDIDATE, True, events, blocks
+        return self._start(main, Input(0), junk)
 
     def _start(self, function: int, given: Input, junk: int) -> Trace:
         run = self._run

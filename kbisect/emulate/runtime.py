@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.base.trouble import raise_if_machine_fault
-from kbisect.binary.objfile import Object
+from kbisect.binary.objfile import FUNC, Object
 from kbisect.compiler.flags import grouped
 from kbisect.compiler.messages import compile_errors, link_errors
 from kbisect.emulate import glue, layout
@@ -46,6 +47,11 @@ class Runtime:
     def host(self) -> int:
         """The address of the empty function through which emulated code calls the host."""
         return self.places([_HOST])[0].start
+
+    @cached_property
+    def provided(self) -> set[str]:
+        """The functions that the library defines. A real program gets them from the C library."""
+        return set(Object.read(self._libraries[0], with_relocations=False).defined(FUNC))
 
     @property
     def is_nearly_full(self) -> bool:

@@ -82,7 +82,10 @@ class Run(Structure):
 
     _fields_ = _fields(
         (c_uint64, "function seed most_blocks detour_step detour_to"),
-        (c_uint32, "slot signature leads most_events junk pattern given_count is_trial"),
+        (
+            c_uint32,
+            "slot signature leads most_events junk pattern given_count is_trial is_program reads_zeros",
+        ),
         (c_char_p, "given"),
         (c_uint64, "end_pc end_address blocks"),
         (c_uint32, "end events items cells steps new_edges focus"),

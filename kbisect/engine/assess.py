@@ -1,7 +1,7 @@
 """Tests whether a finding still fails with the current candidate. Only a real test can call it fixed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -35,6 +35,8 @@ class Assessment:
     current: Finding | None = None
     # Errors that this one was hiding.
     uncovered: list[Finding] = field(default_factory=list)
+    # Of a pass: why the finding's test case does not pass too. It is then of another bug.
+    test_case_failure: str = ""
 
     @property
     def is_relapse(self) -> bool:
@@ -64,6 +66,7 @@ class Assessor:
     objects: Objects
     prober: Prober
     describer: Describer
+    test_mismatch: Callable[[Finding, Mix, PassRules], Assessment]
 
     def assess(self, finding: Finding, sighting: Sighting, rules: PassRules) -> Assessment:
         """Compile the units of one sighting, and say whether the finding still fails with them."""
@@ -112,6 +115,8 @@ class Assessor:
             )
         elif untested and (finding.kind != "link" or len(excuses) == len(sighting.units)):
             return untested
+        elif finding.is_mismatch:
+            assessment = self.test_mismatch(finding, mix, rules)
         else:
             through_own_build = rules.thorough or self.prober.place(sighting.builder) != FASTEST
             test = self._test_link if finding.kind == "link" else self._test_run

@@ -18,6 +18,7 @@ from kbisect.model.finding import (
     Kind,
     Setup,
     Sighting,
+    id_for_function,
     id_for_message,
     id_for_units,
     timestamp,
@@ -68,6 +69,17 @@ class Describer:
         objects = objects_digest(mix) if verdict.trials else ""
         sighting = Sighting(self.setup, finding.units, builder=builder, objects=objects)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
+
+    def mismatch_finding(self, unit: str, function: str, kind: str) -> Finding:
+        """Give the finding for a function that has a difference of this kind, yet without its test case."""
+        finding = self._finding("mismatch", [unit], kind, f"{kind} in {function}", [])
+        return finding.but(
+            id=id_for_function(self.arch, unit, function, self.setup.subject),
+            sightings=[Sighting(self.setup, [unit])],
+            functions=[function],
+            narrowed="function",
+            links=CauseLinks(examined=kind),
+        )
 
     def is_of_this_target(self, finding: Finding) -> bool:
         return (finding.arch, finding.subject) == (self.arch, self.setup.subject)

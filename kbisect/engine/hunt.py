@@ -72,7 +72,11 @@ class Hunt:
         self, hunter: Hunter, sample: Sequence[str], known: Collection[Finding], max_findings: int | None
     ) -> None:
         self._hunter, self._sample = hunter, list(sample)
-        self._known = [one for one in known if hunter.describer.is_of_this_target(one) and not one.is_flaw]
+        self._known = [
+            one
+            for one in known
+            if hunter.describer.is_of_this_target(one) and not (one.is_flaw or one.is_mismatch)
+        ]
         sets = (units for finding in self._known for units in _failing_sets(finding))
         self._suspected = list(dict.fromkeys(units for units in sets if units <= {*sample}))
         # A test that can be flaky is repeated for each wave that passes, which would cost more than it saves.

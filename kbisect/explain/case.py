@@ -35,8 +35,8 @@ class Case:
 
     @property
     def is_built(self) -> bool:
-        """Whether there is a mix to probe: it is no compile finding, and every unit compiled."""
-        return self.finding.kind != "compile" and all_compiled(self.compiled)
+        """Whether there is a mix to probe: a link or the judge shows the finding, and every unit compiled."""
+        return self.finding.kind not in ("compile", "mismatch") and all_compiled(self.compiled)
 
     @cached_property
     def probe(self) -> Probe:

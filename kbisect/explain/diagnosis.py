@@ -7,7 +7,7 @@ from functools import cache
 from kbisect.base.files import digest
 from kbisect.base.pool import Pool
 from kbisect.binary.disassembly import has_code_for_all
-from kbisect.engine.objects import Objects
+from kbisect.engine.objects import Objects, all_compiled
 from kbisect.explain.capture import Capturer
 from kbisect.explain.case import Case
 from kbisect.explain.cures import Cures, Switcher
@@ -17,6 +17,7 @@ from kbisect.explain.evidence.rules import evidence_from_narrowing
 from kbisect.explain.narrow import Narrowing, narrow
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import CannotSlice, Slice
+from kbisect.explain.testcase.reduction import Budget, Made
 from kbisect.model.finding import Evidence, Explanation, Finding
 from kbisect.model.unit import Mix, Switch
 
@@ -32,6 +33,7 @@ class Diagnosis:
     evidence: Sequence[Evidence] = ()
     sanitizer: str = ""  # what UBSan or ASan reports of the oracle's build of those functions
     behaviour: Behaviour = Behaviour()  # noqa: RUF009
+    made: Made = Made()  # noqa: RUF009
 
     def applied_to(self, finding: Finding) -> Finding:
         """Give the finding with this diagnosis as its explanation."""
@@ -41,7 +43,11 @@ class Diagnosis:
             from_narrowing=list(self.evidence),
             functions=self.narrowing.names,
             narrowed=self.narrowing.narrowed,
-            difference=self.behaviour.line,
+            difference=self.behaviour.line or finding.difference * finding.is_mismatch,
+            traits=self.behaviour.difference.traits if self.behaviour.difference else [],
+            test_case=self.made.standing,
+            program=self.made.program,
+            why_no_test_case=self.made.why_not,
             cures=[switch.name for switch in self.cures.curing],
             curing_pass=self.cures.only_pass,
         )
@@ -57,13 +63,16 @@ class Diagnoser:
     pool: Pool
     max_probes: int
     capturer: Capturer
+    budget: Budget
 
     def diagnose(self, case: Case) -> Diagnosis:
         finding = case.finding
         if finding.nature == "cumulative":
             return Diagnosis(Narrowing("unit", "it takes many units"))
-        if finding.kind != "compile" and not case.is_built:
+        if finding.kind != "compile" and not all_compiled(case.compiled):
             return Diagnosis(Narrowing("unit", "it no longer compiles"))
+        if finding.is_mismatch:
+            return self._diagnose_mismatch(case)
         if finding.is_flaw:
             return Diagnosis(
                 Narrowing("unit", "it is in the object as a whole"), cures=self._cures(case, {}, {})
@@ -85,15 +94,39 @@ class Diagnoser:
         )
         case.prober.require_control(case.probe)
         evidence = evidence_from_narrowing(Experiment(case, self.object_tools.examiner, narrowing))
-        return Diagnosis(
-            narrowing,
-            slices,
-            problem,
-            cures,
-            evidence,
-            complaint,
-            differences.behaviour(narrowing, self.capturer),
-        )
+        behaviour = differences.behaviour(narrowing, self.capturer)
+        made = self._test_case(case, narrowing, behaviour)
+        return Diagnosis(narrowing, slices, problem, cures, evidence, complaint, behaviour, made)
+
+    def _diagnose_mismatch(self, case: Case) -> Diagnosis:
+        """Explain a finding that its test case shows. That takes no probe."""
+        finding, tools, [(unit, content)] = case.finding, self.object_tools, case.mix.items()
+        narrowing, function = Narrowing("function", functions={unit: finding.functions}), finding.functions[0]
+        difference = tools.comparer.compare_suspect(unit, content, function).difference
+        behaviour = Behaviour(unit, function, difference)
+        made = self._test_case(case, narrowing, behaviour)
+        if made.standing != "runs":  # a mismatch cannot be without one
+            made = Made(finding.program, finding.test_case)
+        cures = tools.maker.cures(made.program) if made.program else Cures()
+        return Diagnosis(narrowing, *self._slices(case, narrowing), cures, behaviour=behaviour, made=made)
+
+    def _test_case(self, case: Case, narrowing: Narrowing, behaviour: Behaviour) -> Made:
+        """Give a test case for a function at fault: the finding's own if it still fails, or a new one."""
+        maker, kept = self.object_tools.maker, case.finding.program
+        if kept and (
+            kept.function not in narrowing.functions.get(kept.unit, ())
+            or maker.check(kept).passed is not False
+        ):
+            kept = None
+        if kept and (kept.is_finished or not self.budget.goes_on):
+            return Made(kept, case.finding.test_case)
+        unit, function, difference = behaviour.unit, behaviour.function, behaviour.difference
+        if not difference or function not in narrowing.functions.get(unit, ()):
+            made = Made(why_not="no function that is proven to be at fault differs in the emulator")
+        else:
+            made = maker.make(unit, case.mix[unit], function, difference, self.budget)
+        is_no_better = kept and (not made.program or made.program.lines > kept.lines)
+        return Made(kept, case.finding.test_case) if is_no_better else made
 
     def _slices_of_error(self, case: Case) -> tuple[dict[str, Slice], str]:
         """Give the slice of a compile or link error by unit, and the reason if there is none."""

@@ -12,6 +12,7 @@ from kbisect.explain.examine import Examiner
 from kbisect.explain.function_swap import Splitter
 from kbisect.explain.reproduce.slicing import Slicer
 from kbisect.explain.sanitize import Sanitizer
+from kbisect.explain.testcase.maker import Maker
 from kbisect.model.protocols import Subject
 
 
@@ -24,11 +25,18 @@ class ObjectTools:
     splitter: Splitter
     slicer: Slicer
     comparer: Comparer
+    maker: Maker
     sanitizer: Sanitizer | None = None
 
 
 def object_tools(subject: Subject, candidate: Candidate, *, sanitizes: bool = False) -> ObjectTools:
     parts, sanitizer = (subject, candidate), Sanitizer(subject, candidate) if sanitizes else None
     return ObjectTools(
-        BundleFiles(*parts), Examiner(*parts), Splitter(*parts), Slicer(*parts), Comparer(*parts), sanitizer
+        BundleFiles(*parts),
+        Examiner(*parts),
+        Splitter(*parts),
+        Slicer(*parts),
+        Comparer(*parts),
+        Maker(*parts),
+        sanitizer,
     )

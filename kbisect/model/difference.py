@@ -1,5 +1,6 @@
 """Holds the records of comparing a function in the emulator."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,9 +30,22 @@ class Difference(msgspec.Struct, frozen=True, omit_defaults=True):
     oracle_code: list[str] = []
     stray_callee: str = ""  # what the candidate calls, if the sound builds have no such call anywhere
     through: list[str] = []  # the other functions of the unit that the candidate's run had entered
+    kind: str = ""  # such as "a wrong result"
+    values: dict[str, int] = {}  # the input, by the names that C has for its parts
 
     def __str__(self) -> str:
         return f"{self.words} ({self.file}:{self.line})" if self.line else self.words
+
+    @property
+    def traits(self) -> list[str]:
+        """What differences of one bug tend to share: the kind, the instructions, and the source's words."""
+        found = {
+            f"kind {self.kind}",
+            *(f"source {word}" for word in re.findall(r"\w+(?=\()|[<>=!]=|<<|>>|[/%?]", self.source)),
+        }
+        for who, code in (("candidate", self.candidate_code), ("oracle", self.oracle_code)):
+            found |= {f"{who} {word}" for row in code for word in row.split()[:1]}
+        return sorted(found)
 
     def details(self) -> list[str]:
         """Give the source line and both builds' instructions, as rows of text."""

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from kbisect.model.program import Program, Standing
 from kbisect.model.record import Record
 
 BOARD_VERSION = 2  # of the board and of each record on it; board/format.py upgrades the earlier ones
@@ -21,7 +22,7 @@ _VARYING = re.compile(r"\b0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|\d+\.\d+|\d+:
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40,64})?\Z")]
-Kind = Literal["compile", "link", "crash", "hang", "warning", "wrong-result"]
+Kind = Literal["compile", "link", "crash", "hang", "warning", "wrong-result", "mismatch"]
 Nature = Literal["plain", "cumulative", "mix-only", "flaky"]
 Narrowed = Literal["", "function", "data", "unit"]  # "" until narrowing is tried
 
@@ -138,6 +139,10 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     functions: list[str] = []
     narrowed: Narrowed = ""
     difference: str = ""
+    traits: list[str] = []
+    test_case: Standing = ""
+    program: Program | None = None
+    why_no_test_case: str = ""
     cures: list[str] = []
     curing_pass: str = ""
     disassembly: str = ""
@@ -177,6 +182,10 @@ class Finding(Record, frozen=True, kw_only=True):
     functions: list[str] = []  # sorted, as in the source
     narrowed: Narrowed = ""
     difference: str = ""  # one line on how the function fails in the emulator
+    traits: list[str] = []  # of that difference, by which another is judged to be like it
+    test_case: Standing = ""
+    program: Program | None = None  # the test case. That of a fixed finding passed with the fix.
+    why_no_test_case: str = ""
     links: CauseLinks = CauseLinks()
     cures: list[str] = []
     curing_pass: str = ""  # if exactly one pass cures it
@@ -203,6 +212,11 @@ class Finding(Record, frozen=True, kw_only=True):
     @property
     def is_build_error(self) -> bool:
         return self.kind in ("compile", "link")
+
+    @property
+    def is_mismatch(self) -> bool:
+        """Whether its test case shows it, where the judge shows any other finding that compiles and links."""
+        return self.kind == "mismatch"
 
     @property
     def check(self) -> str:
@@ -232,7 +246,8 @@ class Finding(Record, frozen=True, kw_only=True):
 
         All of a project's failing checks give one exit status, so there what the test said counts too.
         """
-        said = "" if self.subject == LINUX or self.is_build_error else _VARYING.sub("", self.title)
+        is_judged = self.subject != LINUX and not (self.is_build_error or self.is_mismatch)
+        said = _VARYING.sub("", self.title) if is_judged else ""
         return self.kind, self.signature, said
 
     def with_symptom(self, symptom: Symptom) -> "Finding":
@@ -251,6 +266,12 @@ class Finding(Record, frozen=True, kw_only=True):
         own = msgspec.structs.asdict(explanation)
         links = {name: own.pop(name) for name in CauseLinks.__struct_fields__ if name in own}
         return self.but(**own, links=self.links.but(**links))
+
+    def after(self, stored: "Finding") -> "Finding":
+        """Give this fresh failure with what explaining it can reuse of the stored finding."""
+        is_the_same = not self.program and not stored.fixed and self.symptom_key == stored.symptom_key
+        kept = stored if is_the_same else self
+        return self.but(follows=stored.follows, program=kept.program, test_case=kept.test_case)
 
     def numbered(self, order: int) -> "Finding":
         """Give a copy with its place in the order of arrival on the board."""
@@ -312,6 +333,11 @@ def id_for_units(arch: str, units: Iterable[str], subject: str = LINUX) -> str:
     ordered = sorted(units)
     stem = PurePosixPath(ordered[0]).stem.lower().removesuffix("" if subject == LINUX else ".c")
     return _id(arch, subject, re.sub(r"[^a-z0-9_]", "_", stem)[:24], " ".join(ordered))
+
+
+def id_for_function(arch: str, unit: str, function: str, subject: str = LINUX) -> str:
+    name = re.sub(r"[^a-z0-9_]", "_", function.lower()).strip("_")[:24]
+    return _id(arch, subject, name or "function", f"{unit} {function}()")
 
 
 def id_for_message(arch: str, kind: str, message: str, subject: str = LINUX) -> str:

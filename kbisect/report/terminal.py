@@ -128,7 +128,17 @@ def as_document(finding: Finding, board: Board) -> dict[str, object]:
     """Give the finding and its state on the board as JSON fields. Its excerpts are left to the bundle."""
     stored = board.findings.get(finding.id, finding)
     document = msgspec.structs.asdict(finding)
-    for name in ("schema", "console", "disassembly", "fixed", "last_night", "links", "blamed_title"):
+    for name in (
+        "schema",
+        "console",
+        "disassembly",
+        "fixed",
+        "last_night",
+        "links",
+        "blamed_title",
+        "traits",
+        "program",
+    ):
         del document[name]
     cause = board.cause(stored)
     return document | {

@@ -51,6 +51,8 @@ class Settings(Record, frozen=True, kw_only=True):
     max_probes: Positive = 60
     mix_check: bool = False
     no_explain: bool = False
+    no_compare: bool = False
+    test_case_time: str = "2m"
 
     initramfs: str | None = None
     success: str | None = None
@@ -86,6 +88,12 @@ class Settings(Record, frozen=True, kw_only=True):
     @property
     def arches(self) -> list[str]:
         return self.arch or [DEFAULT_ARCH]
+
+    @property
+    def test_case_seconds(self) -> float:
+        return (
+            0 if self.test_case_time.strip() == "0" else parse_duration(self.test_case_time, "test_case_time")
+        )
 
     @property
     def state(self) -> Path:
@@ -164,6 +172,7 @@ def checked(settings: Settings) -> Settings:
     split_words(settings.qemu_args, "qemu_args")
     parse_duration(settings.lease, "lease")
     parse_size(settings.cache_limit)
+    settings.test_case_seconds  # noqa: B018
     return settings
 
 

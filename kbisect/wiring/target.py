@@ -22,7 +22,9 @@ from kbisect.explain.bundle.bundler import Bundler
 from kbisect.explain.capture import Capturer, Recorder
 from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.evidence.cache import EvidenceCache
+from kbisect.explain.mismatches import Mismatches
 from kbisect.explain.object_tools import ObjectTools
+from kbisect.explain.testcase.reduction import Budget
 from kbisect.model.artifact import Artifact
 from kbisect.model.finding import Setup
 from kbisect.model.protocols import Compiler, Judge, Subject
@@ -77,6 +79,7 @@ class Target:
     describer: Describer
     hunter: Hunter
     assessor: Assessor
+    mismatches: Mismatches
     object_tools: ObjectTools
     evidence_cache: EvidenceCache
     bundler: Bundler
@@ -136,9 +139,10 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     remembers = use_cache and prober.is_deterministic
     passed_file = cache.path("notes", digest("passed", runner.key)) if remembers else None
     evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, notices.append)
-    diagnoser = Diagnoser(
-        objects, kit.object_tools, pool, settings.max_probes, Capturer(runner, kit.recorder)
-    )
+    budget = Budget(settings.test_case_seconds, settings.jobs, use_cache)
+    capturer = Capturer(runner, kit.recorder)
+    diagnoser = Diagnoser(objects, kit.object_tools, pool, settings.max_probes, capturer, budget)
+    mismatches = Mismatches(describer, kit.object_tools, budget)
     return Target(
         arch=arch,
         setup=config.setup,
@@ -158,7 +162,8 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
             settings.max_probes,
             settings.mix_check,
         ),
-        assessor=Assessor(scope, objects, prober, describer),
+        assessor=Assessor(scope, objects, prober, describer, mismatches.assess),
+        mismatches=mismatches,
         object_tools=kit.object_tools,
         evidence_cache=evidence_cache,
         bundler=Bundler(settings.bundles, evidence_cache, diagnoser, cache, notices.append),

@@ -13,10 +13,12 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import digest, load, store
+from kbisect.explain.testcase.checker import Checker
 from kbisect.model.finding import LINUX, Finding, Setup
 from kbisect.settings.definition import Settings
 from kbisect.settings.projects import ProjectEntry
 from kbisect.settings.target_names import TargetName, target_names
+from kbisect.wiring.compilers import candidate_for
 from kbisect.wiring.linux import SETUP_SETTINGS, linux_config, settings_for
 from kbisect.wiring.target import Target, TargetConfig, open_target
 
@@ -30,6 +32,10 @@ class _SavedSettings(msgspec.Struct):
     def pick(self, *names: str) -> dict[str, Any]:
         """Give those of the named settings that were saved."""
         return {name: self.settings[name] for name in names if name in self.settings}
+
+
+def checker_for(settings: Settings, arch: str) -> Checker:
+    return Checker(candidate_for(settings, settings.architecture(arch)), settings.jobs)
 
 
 class Targets:
@@ -85,6 +91,10 @@ class Targets:
 
     def open_named(self, target_name: TargetName, only: tuple[str, ...] = ()) -> Target:
         return self.open(target_name.arch, only, **target_name.changes)
+
+    def checker(self, arch: str) -> Checker:
+        """Give what runs an arch's test cases with the candidate. No subject is opened."""
+        return checker_for(self.settings, arch)
 
     def usual(self, arch: str, subject: str) -> TargetName | None:
         """Name a subject's target as the current settings have it. Give None for a project that they lack."""

@@ -243,7 +243,7 @@ def test_bad_rulings_get_one_line(agent, board):
     for command in ("merge riscv-a nope", "split nope", "defer nope", "explain nope", "reduce nope"):
         agent.refuses(*command.split(), saying="no finding 'nope'")
     agent.refuses("merge", "riscv-a", "riscv-a", saying="two or more different")
-    agent.refuses("reduce", "riscv-a", saying="only compile and link findings")
+    agent.refuses("reduce", "riscv-a", saying="has no test case", status=3)
     path = f"kbisect/findings/{second['id']}.json"
     edit_by_hand(board, {path: git(board, "show", f"kbisect:{path}").replace('"linux"', '"lua"')})
     agent.refuses("merge", "riscv-a", "riscv-b", saying="a cause has one subject")

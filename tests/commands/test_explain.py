@@ -109,11 +109,11 @@ def test_explain_does_what_no_explain_left(agent, world):
     agent.refuses("explain", "riscv-a", saying="it passes with this candidate", status=3)
 
 
-def test_reduce_says_how_to_get_cvise(agent, monkeypatch):
+def test_reduce_says_how_to_get_clang_format(agent, monkeypatch):
     finding, brief = explained(agent.plant(one=bug("compile", "a")))
     assert finding["functions"] == ["f3"] and "kbisect reduce" in brief
     monkeypatch.setenv("PATH", "/nowhere")
-    agent.refuses("reduce", finding["id"], saying="apt-get install cvise", status=3)
+    agent.refuses("reduce", finding["id"], saying="apt-get install clang-format", status=3)
 
 
 def test_the_failure_that_is_narrowed_is_the_findings_own(agent):

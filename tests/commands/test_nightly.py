@@ -7,6 +7,7 @@ import time
 from xml.etree import ElementTree
 
 import compiler_repo
+import pytest
 from compiler_repo import commit
 from harness import git, only
 from scripted import OWN, bug
@@ -178,3 +179,21 @@ def test_the_totals_agree_between_the_terminal_and_the_report(agent):
     page = (agent.folder / ".kbisect/report/index.html").read_text()
     assert ", ".join(map(" ".join, re.findall(r"<b>(\d+)</b>([a-z ]+)<", page))) == totals
     assert totals in (agent.folder / ".kbisect/report/summary.md").read_text()
+
+
+@pytest.mark.parametrize("tests", ["oops", "earlier", "later"])
+def test_blame_searches_with_the_test_case_and_believes_only_the_real_test(agent, world, tmp_path, tests):
+    compiler_repo.create(tmp_path / "cc")
+    commit(tmp_path / "cc", "Break something else", earlier=bug("crash", "b", builder="none"))
+    chores(tmp_path / "cc", 6)
+    culprit = commit(
+        tmp_path / "cc", "Break it", oops=CRASH | {"differs": ["f3"], "test_case": "runs", "tests": tests}
+    )
+    commit(tmp_path / "cc", "Break more", later=bug("crash", "b", builder="none"))
+    chores(tmp_path / "cc", 6)
+    agent.configure(**compiler_repo.settings(tmp_path / "cc"))
+    [finding] = agent.json("nightly", *only("fs/a.c"), status=1)["new"]
+    compiles = world.count("compile")
+    result = agent.json("blame", finding["id"])
+    assert (result["commit"], result["proven"]) == (culprit, True)
+    assert world.count("check") > 2 and (tests != "oops" or world.count("compile") - compiles <= 2)

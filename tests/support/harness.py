@@ -118,7 +118,7 @@ class Project:
             cc=planted_command("plan.json"),
             cc_files=["plan.json"],
             toolchain="no-switches.toml",
-            **{"no_explain": True, **dict(settings)},
+            **{"no_explain": True, "no_compare": True, "test_case_time": "0", **dict(settings)},
         )
 
     def start(self, *arguments):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from scripted_instruments import scripted_instruments
+from scripted_instruments import ScriptedChecker, scripted_instruments
 
 from kbisect.base.cache import Cache
 from kbisect.base.errors import BaselineFails
@@ -89,6 +89,10 @@ class World:
 
         self.hook = hook
 
+    def checker(self, settings, arch):
+        cache = Cache.open(Path(settings.cache))
+        return ScriptedChecker(self, get_candidate(settings, architecture(arch), ("gcc",), cache))
+
     def plan(self, settings, only=()):
         cache, config = Cache.open(Path(settings.cache)), "+".join(settings.config) or "tiny"
         real = get_candidate(settings, architecture(settings.arches[0]), ("gcc",), cache)
@@ -98,7 +102,9 @@ class World:
         workload = f"custom@{settings.test}" if settings.test else "built-in"
         script = script_digest(settings.test or "", Path(settings.folder))
         setup = Setup("scripted", config, workload, " ".join(real.profile.config_off), script)
-        parts = SubjectKit(subject, judge, scripted_instruments(self, subject, cache), dict, lambda: None)
+        parts = SubjectKit(
+            subject, judge, scripted_instruments(self, subject, cache, real), dict, lambda: None
+        )
         return TargetConfig(settings, cache, setup, candidate, real.profile, lambda: parts)
 
 

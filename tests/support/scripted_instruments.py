@@ -2,21 +2,77 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 
 from kbisect.base.files import digest, write_atomically
+from kbisect.emulate.program import Ran
+from kbisect.explain.compare.comparer import Task
+from kbisect.explain.cures import Cures
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import Slice
+from kbisect.explain.testcase.reduction import Made
 from kbisect.model.difference import Compared, Difference
 from kbisect.model.finding import Evidence
+from kbisect.model.program import Program
 from kbisect.model.unit import Switch
 
 FUNCTIONS = [f"f{number}" for number in range(12)]
 
 
-def scripted_instruments(world, subject, cache):
+def scripted_instruments(world, subject, cache, candidate):
     reader = Reader(world, subject, cache)
-    return ObjectTools(reader, reader, reader, reader, reader)
+    return ObjectTools(
+        reader, reader, reader, reader, reader, ScriptedMaker(reader, ScriptedChecker(world, candidate))
+    )
+
+
+@dataclass(frozen=True)
+class ScriptedChecker:
+    """A test case's source is the name of a bug, and it fails while the candidate has that bug."""
+
+    world: object
+    candidate: object
+
+    def check(self, programs):
+        self.world.step("check", *(program.source for program in programs))
+        bugs = json.loads(Path(self.candidate.words[0]).read_text())
+        if "refuses_test_cases" in bugs:
+            return [Ran(None, "no object") for _ in programs]
+        return [Ran(program.source not in bugs, f"it shows {program.source}") for program in programs]
+
+
+@dataclass(frozen=True)
+class ScriptedMaker:
+    """A bug's `test_case` says what holds of its test case, and `tests` may name another bug for that."""
+
+    reader: object
+    checker: ScriptedChecker
+
+    def require_tools(self):
+        pass
+
+    def earlier(self, *_):
+        return None
+
+    def make(self, unit, content, function, difference, budget):
+        self.reader.world.step("make", function)
+        one = [one for one in self.reader.bugs(content) if function in one.get("differs", ())][-1]
+        if "test_case" not in one:
+            return Made(why_not="GCC does not pass it")
+        source = one.get("tests", one["name"])
+        return Made(
+            Program(unit=unit, function=function, file_name="a.c", flags=[], source=source), one["test_case"]
+        )
+
+    def check(self, program):
+        return self.checker.check([program])[0]
+
+    def cures(self, program):
+        return Cures()
+
+    def save(self, program, standing, finding_id, folder):
+        (folder / "test.c").write_text(program.source)
 
 
 def functions_of(bug):
@@ -74,10 +130,14 @@ class Reader:
             self.world.step("compare", task.unit)
             seen = {name: one["name"] for one in self.bugs(task.content) for name in one.get("differs", ())}
             found = {
-                name: Difference(f"it shows {bug}", "a.c", 7, "x = y;", ["nop"]) for name, bug in seen.items()
+                name: Difference(f"it shows {bug}", "a.c", 7, "x = y;", [bug], [bug], kind="a wrong result")
+                for name, bug in seen.items()
             }
             results.append([Compared(name, found.get(name), inputs=9) for name in task.functions])
         return results
+
+    def compare_suspect(self, unit, content, function):
+        return self.compare([Task(unit, content, None, [function])])[0][0]
 
     def list_passes(self, unit):
         return self.world.passes

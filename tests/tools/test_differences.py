@@ -41,8 +41,8 @@ def project_with(user, **files):
     return "--project", folder, "--test", "{run} ./main", "--test-repeats", 2
 
 
-def test_compare_lists_differences_and_makes_no_finding(user):
-    document = user.json("compare", *STATS, "--cc", "gcc -ffinite-math-only")
+def test_compare_can_just_list_the_differences(user):
+    document = user.json("compare", *STATS, "--cc", "gcc -ffinite-math-only", "--max-findings", 0)
     found = {one["function"]: one for one in document["differences"]}
     assert document["compared"] == document["functions"] == 7 and document["findings"] == []
     assert "NaN" in found["drop_missing"]["difference"] and found["drop_missing"]["file"] == "parse.c"

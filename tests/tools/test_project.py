@@ -260,11 +260,8 @@ def test_errors_are_sliced_and_reduced(user, source):
         ("link", ["parse_readings"]),
     ]
     reduced = user.bundle(error) / "order/reduced.c"
-    # To the end takes minutes. How soon the first step comes depends on the machine.
-    assert any(
-        user.json("reduce", error["id"], "--time-limit", limit, "--cc", cc)["lines"] < 20
-        for limit in ("15s", "1m", "20m")
-    )
+    result = user.json("reduce", error["id"], "--cc", cc)
+    assert result["finished"] and result["lines"] <= 2
     assert "is_less" in reduced.with_name("slice.c").read_text()
     assert subprocess.run(["sh", reduced.with_name("check.sh"), reduced]).returncode == 1
 

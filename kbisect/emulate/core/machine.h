@@ -92,6 +92,8 @@ struct run {
 	u64 function, seed, most_blocks, detour_step, detour_to;
 	u32 slot, signature, leads, most_events, junk, pattern, given_count;
 	u32 is_trial; /* count the new edges, but leave them new */
+	u32 is_program; /* nothing is made up: an access outside its variables and its stack is a crash */
+	u32 reads_zeros; /* a follower finds zeros, not noise, in memory that the leader did not read */
 	const struct cell *given;
 	/* What came of it. */
 	u64 end_pc, end_address, blocks;

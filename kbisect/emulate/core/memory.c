@@ -146,9 +146,9 @@ void on_access(uc_engine *uc, uc_mem_type type, uint64_t physical, int size, int
 {
 	struct machine *m = machine;
 	u64 address = m->page_address[(physical - POOL) / PAGE] + physical % PAGE;
-	bool private = is_private(m, address);
+	bool private = is_private(m, address), is_zero = m->run.reads_zeros && type == UC_MEM_READ && !private;
 
-	if (m->run.leads && is_wild(m, address, size)) {
+	if ((m->run.leads && is_wild(m, address, size)) || (m->run.is_program && !private)) {
 		if (!m->run.end)
 			m->run.end_address = address;
 		return end_run(m, END_FAULT);
@@ -159,7 +159,7 @@ void on_access(uc_engine *uc, uc_mem_type type, uint64_t physical, int size, int
 		u64 place = touch(m, address + i);
 
 		if (!(m->state[place] & KNOWN))
-			set_first_value(m, address + i, first_value(m, address + i), 1);
+			set_first_value(m, address + i, is_zero ? 0 : first_value(m, address + i), 1);
 		if (type == UC_MEM_WRITE && !private)
 			note_write(m, address + i, place);
 	}

@@ -47,6 +47,7 @@ class BriefData:
     lines_that_ran: list[str] = field(default_factory=list)
     slices: list[SliceNote] = field(default_factory=list)
     why_no_slice: str = ""
+    test_folder: str = ""  # where the bundle has the test case
     switches: list[tuple[str, str]] = field(default_factory=list)
     cure_diff: list[str] = field(default_factory=list)
 
@@ -54,26 +55,31 @@ class BriefData:
 def render_brief(finding: Finding, data: BriefData, files: Sequence[str]) -> str:
     """Give the brief as Markdown. `files` names the other files in the bundle."""
     jointly = " Only together do these fail." if finding.together else ""
+    fails = "Differs" if finding.is_mismatch else "Fails"
     lines = [
         f"# {finding.id}: {finding.kind}: {code_span(finding.title)}",
         "",
         *(f"- {line}" for line in _summary_points(finding, data)),
         "",
-        f"Fails when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
+        f"{fails} when the candidate builds {code_span(some(finding.sources, 6), 500)}.{jointly}",
         *([_NATURES[finding.nature].format(rate=finding.failure_rate)] if finding.nature in _NATURES else []),
         *(
             f"Seen on {code_span(f'{finding.arch}: {sighting.setup}', 300)}."
             for sighting in finding.sightings[:3]
         ),
         *([f"It was hidden behind {code_span(finding.follows)}."] if finding.follows else []),
-        "The cause may be in the compiler, or in code that only the oracle forgives.",
+        *["The cause may be in the compiler, or in code that only the oracle forgives."]
+        * (not finding.is_mismatch),
         f"After a change, run `kbisect recheck {finding.id}`.",
     ]
     # The end of the kernel's log that never reached the console, as when the console's driver is the culprit.
     unprinted = list(takewhile(lambda line: line not in data.printed, reversed(data.log)))[::-1]
     is_unsaid = finding.kind == "wrong-result" and data.detail not in finding.console.splitlines()
     guesses = [] if finding.narrowed in ("function", "data") else data.functions
+    program = finding.program
     for heading, body in (
+        ("The test case", [program.source.rstrip()] if program else []),
+        ("Its `main`, for the oracle", [program.main.rstrip()] if program else []),
         ("Where it differs, in the emulator", data.where_it_differs),
         ("Its source", _first(data.source, SOURCE_LINES)),
         ("What the first cure changes (cure.diff)", data.cure_diff[:8]),
@@ -96,6 +102,7 @@ def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
     """Give the points that open the brief: the difference, function, pass, evidence and slice."""
     if finding.difference:
         yield f"Difference: {code_span(finding.difference, 800)}"
+    yield from _test_case_points(finding, data.test_folder)
     yield _narrowing_point(finding, code_span(data.remark, 400) if data.remark else "")
     if data.why_no_difference:
         yield f"No difference was found: {code_span(data.why_no_difference, 300)}."
@@ -122,6 +129,24 @@ def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
         yield f"No slice: {code_span(data.why_no_slice)}."
 
 
+def _test_case_points(finding: Finding, folder: str) -> Iterator[str]:
+    """Say what the test case proves and how to run it, or why there is none."""
+    if finding.why_no_test_case:
+        yield f"No test case: {code_span(finding.why_no_test_case, 300)}."
+    if not (program := finding.program):
+        return
+    where = f"{code_span(f'{folder}/test.c')}, " if folder else ""
+    proof = (
+        "It passes with GCC and Clang, also under the sanitizers, and fails with the candidate."
+        if finding.test_case == "runs"
+        else "It needs the kernel's privileges, so it has run only in the emulator."
+    )
+    apart = " It fails only with `main` from the oracle, so suspect the ABI." if program.main else ""
+    more = "" if program.is_finished else f" `kbisect reduce {finding.id}` makes it smaller."
+    size = count(program.lines, "line")
+    yield f"Test case: {where}{size}. {proof}{apart} `kbisect check {finding.id}` runs it.{more}"
+
+
 def _narrowing_point(finding: Finding, remark: str) -> str:
     """Say how far the finding was narrowed, and what shows that."""
     if finding.narrowed == "data":
@@ -132,6 +157,8 @@ def _narrowing_point(finding: Finding, remark: str) -> str:
         return f"Not narrowed to a function{f': {remark}' if remark else ''}."
     if not finding.narrowed:
         return f"Not narrowed to a function yet; `kbisect explain {finding.id}` does that."
+    if finding.is_mismatch:
+        return f"Function: {code_span(some(finding.functions, 1))}, found by comparing, with no boot or test."
     label, these = ("Function", "this one is") if len(finding.functions) == 1 else ("Functions", "these are")
     proof = (
         "The error comes with its definition, and not before"

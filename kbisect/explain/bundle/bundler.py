@@ -24,7 +24,7 @@ from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
 QUOTED_BEFORE_CALL = 300  # characters
-EXPLANATION_VERSION = 1  # raise it when explaining shows more, so that bundles are written again
+EXPLANATION_VERSION = 2  # raise it when explaining shows more, so that bundles are written again
 _MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
 
@@ -70,9 +70,11 @@ class Bundler:
         outcomes = [result.object or result.errors for result in case.compiled.values()]
         seen = (finding.units, finding.symptom_key, finding.nature)
         plain = digest(EVIDENCE_VERSION, objects.key, outcomes, case.prober.key, *seen)
-        explained = digest(EXPLANATION_VERSION, plain, objects.switches, self.diagnoser.max_probes)
+        budget = self.diagnoser.budget
+        effort = (self.diagnoser.max_probes, bool(budget.seconds))
+        explained = digest(EXPLANATION_VERSION, plain, objects.switches, effort)
         stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
-        if earlier and load(bundle / ".stamp", str) in (stamp, explained):
+        if earlier and not budget.goes_on and load(bundle / ".stamp", str) in (stamp, explained):
             (bundle / ".stamp").touch()
             return finding.with_explanation(earlier.explanation)
         title = f"{'explaining' if explain else 'bundling'} {finding.id}"
@@ -100,6 +102,11 @@ class Bundler:
         if diagnosis:
             self._add_functions(case, diagnosis, path, draft, data)
             self._add_cures(case, diagnosis, draft, data)
+        if (program := finding.program) and program.unit in case.compiled:
+            data.test_folder = folder_of(program.unit)
+            self.diagnoser.object_tools.maker.save(
+                program, finding.test_case, finding.id, draft / data.test_folder
+            )
         excerpt = (line[:130] for line in data.disassembly.splitlines()[:EXCERPT_LINES])
         finding = finding.but(disassembly="\n".join(excerpt))
         files = sorted(str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file())

@@ -84,6 +84,10 @@ class Comparer(ObjectTool):
                 order.clear()
         return results
 
+    def compare_suspect(self, unit: str, content: str, function: str) -> Compared:
+        """Compare one function that is known to have been at fault, with many inputs."""
+        return self.compare([Task(unit, content, self.candidate, [function], are_suspects=True)])[0][0]
+
     def _request(self, task: Task, functions: Sequence[str], seed: int, key: str) -> Request:
         plan = Plan(seed, SUSPECT_EFFORT if task.are_suspects else 1, task.calls)
         unit = (self.subject.command(task.unit), self.subject.source, key)

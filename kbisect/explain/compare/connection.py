@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import cast
 
 from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.stopwatch import Stopwatch
-from kbisect.explain.compare.messages import Reply, Request
+from kbisect.emulate.errors import CannotCompare
+from kbisect.explain.compare.messages import Job, R, Reply, Request
 from kbisect.model.difference import Compared
 
 WORKER = (sys.executable, "-P", "-m", "kbisect.explain.compare.worker")
@@ -46,14 +48,26 @@ class Connection:
                     del pending[0]
                     yield reply.compared
             if pending:
-                said = self._errors.read_text(errors="replace").strip().rpartition("\n")[2][:200]
-                self.close()
+                why = self._close_crashed()
                 lost, pending = (pending[:1], pending[1:]) if is_loaded else (pending, [])
-                yield from (
-                    Compared(name, why_not=f"{CRASHED} ({said})" if said else CRASHED) for name in lost
-                )
+                yield from (Compared(name, why_not=why) for name in lost)
 
-    def _send(self, request: Request) -> None:
+    def call(self, job: Job[R]) -> R:
+        """Give a job's result. Raise CannotCompare if it crashes the worker."""
+        self._send(job)
+        if not (reply := self._receive()):
+            raise CannotCompare(self._close_crashed())
+        if reply.trouble:
+            raise Undecided(reply.trouble)
+        return cast(R, reply.result)
+
+    def _close_crashed(self) -> str:
+        """Close a worker that has died, and give the reason."""
+        said = self._errors.read_text(errors="replace").strip().rpartition("\n")[2][:200]
+        self.close()
+        return f"{CRASHED} ({said})" if said else CRASHED
+
+    def _send(self, request: Request | Job[object]) -> None:
         if not self._child:
             folder = self._exits.enter_context(self._cache.scratch())
             self._errors = folder / "errors"

@@ -1,15 +1,19 @@
 """Defines what kbisect and a worker say to each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from kbisect.compiler.candidate import Candidate
+from kbisect.emulate.runtime import Runtime
 from kbisect.model.difference import Compared, Plan
 from kbisect.model.unit import Command, Compiled
+
+R = TypeVar("R", covariant=True)
+RuntimeFor = Callable[[Candidate, Sequence[str]], Runtime]  # by a candidate's oracle, and a file's flags
 
 
 class Recompiler(Protocol):
@@ -34,8 +38,16 @@ class Request:
     are_suspects: bool = False  # a probe has shown them to be at fault
 
 
+class Job(Protocol[R]):
+    """Other work in the emulator, with one result. It must pickle."""
+
+    def run(self, runtime_for: RuntimeFor) -> R:
+        """Do the work, in the worker."""
+
+
 class Reply(msgspec.Struct, omit_defaults=True):
     """One line of a worker's output. An empty one says that the unit is loaded."""
 
     compared: Compared | None = None
+    result: Any = None  # of a Job
     trouble: str = ""  # with the machine

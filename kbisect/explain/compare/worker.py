@@ -6,7 +6,7 @@ It reads pickled requests from kbisect on stdin, and writes a line for each func
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from kbisect.base.errors import KbisectError
 from kbisect.base.text import one_line
 from kbisect.binary.splice import CannotSplit
+from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.references import ReferenceBuilder
 from kbisect.compiler.twin import standalone_command, standalone_names
 from kbisect.emulate.comparison import Comparison
@@ -53,7 +54,8 @@ class Worker:
                     request.candidate, request.command, names, scratch, request.references_key
                 )
                 standalone = partial(_standalone, request, references) if request.recompiler else None
-                comparison = Comparison(self._runtime(request), path, references, standalone, cache)
+                runtime = self.runtime(request.candidate, request.command.flags)
+                comparison = Comparison(runtime, path, references, standalone, cache)
                 comparison.prepare(request.functions)
             except (CannotCompare, CannotSplit) as error:
                 yield from (Reply(Compared(name, why_not=one_line(str(error)))) for name in request.functions)
@@ -64,12 +66,10 @@ class Worker:
                     compare = comparison.compare_suspect if request.are_suspects else comparison.compare
                     yield Reply(_with_source(compare(name, request.plan), request))
 
-    def _runtime(self, request: Request) -> Runtime:
-        compiler = (*request.candidate.oracle, *abi_flags(request.command.flags))
+    def runtime(self, candidate: Candidate, flags: Sequence[str]) -> Runtime:
+        compiler = (*candidate.oracle, *abi_flags(flags))
         if compiler not in self._runtimes or self._runtimes[compiler].is_nearly_full:
-            self._runtimes[compiler] = Runtime(
-                request.candidate.arch, compiler, Path(mkdtemp(dir=self._folder))
-            )
+            self._runtimes[compiler] = Runtime(candidate.arch, compiler, Path(mkdtemp(dir=self._folder)))
         return self._runtimes[compiler]
 
 
@@ -99,7 +99,10 @@ def main() -> None:
     worker = Worker(Path(sys.argv[1]))
     while True:  # until kbisect ends it
         try:
-            for reply in worker.serve(pickle.load(sys.stdin.buffer)):
+            job = pickle.load(sys.stdin.buffer)
+            for reply in (
+                worker.serve(job) if isinstance(job, Request) else [Reply(result=job.run(worker.runtime))]
+            ):
                 _send(reply)
         except (KbisectError, OSError) as error:
             _send(Reply(trouble=str(error)))

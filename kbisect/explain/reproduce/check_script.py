@@ -1,6 +1,6 @@
 """Writes and runs check.sh, which tries a small C file on the candidate.
 
-Slicing, C-Vise and the user all run that script.
+Slicing, reducing and the user all run that script.
 """
 
 import re

@@ -76,6 +76,30 @@ class Slicer(ObjectTool):
                 raise CannotSlice(tester.problem or "its source was not found")
             return tester.with_code_check(best)
 
+    def growing(self, unit: str, content: str, function: str, callees: Sequence[str]) -> Iterator[str]:
+        """Yield ever larger slices around a function that the oracle accepts, whatever code they give.
+
+        The later ones have the bodies of the `callees` too.
+        """
+        path = self.cache.object_path(content)
+        code = [
+            one for name, one in functions_in(self.candidate.arch, path).items() if stem(name) == function
+        ]
+        called, emitted, seen = {name for one in code for name in one.mentions()}, _emitted(path), set()
+        with self.cache.scratch() as scratch:
+            tester = SliceTester(self.candidate, self.subject.command(unit), scratch)
+            for source in tester.sources():
+                for names in (
+                    ([function], [function, *callees]) if source.definition(function) is not None else ()
+                ):
+                    roots = [place for name in names if (place := source.definition(name)) is not None]
+                    for text in tester.slices(source, roots, emitted, called):
+                        if text not in seen:
+                            seen.add(text)
+                            yield text
+            if not seen:
+                raise CannotSlice(tester.problem or "its source was not found")
+
     def of_error(self, unit: str, compiled: Compiled, finding: Finding) -> Slice:
         """Make a slice that shows a compile or link error.
 

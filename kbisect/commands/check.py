@@ -1,0 +1,35 @@
+"""Does `check`: runs stored test cases with today's candidate. It changes nothing on the board."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kbisect.emulate.program import Ran
+from kbisect.model.arch import arch_names
+from kbisect.model.finding import Finding
+from kbisect.wiring.targets import Targets
+
+
+class Checked(NamedTuple):
+    """A finding, and how its test case ended."""
+
+    finding: Finding
+    ran: Ran
+
+
+def check(targets: Targets, findings: Iterable[Finding]) -> list[Checked]:
+    """Run the test case of each finding. A finding that has none is not tested."""
+    wanted = {finding.id: finding for finding in findings}
+    results = {
+        name: Ran(None, f"it has no test case; `kbisect reduce {name}` may make one") for name in wanted
+    }
+    for arch in sorted({finding.arch for finding in wanted.values()}.intersection(arch_names())):
+        programs = {name: one.program for name, one in wanted.items() if one.program and one.arch == arch}
+        if programs:
+            results |= zip(programs, targets.checker(arch).check([*programs.values()]), strict=True)
+    return [Checked(finding, results[name]) for name, finding in wanted.items()]
+
+
+def relapses(targets: Targets, findings: Iterable[Finding]) -> list[Checked]:
+    """Give the fixed findings whose test cases fail again."""
+    fixed = (one for one in findings if one.fixed and one.program and targets.in_scope(one))
+    return [checked for checked in check(targets, fixed) if checked.ran.passed is False]

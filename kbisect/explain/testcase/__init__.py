@@ -1,0 +1,1 @@
+"""Turns a difference into a test case, and runs stored test cases. Start with maker.py and checker.py."""

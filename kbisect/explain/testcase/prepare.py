@@ -1,0 +1,53 @@
+"""Makes a slice ready to be reduced into a test case."""
+
+import re
+from collections.abc import Iterator
+
+from kbisect.reduce.passes.functions import STORAGE
+from kbisect.reduce.tokens import Edit, Splice, spliced
+from kbisect.reduce.tree import ATTRIBUTES, Tree, descendants, name_of
+
+_OTHER_PRAGMA = re.compile(r"^[ \t]*#(?!\s*pragma pack).*", re.M)
+_NUMBERS = ("primitive_type", "sized_type_specifier", "enum_specifier")
+
+
+def opened_up(text: str, function: str) -> str:
+    """Let a `main` in another file call the function and set the variables. Drop what it does not need."""
+    tree = Tree(Tree(_OTHER_PRAGMA.sub("", text)).needed_by([function]))
+    splices: list[Splice] = []
+    for node in tree.declarations_of(function):
+        name = name_of(node)
+        assert name
+        head = range(tree.start(node), name.start_byte)
+        splices += [Splice(*found.span()) for found in STORAGE.finditer(tree.text, head.start, head.stop)]
+        splices += [
+            Splice(start, end)
+            for keyword, start, end in tree.hidden
+            if start in head and keyword in ATTRIBUTES and "inline" in tree.text[start:end]
+        ]
+    for node in tree.variables:
+        splices += [Splice(one.start_byte, one.end_byte) for one in node.children if tree[one] == "static"]
+        for declarator in node.children_by_field_name("declarator"):
+            is_needed = "const" in tree.text[tree.start(node) : declarator.end_byte].partition("=")[0].split()
+            if declarator.type == "init_declarator" and not is_needed and "[ ]" not in tree[declarator]:
+                splices.append(Splice(declarator.children[1].start_byte, declarator.end_byte))
+    return Tree(spliced(tree.text, splices)).needed_by([function])
+
+
+def initialize_locals(tree: Tree) -> Iterator[list[Edit]]:
+    """Propose a first value for each local variable, so that no edit leaves it unset. This is a pass."""
+    edits: list[Edit] = []
+    for function in tree.definitions.values():
+        for node in descendants(function, "declaration"):
+            specifier = node.child_by_field_name("type")
+            if not specifier or {"extern", "static", "__label__"} & {*map(tree.__getitem__, node.children)}:
+                continue
+            for one in node.children_by_field_name("declarator"):
+                is_a_number = specifier.type in _NUMBERS and "typeof" not in tree.whole(specifier)
+                is_scalar = one.type == "pointer_declarator" or is_a_number
+                if one.type != "init_declarator" and one.next_sibling and "(" not in tree[one]:
+                    value = "0" if is_scalar and "[" not in tree[one] else "{ 0 }"
+                    edits.append(
+                        (Splice(one.next_sibling.start_byte, one.next_sibling.start_byte, f"= {value}"),)
+                    )
+    yield edits
