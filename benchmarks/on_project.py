@@ -14,6 +14,9 @@ from harness import TESTS, Project, found, open_target
 
 from kbisect.engine.objects import mix_of
 from kbisect.engine.probe import Probe
+from kbisect.model.program import Program
+from kbisect.settings.definition import Settings
+from kbisect.wiring.targets import checker_for
 from timing import medians, seconds
 
 CANDIDATE = [
@@ -89,4 +92,38 @@ def lua(folder: Path) -> Iterator[str]:
     yield f"with {compiling:.1f} s to compile the units: {practice / (search + compiling):.1f} times faster"
 
 
-ALL = {"lua": lua}
+TEST_CASE = """
+int printf(const char *, ...);
+__attribute__((noinline)) int f(int *p) {{ return p[0] % {number} + p[1]; }}
+int main(void) {{
+  int got = f((int[]){{0, 3}});
+  printf("f(): expected 3, got %d\\n", got);
+  return got != 3;
+}}
+"""
+
+
+def check(folder: Path) -> Iterator[str]:
+    """Fifty test cases with GCC as the candidate, against compiling them on as many cores."""
+    jobs = len(os.sched_getaffinity(0))
+    checker = checker_for(Settings(cc="gcc", cache=str(folder / "cache"), jobs=jobs), "x86_64")
+    programs = [
+        Program(
+            unit="a.o",
+            function="f",
+            file_name=f"{number}.c",
+            flags=["-O2"],
+            source=TEST_CASE.format(number=number),
+        )
+        for number in range(2, 52)
+    ]
+    for program in programs:
+        (folder / program.file_name).write_text(program.source)
+    assert all(ran.passed for ran in checker.check(programs))
+    compiling, checking = medians(
+        5, lambda: _shell(f"ls *.c | xargs -n1 -P{jobs} gcc -O2 -c", folder), lambda: checker.check(programs)
+    )
+    yield f"{checking:.2f} s against {compiling:.2f} s to compile them: {checking / compiling:.1f} times"
+
+
+ALL = {"lua": lua, "check": check}

@@ -24,7 +24,7 @@ only = click.option("--only", multiple=True, metavar="GLOB", help="Only these ob
 related = click.option(
     "--related", is_flag=True, help="Also take what is related to a claim, or of its cause."
 )
-no_explain = _switch("--no-explain", "Findings and plain bundles only: no functions, switches or slices.")
+no_explain = _switch("--no-explain", "Findings and plain bundles only: no functions, slices or test cases.")
 no_compare = _switch("--no-compare", "Look for no mismatch: only boot or test.")
 accept_identical = click.option(
     "--accept-identical", is_flag=True, help="Count an object that equals the oracle's as tested."

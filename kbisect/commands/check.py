@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kbisect.emulate.program import Ran
 from kbisect.model.arch import arch_names
 from kbisect.model.finding import Finding
+from kbisect.model.program import Ran
 from kbisect.wiring.targets import Targets
 
 

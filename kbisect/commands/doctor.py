@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.errors import KbisectError
+from kbisect.base.errors import KbisectError, MissingTool
 from kbisect.compiler import packages
+from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.references import find_clang
 from kbisect.compiler.watch import build_watch
+from kbisect.explain.testcase.proof import Prover
 from kbisect.judge.boot.qemu import can_trace
 from kbisect.settings.definition import Settings
 from kbisect.settings.target_names import target_names
@@ -49,8 +51,11 @@ def examine(settings: Settings) -> DoctorResult:
             checked_entry(target_name.project, own) if target_name.project else read_request(own.config, arch)
             if not absent:
                 cache, oracle = Cache.open(Path(settings.cache)), compilers.get_oracle(own, arch)
-                if why := compilers.get_candidate(own, arch, oracle, cache).why_unknown:
+                candidate = compilers.get_candidate(own, arch, oracle, cache)
+                if why := candidate.why_unknown:
                     result.notices.append(why)
+                if find_clang():
+                    result.notices += _why_no_test_cases(candidate)
                 if not (target_name.project or own.test or can_trace(arch.qemu[0])):
                     result.problems.append(
                         f"{arch.qemu[0]} has no trace log; get one built with --enable-trace-backends=log"
@@ -84,3 +89,11 @@ def examine(settings: Settings) -> DoctorResult:
             result.problems.append(str(error))
     result.problems = list(dict.fromkeys(result.problems))
     return result
+
+
+def _why_no_test_cases(candidate: Candidate) -> list[str]:
+    try:
+        Prover(candidate).require_tools()
+    except MissingTool as error:
+        return [f"no test case can be made: {error}"]
+    return []

@@ -11,9 +11,9 @@ from kbisect.explain.case import units_to_study
 from kbisect.explain.reproduce.reduce import Reduction, lines_in
 from kbisect.explain.reproduce.reduce import reduce as reduce_slice
 from kbisect.explain.reproduce.slicing import SLICE
-from kbisect.explain.testcase.reduction import Budget
 from kbisect.explain.testcase.script import SOURCE
 from kbisect.model.finding import Finding
+from kbisect.model.program import Budget
 
 
 def explain(rechecker: Rechecker, finding: Finding, budget: Budget | None = None) -> Finding:

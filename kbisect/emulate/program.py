@@ -5,7 +5,6 @@ import struct
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from kbisect.base.cache import Cache
 from kbisect.base.text import one_line
@@ -18,6 +17,7 @@ from kbisect.emulate.machine import Machine, Trace
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ORIGIN, Field
 from kbisect.emulate.trace import events_of
+from kbisect.model.program import Ran
 
 MOST_BLOCKS = 2_000_000
 MOST_CALLS = 16
@@ -25,13 +25,6 @@ _JUNK = 0xC5  # as the candidate's stack has when it is compared
 _LONGEST_TEXT = 400
 _CONVERSION = re.compile(r"%(l*)([dugpsx%])")
 _FAILURES = {End.FAULT: "it crashes", End.LIMIT: "it runs on without end"}
-
-
-class Ran(NamedTuple):
-    """How a test case ended."""
-
-    passed: bool | None  # None if the emulator cannot tell
-    said: str
 
 
 def _prototypes(word: int) -> dict[str, Prototype]:

@@ -17,8 +17,8 @@ from kbisect.explain.evidence.rules import evidence_from_narrowing
 from kbisect.explain.narrow import Narrowing, narrow
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import CannotSlice, Slice
-from kbisect.explain.testcase.reduction import Budget, Made
 from kbisect.model.finding import Evidence, Explanation, Finding
+from kbisect.model.program import Budget, Made
 from kbisect.model.unit import Mix, Switch
 
 

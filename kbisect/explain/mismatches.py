@@ -6,9 +6,9 @@ from kbisect.engine.assess import Assessment, PassRules
 from kbisect.engine.describe import Describer
 from kbisect.explain.differences import Behaviour
 from kbisect.explain.object_tools import ObjectTools
-from kbisect.explain.testcase.reduction import Budget
 from kbisect.model.difference import Difference
 from kbisect.model.finding import Finding
+from kbisect.model.program import Budget
 from kbisect.model.unit import Mix
 
 

@@ -1,6 +1,8 @@
-"""Defines a test case as it is stored. C from a board is untrusted; see explain/testcase/untrusted.py."""
+"""Holds the records of test cases. A stored one is untrusted; see explain/testcase/untrusted.py."""
 
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from kbisect.model.record import Record
 
@@ -22,3 +24,40 @@ class Program(Record, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def lines(self) -> int:
         return self.source.count("\n") + self.main.count("\n")
+
+
+class Ran(NamedTuple):
+    """How a test case ended."""
+
+    passed: bool | None  # None if the emulator cannot tell
+    said: str
+
+
+class Made(Record, frozen=True, omit_defaults=True):
+    """What came of making a test case."""
+
+    program: Program | None = None
+    standing: Standing = ""
+    why_not: str = ""
+    is_finished: bool = True  # False if the time ran out
+    seconds: float = 0  # that reducing was allowed
+    # The smallest variant and its input, from which a later call goes on.
+    reduced: str = ""
+    values: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one test case may cost. Slicing and proving take a few seconds more."""
+
+    seconds: float
+    jobs: int
+    use_cache: bool = True
+    goes_on: bool = False  # reduce further what an earlier call left unfinished
+
+
+class Start(NamedTuple):
+    """A text to reduce, with its flags, and the input that should show the difference in it."""
+
+    text: str
+    values: Mapping[str, int]

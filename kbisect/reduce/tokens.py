@@ -12,6 +12,7 @@ TOKEN = re.compile(
     re.X | re.A,
 )
 _JOINABLE = re.compile(r'"(?:[^\\]|\\[nt"])*"')  # a string that no digit of the next one can change
+ASSEMBLY = ("asm", "__asm", "__asm__")
 _TAGS = ("struct", "union", "enum")
 
 

@@ -12,10 +12,9 @@ from functools import cached_property
 import tree_sitter_c
 from tree_sitter import Language, Node, Parser
 
-from kbisect.reduce.tokens import TOKEN, Edit, Splice, calls_of, names_in, respaced
+from kbisect.reduce.tokens import ASSEMBLY, TOKEN, Edit, Splice, calls_of, names_in, respaced
 
 ATTRIBUTES = ("__attribute__", "__attribute", "_Alignas")
-ASSEMBLY = ("asm", "__asm", "__asm__")
 TYPEOF = ("typeof", "__typeof", "__typeof__", "typeof_unqual", "__typeof_unqual__")
 RECORDS = ("struct_specifier", "union_specifier")
 _TAKE_A_TYPE = ("__builtin_va_arg", "__builtin_offsetof", "__builtin_types_compatible_p")

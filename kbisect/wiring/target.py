@@ -24,9 +24,9 @@ from kbisect.explain.diagnosis import Diagnoser
 from kbisect.explain.evidence.cache import EvidenceCache
 from kbisect.explain.mismatches import Mismatches
 from kbisect.explain.object_tools import ObjectTools
-from kbisect.explain.testcase.reduction import Budget
 from kbisect.model.artifact import Artifact
 from kbisect.model.finding import Setup
+from kbisect.model.program import Budget
 from kbisect.model.protocols import Compiler, Judge, Subject
 from kbisect.model.unit import Untested
 from kbisect.model.verdict import Reference

@@ -6,15 +6,13 @@ from pathlib import Path
 from types import MappingProxyType
 
 from kbisect.base.files import digest, write_atomically
-from kbisect.emulate.program import Ran
 from kbisect.explain.compare.comparer import Task
 from kbisect.explain.cures import Cures
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.reproduce.slicing import Slice
-from kbisect.explain.testcase.reduction import Made
 from kbisect.model.difference import Compared, Difference
 from kbisect.model.finding import Evidence
-from kbisect.model.program import Program
+from kbisect.model.program import Made, Program, Ran
 from kbisect.model.unit import Switch
 
 FUNCTIONS = [f"f{number}" for number in range(12)]

@@ -11,8 +11,8 @@ from kbisect.explain.compare.connection import Connection
 from kbisect.explain.testcase.checker import Checker
 from kbisect.explain.testcase.compose import Draft
 from kbisect.explain.testcase.errors import NoTestCase
-from kbisect.explain.testcase.flags import NO_ALIASING, with_flags
-from kbisect.explain.testcase.prepare import opened_up
+from kbisect.explain.testcase.flags import NO_ALIASING
+from kbisect.explain.testcase.prepare import prepared
 from kbisect.explain.testcase.proof import Prover
 from kbisect.explain.testcase.trial import Shown, Trial
 from kbisect.model.arch import architecture
@@ -37,7 +37,8 @@ WAYS = {
     "variadic": 'int say(const char *, ...); void f(char c) { say("%ld %d", 1L, c); }',
     "text": 'void say(const char *); void f(char c) { say(c < 0 ? "less" : "more"); }',
     "turn": "void one(void); void two(void); void f(char c) { if (c < 0) one(); else two(); }",
-    "pointer": "struct s { int (*get)(int); char c; }; int f(struct s *p) { return p->get(1) ? p->get(p->c) : 0; }",
+    "pointer": """struct s { int (*get)(int); char c; };
+        int f(const struct s *p) { return p->get(1) ? p->get(p->c) : 0; }""",
     "container": "long *f(long *p) { return ((char *)p)[-24] < 0 ? p - 2 : p; }",
     "hang": "int f(volatile char *p) { while (*p > 127) ; return 1; }",
 }
@@ -55,7 +56,7 @@ def candidate(cache, flags, arch="x86_64"):
 
 
 def proven(compiler, text, connection):
-    trial = Trial(compiler, "a.c", "f", with_flags(opened_up(text, "f"), ["-O2"]), Shown("", {}), 10, True)
+    trial = Trial(compiler, "a.c", "f", prepared(text, "f", ["-O2"]), Shown("", {}), 10, True)
     shown = connection.call(trial)
     assert isinstance(shown, Shown) and shown.draft, shown
     return Prover(compiler).prove(shown.draft, BLANK, connection)

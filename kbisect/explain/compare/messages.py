@@ -3,17 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 
 from kbisect.compiler.candidate import Candidate
-from kbisect.emulate.runtime import Runtime
 from kbisect.model.difference import Compared, Plan
 from kbisect.model.unit import Command, Compiled
 
+if TYPE_CHECKING:
+    from kbisect.emulate.runtime import Runtime
+
 R = TypeVar("R", covariant=True)
-RuntimeFor = Callable[[Candidate, Sequence[str]], Runtime]  # by a candidate's oracle, and a file's flags
+RuntimeFor = Callable[[Candidate, Sequence[str]], "Runtime"]  # by a candidate's oracle, and a file's flags
 
 
 class Recompiler(Protocol):

@@ -8,9 +8,7 @@ from kbisect.base.errors import Undecided
 from kbisect.compiler import packages
 from kbisect.compiler.references import find_newest
 
-_STYLE = (
-    "{BasedOnStyle: LLVM, ColumnLimit: 100, MaxEmptyLinesToKeep: 0, AllowShortFunctionsOnASingleLine: All}"
-)
+_STYLE = "{BasedOnStyle: LLVM, ColumnLimit: 100, MaxEmptyLinesToKeep: 0, ReflowComments: false}"
 
 
 def require_formatter() -> str:

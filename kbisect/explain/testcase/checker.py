@@ -15,12 +15,11 @@ from kbisect.compiler.flags import takes_an_empty_file
 from kbisect.compiler.messages import compile_errors
 from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.native import build_core
-from kbisect.emulate.program import Ran, run_program
 from kbisect.explain.compare.connection import Connection
 from kbisect.explain.compare.messages import RuntimeFor
 from kbisect.explain.testcase import script
 from kbisect.explain.testcase.untrusted import why_unsafe
-from kbisect.model.program import Program
+from kbisect.model.program import Program, Ran
 from kbisect.model.unit import without_include_paths
 
 MOST_SECONDS = 30  # for one compile
@@ -39,6 +38,8 @@ class _Emulate:
     path: Path
 
     def run(self, runtime_for: RuntimeFor) -> Ran:
+        from kbisect.emulate.program import run_program  # only a worker needs the emulator
+
         try:
             runtime = runtime_for(self.candidate, self.flags)
         except CannotCompare as error:

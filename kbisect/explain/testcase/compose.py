@@ -11,8 +11,8 @@ from kbisect.emulate.machine import Trace
 from kbisect.emulate.trace import Mismatch
 from kbisect.explain.testcase.scene import Scene, Stub, unexpected
 from kbisect.reduce.passes.functions import STORAGE
-from kbisect.reduce.tokens import Splice, names_in, renamed, spliced, unused_name
-from kbisect.reduce.tree import ASSEMBLY, ATTRIBUTES, Tree, name_of
+from kbisect.reduce.tokens import ASSEMBLY, Splice, names_in, renamed, spliced, unused_name
+from kbisect.reduce.tree import ATTRIBUTES, Tree, name_of
 
 APART = "KBISECT_APART"  # stands where an attribute is to keep a function from being inlined
 _PRINTING = {"printf": "int printf(const char *, ...);", "exit": "void exit(int);"}

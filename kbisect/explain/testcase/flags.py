@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from kbisect.reduce.tokens import Edit, Splice
-from kbisect.reduce.tree import Tree
+
+if TYPE_CHECKING:
+    from kbisect.reduce.tree import Tree
 
 # The flags that a test case may have. None names a file or a program, so they may come from a board.
 _ALLOWED = re.compile(
@@ -41,7 +44,7 @@ def split_flags(text: str) -> tuple[list[str], str]:
     return found[1].split(), text[found.end() :]
 
 
-def drop_flags(tree: Tree) -> Iterator[list[Edit]]:
+def drop_flags(tree: "Tree") -> Iterator[list[Edit]]:
     """Propose to drop each flag but the level of optimization. This is a pass for the reducer."""
     flags = re.finditer(r"-\S+", tree.text.partition("*/")[0])
     yield [(Splice(*one.span()),) for one in flags if not one[0].startswith(("-O", NO_ALIASING))]

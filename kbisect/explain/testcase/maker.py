@@ -4,32 +4,33 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kbisect.base.errors import MissingTool, Undecided
 from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
 from kbisect.emulate.native import build_core, code_digest
-from kbisect.emulate.program import Ran
 from kbisect.explain.compare.connection import Connection
 from kbisect.explain.cures import CURES, NO_CHANGE, Cures
 from kbisect.explain.reproduce.check_script import source_name
 from kbisect.explain.reproduce.slicing import Slicer
 from kbisect.explain.testcase import script
 from kbisect.explain.testcase.checker import Checker
-from kbisect.explain.testcase.flags import with_flags
-from kbisect.explain.testcase.prepare import opened_up
-from kbisect.explain.testcase.proof import Prover
-from kbisect.explain.testcase.reduction import Budget, Made, Reduction, Start
 from kbisect.explain.tool import ObjectTool
 from kbisect.model.difference import Difference
-from kbisect.model.program import Program, Standing
+from kbisect.model.program import Budget, Made, Program, Ran, Standing, Start
+
+if TYPE_CHECKING:
+    from kbisect.explain.testcase.proof import Prover
 
 
 class Maker(ObjectTool):
     """Makes the test cases of one target's units."""
 
     @cached_property
-    def _prover(self) -> Prover:
+    def _prover(self) -> "Prover":
+        from kbisect.explain.testcase.proof import Prover  # it loads the emulator, which most runs never need
+
         return Prover(self.candidate)
 
     def require_tools(self) -> None:
@@ -88,6 +89,8 @@ class Maker(ObjectTool):
             self.require_tools()
         except MissingTool as error:
             return Made(why_not=str(error))
+        from kbisect.explain.testcase.reduction import Reduction
+
         note, name = self._note(unit, content, function), source_name(self.subject.command(unit))
         unfinished = load(note, Made) if budget.use_cache else None
         blank = Program(unit=unit, function=function, file_name=name, flags=[], source="")
@@ -105,8 +108,10 @@ class Maker(ObjectTool):
         self, blank: Program, content: str, difference: Difference, unfinished: Made | None
     ) -> Iterator[Start]:
         """Yield the texts to start from, smallest first."""
+        from kbisect.explain.testcase.prepare import prepared
+
         if unfinished and unfinished.reduced:
             yield Start(unfinished.reduced, unfinished.values)
         flags, slicer = self.subject.command(blank.unit).flags, Slicer(self.subject, self.candidate)
         for text in slicer.growing(blank.unit, content, blank.function, difference.through):
-            yield Start(with_flags(opened_up(text, blank.function), flags), difference.values)
+            yield Start(prepared(text, blank.function, flags), difference.values)

@@ -42,8 +42,6 @@ def slots_in(text: str, ctype: CType, start: int, wanted: range, is_pointer: boo
     """Give those scalars of an object at `start` that have one of the wanted bytes."""
     if wanted.stop <= start or start + ctype.size <= wanted.start:
         return []
-    if ctype.is_const:
-        raise NoTestCase(f"`main` cannot set {text}, which is const")
     if ctype.kind == "array":
         size = ctype.target.size
         first, last = max(wanted.start - start, 0) // size, (min(wanted.stop - start, ctype.size) - 1) // size
@@ -57,6 +55,8 @@ def slots_in(text: str, ctype: CType, start: int, wanted: range, is_pointer: boo
     for one in ctype.members:
         path = f"{text}.{one.name}" if one.name else text
         field = Slot(path, one.type, start + one.offset, one.bits, one.first_bit)
+        if one.type.is_const and wanted.start < field.address + one.type.size and field.address < wanted.stop:
+            raise NoTestCase(f"`main` cannot set {path}, which is const")
         if not one.bits:
             members.append(slots_in(path, one.type, start + one.offset, wanted, is_pointer))
         elif one.name and not set(field.addresses).isdisjoint(wanted):
@@ -192,6 +192,12 @@ class Memory:
         """Give the scalars that hold these bytes. `value` is theirs, and helps to choose within a union."""
         found = self._object_at(wanted.start)
         assert found
+        if (
+            found.is_variable
+            and found.type
+            and (found.type.is_const or (found.element or found.type).is_const)
+        ):
+            raise NoTestCase(f"`main` cannot set {found.name}, which is const")
         if not (element := found.element):
             start = f"(char *)&{found.name}" if found.is_variable else found.name
             if found.is_variable and not (found.type and found.type.size):

@@ -1,8 +1,9 @@
 """Makes a slice ready to be reduced into a test case."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from kbisect.explain.testcase.flags import with_flags
 from kbisect.reduce.passes.functions import STORAGE
 from kbisect.reduce.tokens import Edit, Splice, spliced
 from kbisect.reduce.tree import ATTRIBUTES, Tree, descendants, name_of
@@ -11,8 +12,8 @@ _OTHER_PRAGMA = re.compile(r"^[ \t]*#(?!\s*pragma pack).*", re.M)
 _NUMBERS = ("primitive_type", "sized_type_specifier", "enum_specifier")
 
 
-def opened_up(text: str, function: str) -> str:
-    """Let a `main` in another file call the function and set the variables. Drop what it does not need."""
+def prepared(text: str, function: str, unit_flags: Sequence[str]) -> str:
+    """Give a slice with its flags, changed so that another file can call the function and set variables."""
     tree = Tree(Tree(_OTHER_PRAGMA.sub("", text)).needed_by([function]))
     splices: list[Splice] = []
     for node in tree.declarations_of(function):
@@ -31,7 +32,7 @@ def opened_up(text: str, function: str) -> str:
             is_needed = "const" in tree.text[tree.start(node) : declarator.end_byte].partition("=")[0].split()
             if declarator.type == "init_declarator" and not is_needed and "[ ]" not in tree[declarator]:
                 splices.append(Splice(declarator.children[1].start_byte, declarator.end_byte))
-    return Tree(spliced(tree.text, splices)).needed_by([function])
+    return with_flags(Tree(spliced(tree.text, splices)).needed_by([function]), unit_flags)
 
 
 def initialize_locals(tree: Tree) -> Iterator[list[Edit]]:

@@ -94,16 +94,14 @@ class Prover:
     def _finished(self, text: str, blank: Program, has_main_apart: bool) -> str:
         """Format a test case, under a comment that says where it comes from and how to build it."""
         own = redacted_command(shlex.join(self.candidate.own_flags)).replace("*/", "* /")
-        how = (
-            f"Link it with {script.MAIN}, built by the oracle at -O2."
-            if has_main_apart
-            else "Exits 0 if the code is right."
-        )
         lines = [
-            f"Reduced from {blank.function}() in {blank.file_name}, for {self.candidate.arch.name}. {how}",
-            f"Flags: {' '.join(blank.flags)}{f'; the candidate also has {own}' * bool(own)}",
+            f"Reduced from {blank.function}() in {blank.file_name}. It exits 0 if the code is right.",
+            f"Flags for {self.candidate.arch.name}: {' '.join(blank.flags)}",
+            *[f"The candidate also has: {own}"] * bool(own),
+            *[f"Link it with {script.MAIN}, built by the oracle at -O2."] * has_main_apart,
         ]
-        return formatted("/* {}\n * {} */\n".format(*(ascii(line)[1:-1] for line in lines)) + text)
+        comment = "\n * ".join(ascii(line)[1:-1] for line in lines)
+        return formatted(f"/* {comment} */\n{text}")
 
     def _standing(self, program: Program, connection: Connection) -> Standing:
         """Say where a test case holds. Raise NoTestCase if it holds nowhere."""

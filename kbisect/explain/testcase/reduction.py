@@ -1,10 +1,9 @@
 """Takes a slice to a test case: reduces it on all cores, writes `main`, and has the result proven."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from kbisect.base import process
 from kbisect.base.pool import Pool
@@ -18,8 +17,7 @@ from kbisect.explain.testcase.flags import drop_flags, split_flags
 from kbisect.explain.testcase.prepare import initialize_locals
 from kbisect.explain.testcase.proof import Prover
 from kbisect.explain.testcase.trial import Shown, Trial
-from kbisect.model.program import Program, Standing
-from kbisect.model.record import Record
+from kbisect.model.program import Budget, Made, Program, Standing, Start
 from kbisect.reduce.passes import all_passes
 from kbisect.reduce.passes.statements import drop_unreached
 from kbisect.reduce.reducer import Reducer
@@ -29,36 +27,6 @@ from kbisect.reduce.tree import Tree
 FIRST_EFFORT = 10  # how many times the usual inputs a whole slice gets
 STEPS_BACK = (0, 1, 3, 7, 15)  # the variants that are tried, if the smallest does not hold
 MOST_LINES = 400
-
-
-class Made(Record, frozen=True, omit_defaults=True):
-    """What came of making a test case."""
-
-    program: Program | None = None
-    standing: Standing = ""
-    why_not: str = ""
-    is_finished: bool = True  # False if the time ran out
-    seconds: float = 0  # that reducing was allowed
-    # The smallest variant and its input, from which a later call goes on.
-    reduced: str = ""
-    values: dict[str, int] = {}
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What one test case may cost. Slicing and proving take a few seconds more."""
-
-    seconds: float
-    jobs: int
-    use_cache: bool = True
-    goes_on: bool = False  # reduce further what an earlier call left unfinished
-
-
-class Start(NamedTuple):
-    """A text to reduce, with its flags, and the input that should show the difference in it."""
-
-    text: str
-    values: Mapping[str, int]
 
 
 @dataclass(frozen=True)

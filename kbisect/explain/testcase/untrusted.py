@@ -10,8 +10,7 @@ from itertools import groupby
 
 from kbisect.explain.testcase.flags import is_allowed
 from kbisect.model.program import Program
-from kbisect.reduce.tokens import TOKEN
-from kbisect.reduce.tree import ASSEMBLY
+from kbisect.reduce.tokens import ASSEMBLY, TOKEN
 
 MOST_CHARACTERS = 64 << 10
 MOST_FLAGS = 64

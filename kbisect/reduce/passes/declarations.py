@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from kbisect.reduce.tokens import TOKEN, Edit, Splice
-from kbisect.reduce.tree import ASSEMBLY, ATTRIBUTES, Item, Tree
+from kbisect.reduce.tokens import ASSEMBLY, TOKEN, Edit, Splice
+from kbisect.reduce.tree import ATTRIBUTES, Item, Tree
 
 _QUALIFIERS = ("const", "volatile", "restrict", "inline", "register", "extension", "_Noreturn", "seg_gs")
 _IS_SIGNED_ANYWAY = re.compile(r" (short|int|long)\b")

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from kbisect.reduce.tokens import Edit, Splice, names_in
+from kbisect.reduce.tokens import ASSEMBLY, Edit, Splice, names_in
 from kbisect.reduce.tree import (
-    ASSEMBLY,
     Tree,
     descendants,
     has_effects,
