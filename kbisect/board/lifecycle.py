@@ -134,8 +134,9 @@ def _after_pass(stored: Finding | None, passed: Pass, claimed_by: str | None) ->
         return Transition("passes", refusal="it was seen in more places meanwhile; recheck again")
     if claimed_by and not passed.overrides_claim:
         return Transition("passes", refusal=f"only {claimed_by}, who holds the claim, can close it")
-    if not passed.test_case_passes or stored.program != before.program:
-        stored = stored.but(program=None, test_case="")  # or else its failure would be taken for a relapse
+    # Only a test case that was seen to pass is kept, or else its failure would be taken for a relapse.
+    tested = before if passed.test_case_passes else before.but(program=None, test_case="")
+    stored = stored.but(program=tested.program, test_case=tested.test_case)
     return Transition("fixed", stored.but(fixed=True, fixed_at=passed.time, fixed_commit=standing.commit))
 
 

@@ -50,7 +50,7 @@ def blame(
     unless `look_back` lets it look for an older good commit.
     """
     repo.require_history()
-    followed: list[object] = []  # the symptom at the newest commit that fails for real
+    followed: list[object] = []  # the symptom at `bad`, which is tested first
 
     def with_compiler(commit: str, test: Callable[[Targets, str], bool | None]) -> bool | None:
         progress.total = max(progress.total, progress.done + 1)
@@ -86,7 +86,7 @@ def blame(
     )
     with Progress(f"blaming {finding.id}", span.bit_length() + 2) as progress:
         for_real, steps = cache(partial(with_compiler, test=fails)), 0
-        if finding.program and finding.arch in arch_names():
+        if finding.program and finding.arch in arch_names() and for_real(bad):
             # The test case only says where to look: the real test must fail there, and pass just before.
             likely = bisect(
                 repo, bad, hints, partial(with_compiler, test=test_case_fails), look_back=look_back

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kbisect.base.errors import KbisectError
 from kbisect.model.arch import arch_names
 from kbisect.model.finding import Finding
 from kbisect.model.program import Ran
@@ -29,7 +30,14 @@ def check(targets: Targets, findings: Iterable[Finding]) -> list[Checked]:
     return [Checked(finding, results[name]) for name, finding in wanted.items()]
 
 
-def relapses(targets: Targets, findings: Iterable[Finding]) -> list[Checked]:
-    """Give the fixed findings whose test cases fail again."""
-    fixed = (one for one in findings if one.fixed and one.program and targets.in_scope(one))
-    return [checked for checked in check(targets, fixed) if checked.ran.passed is False]
+def not_passing(targets: Targets, findings: Iterable[Finding]) -> list[Checked]:
+    """Run the test cases of the fixed findings, and give those that fail again or cannot tell."""
+    fixed = [one for one in findings if one.fixed and one.program and targets.in_scope(one)]
+    results: list[Checked] = []
+    for arch in sorted({finding.arch for finding in fixed}):
+        own = [finding for finding in fixed if finding.arch == arch]
+        try:
+            results += check(targets, own)
+        except KbisectError as error:  # this machine may lack the tools of an arch that it does not test
+            results += [Checked(finding, Ran(None, str(error))) for finding in own]
+    return [checked for checked in results if not checked.ran.passed]

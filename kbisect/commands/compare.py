@@ -32,7 +32,7 @@ class CompareOptions:
 
     sampling: Sampling
     max_findings: int = DEFAULT_FINDINGS  # that the board lacks
-    only_unlike: bool = False  # pass over the differences that are like an open finding's
+    only_unlike: bool = False  # pass over the differences that are like an open finding's, and try all others
     skipped: Collection[str] = ()  # the ids of findings not to make again
     explains: bool = True
 
@@ -130,7 +130,11 @@ def _without_known(
     pending = {}
     for unit, function, difference in result.differences:
         finding = known.get((unit, function))
-        if finding and finding.is_mismatch and (finding := target.mismatches.still_failing(finding)):
+        if (
+            finding
+            and finding.is_mismatch
+            and (finding := target.mismatches.still_failing(finding, {unit: result.objects[unit]}))
+        ):
             publish(finding)
         if finding:
             result.found[unit, function] = finding
@@ -148,7 +152,8 @@ def _look_into(
     publish: Publish,
 ) -> None:
     """Make test cases, each time for the difference that is least like those already taken."""
-    mismatches, tries = target.mismatches, TRIES_PER_FINDING * options.max_findings
+    mismatches = target.mismatches
+    tries = len(pending) if options.only_unlike else TRIES_PER_FINDING * options.max_findings
     traits = {place: set(difference.traits) for place, difference in pending.items()}
     like_found = {
         place: max((_likeness(own, one) for one in known_traits), default=0) for place, own in traits.items()

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from kbisect.board.lifecycle import CompilerStanding, Failure, advance, unlisted_units
 from kbisect.board.snapshot import Board
-from kbisect.commands.check import relapses
+from kbisect.commands.check import not_passing
 from kbisect.commands.hunt import HuntOptions, hunt
 from kbisect.commands.recheck import Rechecked, Rechecker
+from kbisect.engine.assess import Assessment
 from kbisect.engine.sample import Sampling
 from kbisect.model.finding import Finding
 from kbisect.settings.target_names import TargetName
@@ -45,9 +46,11 @@ def gate(
     checkout.build()
     result, failing = GateResult(), []
     # The test cases go first. They take seconds, and one that fails again settles it.
-    for checked in relapses(targets, board.findings.values()):
-        relapse = checked.finding.but(title=f"its test case fails again: {checked.ran.said}")
-        if _blocking(relapse, board, checkout):
+    for finding, ran in not_passing(targets, board.findings.values()):
+        relapse = finding.but(title=f"its test case fails again: {ran.said}")
+        if ran.passed is None and not finding.is_mismatch:  # rechecking a mismatch says the same
+            result.untested.append(Rechecked(finding, Assessment("not-tested", f"its test case: {ran.said}")))
+        elif ran.passed is False and _blocking(relapse, board, checkout):
             result.blocking[relapse.id] = relapse
     if result.blocking:
         result.rechecked = len(result.blocking)

@@ -16,9 +16,9 @@ from kbisect.board.lifecycle import CompilerStanding, Failure, Pass, advance
 from kbisect.board.nights import History, NightRecord, NightResults, read_history, record_night
 from kbisect.board.snapshot import Board, Edit
 from kbisect.commands.blame import blame, record_blame
-from kbisect.commands.check import relapses
+from kbisect.commands.check import not_passing
 from kbisect.commands.compare import CompareOptions, compare_if_possible
-from kbisect.commands.hunt import HuntOptions, hunt
+from kbisect.commands.hunt import HuntOptions, Publish, hunt
 from kbisect.commands.recheck import assess_everywhere
 from kbisect.engine.assess import QUICK_LOOK, Assessment, PassRules
 from kbisect.engine.outcome import Outcome
@@ -144,29 +144,25 @@ class Nightly:
                 self._client.publish([failing[finding.id]])
 
         # The test cases of fixed findings take seconds, so a relapse that they show is published first.
-        for checked in relapses(targets, before.values()):
-            self._client.tell(
-                f"{checked.finding.id} was fixed, and its test case fails again: {checked.ran.said}"
-            )
-            with suppress(Undecided):  # the hunt says why
-                if current := assess_everywhere(targets, checked.finding, QUICK_LOOK).current:
-                    publish(current)
+        for finding, ran in not_passing(targets, before.values()):
+            what = "was not tested" if ran.passed is None else "fails again"
+            self._client.tell(f"the test case of {finding.id}, which was fixed, {what}: {ran.said}")
+            with suppress(KbisectError):  # the hunt says why
+                if ran.passed is False and (now := assess_everywhere(targets, finding, QUICK_LOOK).current):
+                    publish(now)
         decided: list[tuple[Target, set[str]]] = []
         for target_name in self._target_names:
             try:
                 target = targets.open_named(target_name, self._only)
                 options = HuntOptions(Sampling(only=self._only), before.values(), thorough=True)
                 outcome = hunt(target, options, self._client.board, publish)
-                if not self._settings.no_compare:
-                    board = self._client.board.with_findings(outcome.findings)
-                    comparing = CompareOptions(options.sampling, explains=target.explains)
-                    compare_if_possible(target, comparing, board, publish, self._log)
             except KbisectError as error:
                 if not isinstance(error, Undecided) and len(self._target_names) == 1:
                     raise
                 self._results.append(self._undecided(target_name, str(error)))
                 continue
             self._results.append(_summary(target, outcome))
+            self._compare(target, options.sampling, publish)
             self._seen.maps.append(_source_map(target, outcome, history, whole=not self._only))
             if not self._results[-1].trouble:
                 decided.append((target, set(outcome.sample)))
@@ -179,6 +175,15 @@ class Nightly:
         self._seen.failures = list(failing.values())
         for notice in targets.notices():
             self._client.tell(notice)
+
+    def _compare(self, target: Target, sampling: Sampling, publish: Publish) -> None:
+        """Look for mismatches. If that cannot be done, what the hunt showed still stands."""
+        try:
+            if not self._settings.no_compare:
+                options = CompareOptions(sampling, explains=target.explains)
+                compare_if_possible(target, options, self._client.board, publish, self._log)
+        except Undecided as error:
+            self._client.tell(f"comparing on {target.arch} did not finish: {error}")
 
     def _was_covered(self, finding: Finding, decided: list[tuple[Target, set[str]]]) -> bool:
         """Say whether the targets that were decided cover every setup in which the finding failed."""

@@ -47,7 +47,8 @@ def assess_everywhere(
                 result = target.assessor.assess(finding, sighting, rules)
             if result.result == "failing":
                 result = replace(result, reason=result.reason + doubt)
-                if bundle and result.current:
+                is_replaced = rules.thorough and _has_a_new_test_case(finding, result)
+                if (bundle or is_replaced) and result.current:
                     current = result.current.after(finding)
                     return replace(result, current=target.bundler.write(current, explain=target.explains))
                 return result
@@ -73,6 +74,14 @@ def assess_everywhere(
         [ran] = targets.checker(finding.arch).check([finding.program])
         return fixed if ran.passed else replace(fixed, test_case_failure=ran.said)
     return fixed
+
+
+def _has_a_new_test_case(finding: Finding, assessment: Assessment) -> bool:
+    return (
+        finding.is_mismatch
+        and assessment.current is not None
+        and assessment.current.program != finding.program
+    )
 
 
 def _by_setup(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
@@ -174,7 +183,7 @@ class Rechecker:
 
     def _settle(self, finding: Finding, assessment: Assessment, passed: Pass | None) -> Rechecked:
         """Close the finding if it passed, or publish its failure if it was fixed and fails again."""
-        if assessment.current and finding.fixed:
+        if assessment.current and (finding.fixed or _has_a_new_test_case(finding, assessment)):
             self.publisher.publish(assessment.current, {finding.id: finding})
         if not passed:
             return Rechecked(finding, assessment)
@@ -186,7 +195,7 @@ class Rechecker:
         if assessment.test_case_failure:
             self.client.tell(
                 f"{finding.id} passes, but its test case does not ({assessment.test_case_failure}); "
-                "that is another bug, for `kbisect compare` to find"
+                "it is dropped, and if that is another bug, `kbisect compare` can find it"
             )
         self.checkout.is_behind |= step.news == "stale"
         return Rechecked(finding, assessment, step.refusal)

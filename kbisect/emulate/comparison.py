@@ -20,6 +20,7 @@ from kbisect.emulate.errors import CannotCompare
 from kbisect.emulate.inputs import InputSearch
 from kbisect.emulate.layout import End, Part, Space
 from kbisect.emulate.machine import CANDIDATE, LEADER, LEADER_BLOCKS, Trace
+from kbisect.emulate.rediscover import input_by_name
 from kbisect.emulate.runtime import Runtime
 from kbisect.emulate.structs import ITEM
 from kbisect.emulate.trace import Mismatch
@@ -147,6 +148,8 @@ def _search(function: Function, plan: Plan, doubts_statics: bool) -> Compared:
 
 
 def _leading_runs(function: Function, plan: Plan, search: InputSearch) -> Iterator[Trace]:
+    if plan.values:
+        yield function.lead(input_by_name(function, plan.values), is_trial=True)
     if plan.calls:
         yield from (function.lead(input_from(function, call)) for call in plan.calls)
     elif plan.effort <= 1:

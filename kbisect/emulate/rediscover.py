@@ -77,7 +77,7 @@ def _endings(name: str) -> Iterator[str]:
     yield from (name[found.end() :] for found in re.finditer(r"^|->|\.", name))
 
 
-def _input_from(function: Function, values: Mapping[str, int]) -> Input:
+def input_by_name(function: Function, values: Mapping[str, int]) -> Input:
     """Run the leader, put the known values in the place of what it made up, and repeat until that settles."""
     known = {ending: value for name, value in [*values.items()][::-1] for ending in _endings(name)} | {
         **values
@@ -102,7 +102,7 @@ def mismatches(
 ) -> Iterator[tuple[Trace, Mismatch]]:
     """Yield the runs on which a mismatch of this kind stands against all references. "" takes any kind."""
     search = InputSearch(function.builds.machine, function.builds.word, function.name)
-    known = function.lead(_input_from(function, values), is_trial=True)
+    known = function.lead(input_by_name(function, values), is_trial=True)
     search.plan(known.input)
     for leader in search.runs(function.lead, effort):
         candidate = function.follow(CANDIDATE, leader) if leader.events else leader

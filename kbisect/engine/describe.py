@@ -70,12 +70,13 @@ class Describer:
         sighting = Sighting(self.setup, finding.units, builder=builder, objects=objects)
         return finding.but(together=len(finding.units) > 1, sightings=[sighting])
 
-    def mismatch_finding(self, unit: str, function: str, kind: str) -> Finding:
+    def mismatch_finding(self, mix: Mix, function: str, kind: str) -> Finding:
         """Give the finding for a function that has a difference of this kind, yet without its test case."""
+        [unit] = mix
         finding = self._finding("mismatch", [unit], kind, f"{kind} in {function}", [])
         return finding.but(
             id=id_for_function(self.arch, unit, function, self.setup.subject),
-            sightings=[Sighting(self.setup, [unit])],
+            sightings=[Sighting(self.setup, [unit], objects=objects_digest(mix))],
             functions=[function],
             narrowed="function",
             links=CauseLinks(examined=kind),

@@ -102,7 +102,8 @@ class Diagnoser:
         """Explain a finding that its test case shows. That takes no probe."""
         finding, tools, [(unit, content)] = case.finding, self.object_tools, case.mix.items()
         narrowing, function = Narrowing("function", functions={unit: finding.functions}), finding.functions[0]
-        difference = tools.comparer.compare_suspect(unit, content, function).difference
+        values = finding.program.values if finding.program else {}
+        difference = tools.comparer.compare_suspect(unit, content, function, values).difference
         behaviour = Behaviour(unit, function, difference)
         made = self._test_case(case, narrowing, behaviour)
         if made.standing != "runs":  # a mismatch cannot be without one

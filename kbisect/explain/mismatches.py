@@ -21,7 +21,7 @@ class Mismatches:
     budget: Budget
 
     def id_for(self, unit: str, function: str) -> str:
-        return self.describer.mismatch_finding(unit, function, "").id
+        return self.describer.mismatch_finding({unit: ""}, function, "").id
 
     def was_tried(self, unit: str, content: str, function: str) -> bool:
         """Say whether the cache has what comes of this function's difference."""
@@ -32,20 +32,20 @@ class Mismatches:
         made = self.tools.maker.make(unit, content, function, difference, self.budget)
         if made.standing != "runs":
             return made.why_not or "its test case needs the kernel's privileges, so it cannot really run"
-        return self.describer.mismatch_finding(unit, function, difference.kind).but(
+        return self.describer.mismatch_finding({unit: content}, function, difference.kind).but(
             difference=Behaviour(unit, function, difference).line,
             traits=difference.traits,
             test_case=made.standing,
             program=made.program,
         )
 
-    def still_failing(self, finding: Finding) -> Finding | None:
+    def still_failing(self, finding: Finding, mix: Mix) -> Finding | None:
         """Give a stored mismatch as it fails now, if its test case does."""
         ran = self.tools.maker.check(finding.program) if finding.program else None
-        return self._again(finding) if ran and ran.passed is False else None
+        return self._again(finding, mix) if ran and ran.passed is False else None
 
-    def _again(self, finding: Finding) -> Finding:
-        fresh = self.describer.mismatch_finding(finding.units[0], finding.functions[0], finding.signature)
+    def _again(self, finding: Finding, mix: Mix) -> Finding:
+        fresh = self.describer.mismatch_finding(mix, finding.functions[0], finding.signature)
         return fresh.with_explanation(finding.explanation)
 
     def assess(self, finding: Finding, mix: Mix, rules: PassRules) -> Assessment:
@@ -60,8 +60,8 @@ class Mismatches:
         if ran.passed is None:
             return Assessment("not-tested", f"its test case cannot tell: {ran.said}")
         if not ran.passed:
-            return Assessment("failing", f"its test case fails: {ran.said}", self._again(finding))
-        compared = self.tools.comparer.compare_suspect(unit, content, function)
+            return Assessment("failing", f"its test case fails: {ran.said}", self._again(finding, mix))
+        compared = self.tools.comparer.compare_suspect(unit, content, function, finding.program.values)
         doubt = compared.why_not and f"{function} cannot be compared: {compared.why_not}"
         if compared.difference:
             fresh = self.finding_for(unit, content, function, compared.difference)

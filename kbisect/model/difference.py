@@ -1,8 +1,8 @@
 """Holds the records of comparing a function in the emulator."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -16,6 +16,7 @@ class Plan:
     seed: int = 0
     effort: float = 1  # scales how many are made up
     calls: Sequence[CapturedCall] = ()  # from a real run, in place of made-up ones
+    values: Mapping[str, int] = field(default_factory=dict)  # an input to try first, by name
 
 
 class Difference(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -74,7 +74,7 @@ class Sighting(msgspec.Struct, frozen=True):
     # For a compile error: the file and line of each unit's error, to tell a later one from an earlier one.
     positions: dict[str, tuple[str, int]] = {}
     builder: str = ""  # a builder that is known to show the failure; "" for the subject's own build
-    objects: str = ""  # a digest of the objects that last failed, if the judge is not deterministic
+    objects: str = ""  # a digest of the objects that last failed, if one pass with them would prove nothing
 
     def merged_with(self, fresh: "Sighting") -> "Sighting":
         return Sighting(
@@ -304,6 +304,8 @@ class Finding(Record, frozen=True, kw_only=True):
             failure_rate=min(self.failure_rate, fresh.failure_rate),
         )
         is_newer = self.explanation.is_replaced_by(fresh.explanation)
+        if not fresh.program and fresh.functions == self.functions and self.program:  # it may lack the tools
+            fresh = fresh.but(program=self.program, test_case=self.test_case, why_no_test_case="")
         return merged.with_explanation(fresh.explanation) if is_newer else merged
 
 

@@ -19,6 +19,7 @@ class Program(Record, frozen=True, kw_only=True, omit_defaults=True):
     flags: list[str]
     source: str  # for the candidate
     main: str = ""  # for the oracle, if it fails only across the two compilers
+    values: dict[str, int] = {}  # the input on which the function differed in its unit, by name
     is_finished: bool = True  # False if the time for reducing it ran out
 
     @property

@@ -62,6 +62,7 @@ def test_a_mismatch_is_fixed_only_once_its_test_case_passes_and_its_function_agr
     assert "still differs" in agent("recheck", status=3).out
     agent.rebuild(half=silent("a"))
     assert "its test case passes, but" in agent("recheck", status=1).out
+    assert "it shows half" in agent("check", status=1).out and "    half" in agent("show", finding["id"]).out
     agent.rebuild()
     assert f"fixed {finding['id']}" in agent("recheck").out
 
@@ -104,6 +105,8 @@ def test_gate_runs_the_test_cases_of_fixed_findings_first(agent, world):
     [finding] = agent.plant(one=booted()).json("run", "--all", status=1)["findings"]
     agent.rebuild()
     agent("recheck")
+    agent.rebuild(refuses_test_cases=bug("crash", "z", builder="none"))
+    assert agent.json("gate", "--all")["not_tested"] == [finding["id"]]
     agent.rebuild(one=silent("z"))
     builds = world.count("build")
     assert f"{finding['id']} fs/a.c: crash: its test case fails again" in agent("gate", status=1).out
@@ -126,7 +129,7 @@ def test_next_gives_boot_findings_first_and_then_compares_for_something_unlike(a
 
 
 def test_next_compares_unless_told_not_to(agent):
-    agent.plant(quiet=silent("b"))
+    agent.plant(false=bug("crash", "a", builder="none", differs=["f1", "f2", "f4", "f5"]), quiet=silent("b"))
     assert agent.json("next", "--agent", "x", "--no-compare")["reason"] == "clean"
     assert agent.json("next", "--agent", "x")["finding"]["kind"] == "mismatch"
 

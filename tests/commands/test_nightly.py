@@ -196,4 +196,4 @@ def test_blame_searches_with_the_test_case_and_believes_only_the_real_test(agent
     compiles = world.count("compile")
     result = agent.json("blame", finding["id"])
     assert (result["commit"], result["proven"]) == (culprit, True)
-    assert world.count("check") > 2 and (tests != "oops" or world.count("compile") - compiles <= 2)
+    assert world.count("check") > 2 and (tests != "oops" or world.count("compile") - compiles <= 3)

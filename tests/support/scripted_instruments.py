@@ -134,7 +134,7 @@ class Reader:
             results.append([Compared(name, found.get(name), inputs=9) for name in task.functions])
         return results
 
-    def compare_suspect(self, unit, content, function):
+    def compare_suspect(self, unit, content, function, values):
         return self.compare([Task(unit, content, None, [function])])[0][0]
 
     def list_passes(self, unit):

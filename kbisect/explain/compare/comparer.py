@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -34,6 +34,7 @@ class Task:
     functions: Sequence[str] = ()  # by default, all of them
     are_suspects: bool = False  # a probe has shown them to be at fault
     calls: Sequence[CapturedCall] = ()  # of its one function, to try in place of made-up inputs
+    values: Mapping[str, int] = field(default_factory=dict)  # an input of its one function to try first
 
 
 class _Known(msgspec.Struct):
@@ -84,12 +85,14 @@ class Comparer(ObjectTool):
                 order.clear()
         return results
 
-    def compare_suspect(self, unit: str, content: str, function: str) -> Compared:
-        """Compare one function that is known to have been at fault, with many inputs."""
-        return self.compare([Task(unit, content, self.candidate, [function], are_suspects=True)])[0][0]
+    def compare_suspect(self, unit: str, content: str, function: str, values: Mapping[str, int]) -> Compared:
+        """Compare one function that is known to have been at fault, on `values` and on many more inputs."""
+        return self.compare(
+            [Task(unit, content, self.candidate, [function], are_suspects=True, values=values)]
+        )[0][0]
 
     def _request(self, task: Task, functions: Sequence[str], seed: int, key: str) -> Request:
-        plan = Plan(seed, SUSPECT_EFFORT if task.are_suspects else 1, task.calls)
+        plan = Plan(seed, SUSPECT_EFFORT if task.are_suspects else 1, task.calls, task.values)
         unit = (self.subject.command(task.unit), self.subject.source, key)
         return Request(
             self.candidate, task.recompiler, *unit, task.content, functions, plan, task.are_suspects
@@ -101,7 +104,9 @@ class Comparer(ObjectTool):
         emulator = self.candidate.arch.emulator
         settings = (emulator, request.plan.seed, request.are_suspects, bool(request.recompiler))
         key = request.references_key and digest("compared", code_digest(), request.references_key, settings)
-        path = self.cache.path("notes", key) if key and not request.plan.calls else None
+        path = (
+            self.cache.path("notes", key) if key and not (request.plan.calls or request.plan.values) else None
+        )
         results = self._still_true(load(path, _Known), request.content) if path else {}
         missing = [name for name in request.functions if name not in results]
         advance(len(request.functions) - len(missing))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.base import process
+from kbisect.base.errors import Undecided
 from kbisect.base.pool import Pool
 from kbisect.base.progress import Progress
 from kbisect.base.trouble import raise_if_machine_fault
@@ -22,6 +23,7 @@ from kbisect.explain.testcase.untrusted import why_unsafe
 from kbisect.model.program import Program, Ran
 from kbisect.model.unit import without_include_paths
 
+TROUBLE = "perhaps trouble with the machine"
 MOST_SECONDS = 30  # for one compile
 MOST_BYTES = 16 << 20  # of a file that it writes
 _TOO_LARGE = re.compile(r"File (size limit|too large)|[Oo]ut of memory|memory exhausted")
@@ -78,13 +80,15 @@ class Checker:
         if why := why_unsafe(program):
             return Ran(None, f"it is not compiled, as {why}")
         with self.candidate.cache.scratch() as scratch:
-            if why := self._build(program, scratch):
-                return Ran(None, why)
             try:
+                if why := self._build(program, scratch):
+                    return Ran(None, why)
                 path = scratch / ("both.o" if program.main else "candidate.o")
                 return connection.call(_Emulate(self.candidate, program.flags, path))
             except CannotCompare as error:
                 return Ran(None, str(error))
+            except Undecided as error:  # a test case can make a compiler say anything, so only it is lost
+                return Ran(None, f"{TROUBLE}: {error}")
 
     def _build(self, program: Program, folder: Path) -> str:
         """Build a test case's object in a folder. Give the reason if that fails."""

@@ -10,12 +10,12 @@ from kbisect.base.errors import MissingTool, Undecided
 from kbisect.base.files import digest, file_digest, load, store
 from kbisect.base.progress import Progress
 from kbisect.emulate.native import build_core, code_digest
-from kbisect.explain.compare.connection import Connection
+from kbisect.explain.compare.connection import CRASHED, Connection
 from kbisect.explain.cures import CURES, NO_CHANGE, Cures
 from kbisect.explain.reproduce.check_script import source_name
 from kbisect.explain.reproduce.slicing import Slicer
 from kbisect.explain.testcase import script
-from kbisect.explain.testcase.checker import Checker
+from kbisect.explain.testcase.checker import TROUBLE, Checker
 from kbisect.explain.tool import ObjectTool
 from kbisect.model.difference import Difference
 from kbisect.model.program import Budget, Made, Program, Ran, Standing, Start
@@ -93,7 +93,9 @@ class Maker(ObjectTool):
 
         note, name = self._note(unit, content, function), source_name(self.subject.command(unit))
         unfinished = load(note, Made) if budget.use_cache else None
-        blank = Program(unit=unit, function=function, file_name=name, flags=[], source="")
+        blank = Program(
+            unit=unit, function=function, file_name=name, flags=[], source="", values=difference.values
+        )
         reduction = Reduction(self._prover, blank, budget, save=partial(store, note))
         with Progress(f"making a test case of {function}"):
             made = reduction.run(self._starts(blank, content, difference, unfinished), difference.kind)
@@ -101,7 +103,8 @@ class Maker(ObjectTool):
             raise Undecided("the candidate changed meanwhile; run it again")
         if made.program:
             store(self._own_mark(made.program), True)
-        store(note, made)
+        if CRASHED not in made.why_not and TROUBLE not in made.why_not:
+            store(note, made)
         return made
 
     def _starts(

@@ -27,10 +27,12 @@ from kbisect.explain.testcase import script
 from kbisect.explain.testcase.checker import Checker
 from kbisect.explain.testcase.compose import APART, Draft
 from kbisect.explain.testcase.errors import NoTestCase
+from kbisect.explain.testcase.order import open_orders
 from kbisect.explain.testcase.trial import UNDEFINED, sound_compiler, warnings_in
 from kbisect.explain.testcase.untrusted import why_unsafe
 from kbisect.model.program import Program, Standing
 from kbisect.model.unit import without_include_paths
+from kbisect.reduce.tokens import ASSEMBLY, TOKEN
 
 _SHADOW_OFFSETS = {4: 0x2000_0000, 8: 0x7FFF_8000}  # by the size of a pointer
 _UBSAN = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize=shift-base"]
@@ -40,6 +42,13 @@ _ASAN = [
 ]
 _PATTERN = "-ftrivial-auto-var-init=pattern"
 _CHECKED = [f"--redefine-sym={name}=checked_{name}" for name in ("memcpy", "memmove", "memset")]
+_KERNELS_ABI = (
+    "-mabi=",
+    "-mregparm=",
+    "-mcmodel=kernel",
+    "-msoft-float",
+    "-mfloat-abi=",
+)  # not the C library's
 _PRIVILEGED = (signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP)
 
 
@@ -80,6 +89,8 @@ class Prover:
 
         It must first fail with `main` from the oracle, so that the fault is not in how `main` is compiled.
         """
+        if open_orders(draft.code):
+            raise NoTestCase("it may rest on an order of evaluation that C leaves open")
         apart = blank.but(source=self._finished(draft.code, blank, True), main=formatted(draft.main))
         standing = self._standing(apart, connection)
         for attribute in ("noinline", "noinline, weak"):
@@ -145,7 +156,8 @@ class Prover:
 
     def _runs_for_real(self, program: Program, folder: Path) -> bool:
         """Require that each sound build passes. Give False if the code needs what only the kernel has."""
-        needs_kernel = "asm" in program.source or any(flag.startswith("-m") for flag in program.flags)
+        has_assembly = not set(ASSEMBLY).isdisjoint(TOKEN.findall(program.source))
+        has_own_abi = any(flag.startswith(_KERNELS_ABI) for flag in program.flags)
         for number, build in enumerate(self._sound_builds()):
             built = self._build(program, build, folder)
             if not built.ok and build.flags[0] == "-O0":  # assembly may need a constant that only -O1 finds
@@ -157,7 +169,8 @@ class Prover:
                 *filter(None, [runner(self.candidate.arch)]),
             ]
             result = process.run([*argv, "./test"], cwd=folder, timeout=60) if built.ok else built
-            if number == 0 and needs_kernel and (not built.ok or result.signal in _PRIVILEGED):
+            is_refused = has_assembly and result.signal in _PRIVILEGED
+            if number == 0 and not result.ok and (is_refused or has_own_abi):
                 return False
             if not result.ok:
                 why = one_line(result.last_line if built.ok else compile_errors(built.output)[0].text)

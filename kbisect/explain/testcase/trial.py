@@ -25,6 +25,7 @@ from kbisect.explain.compare.messages import RuntimeFor
 from kbisect.explain.testcase.compose import Draft, compose
 from kbisect.explain.testcase.errors import NoTestCase
 from kbisect.explain.testcase.flags import split_flags
+from kbisect.explain.testcase.order import open_orders
 from kbisect.model.unit import Command
 
 MOST_TRIED = 3  # the mismatches for which a `main` is attempted
@@ -69,6 +70,10 @@ def warnings_in(candidate: Candidate, flags: Sequence[str], source: Path) -> Cou
     return Counter(re.findall(r"(?:warning|error): .* \[(?:-Werror,)?-W([\w-]+)\]$", said.output, re.M))
 
 
+def _doubts_about(candidate: Candidate, flags: Sequence[str], source: Path) -> Counter[str]:
+    return warnings_in(candidate, flags, source) + Counter(order=open_orders(source.read_text("latin-1")))
+
+
 @cache
 def _libc_names(oracle: tuple[str, ...], nm: str) -> frozenset[str]:
     path = process.run([*oracle, "-print-file-name=libc.a"]).output.strip()
@@ -108,7 +113,7 @@ class Trial:
                     return self._search(
                         builds.function(self.function),
                         write,
-                        partial(warnings_in, self.candidate, flags, source),
+                        partial(_doubts_about, self.candidate, flags, source),
                     )
             except (CannotCompare, CannotSplit) as error:
                 return str(error)
@@ -124,7 +129,7 @@ class Trial:
         for found in islice(mismatches(function, before.values, before.kind, self.effort), MOST_TRIED):
             warnings = shown.warnings if shown else count_warnings()
             if warnings and before.warnings is not None and (new := warnings - before.warnings):
-                return f"Clang warns of {next(iter(new))}"
+                return f"it has a new doubt: {next(iter(new))}"
             for run in [simplified(function, *found), found] if self.simplifies else [found]:
                 lines = lines_that_ran(function, *run) if self.simplifies and not shown else frozenset()
                 fresh = Shown(kind_of(function, *run), values_of(function, run[0]), warnings, lines)

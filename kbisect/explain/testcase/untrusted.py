@@ -6,7 +6,7 @@ So a test case has no directive, and its strings name only those of the assemble
 
 import codecs
 import re
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from kbisect.explain.testcase.flags import is_allowed
 from kbisect.model.program import Program
@@ -15,8 +15,9 @@ from kbisect.reduce.tokens import ASSEMBLY, TOKEN
 MOST_CHARACTERS = 64 << 10
 MOST_FLAGS = 64
 _FILE_NAME = re.compile(r"[\w.+-]{1,100}\.c", re.A)
-# What compilers read differently before they see tokens: trigraphs, joined lines and other characters.
-_UNCLEAR = re.compile(r"\?\?|\\[ \t]*\n|[^\n\t -~]")
+# What compilers read differently before they see tokens: digit separators, trigraphs, joined lines
+# and other characters.
+_UNCLEAR = re.compile(r"\b\d[\w.]*'|\?\?|\\[ \t]*\n|[^\n\t -~]")
 _PACK = re.compile(r"[ \t]*#[ \t]*pragma pack[ \t]*\([\w, ]*\)[ \t]*")
 _PREPROCESSOR = re.compile(r"_Pragma|__pragma|__has_(include|embed)\w*|(u8|[uUL])?R|[#\\\"']")
 _DIRECTIVE = re.compile(r"(?<![\w.])\.[A-Za-z_0-9]\w*")
@@ -26,7 +27,9 @@ _HARMLESS = re.compile(
     |arch_extension|syntax|(push|pop|sub)?section|previous|text|data|rodata|bss|init|discard|org|if|else|endif)""",
     re.X,
 )
-_UNFINISHED = re.compile(r"\.(?:[%{|}\\]|\Z)")  # an operand or a dialect could complete this dot
+_OPERAND = re.compile(r"%[A-Za-z]?\d+|\{.*?\}")
+_SYMBOL = re.compile(r'"(\w+|%\w+)?"')
+_UNFINISHED = re.compile(r"\0|\.(?:[%{|}\\]|\Z)")  # an operand or a dialect could complete this dot
 
 
 def why_unsafe(program: Program) -> str:
@@ -49,12 +52,20 @@ def _why_unsafe(text: str) -> str:
         if token.lstrip().startswith(("#", "//")) or is_digraph or _PREPROCESSOR.fullmatch(token):
             return f"it uses the preprocessor, at {token.strip()[:40]!r}"
     has_assembly = not set(ASSEMBLY).isdisjoint(tokens)
+    for at in (
+        at for at, token in enumerate(tokens) if token in ASSEMBLY and tokens[at + 1 : at + 2] == ["("]
+    ):
+        # This may be a symbol's name, which an operand would paste into other assembly.
+        strings = [*takewhile(lambda token: token[-1] == '"', tokens[at + 2 :])]
+        is_statement = tokens[at - 1] in ";{}:" or tokens[at + 2 + len(strings) :][:1] != [")"]
+        if not is_statement and not all(_SYMBOL.fullmatch(string) for string in strings):
+            return "it gives a symbol a name that is no identifier"
     before: list[str] = []
     for is_string, group in groupby(tokens, lambda token: token[-1] == '"'):
         parts = [*group]
         string = "".join(map(_decoded, parts)) if is_string else ""
         is_printed = before[-2:] == ["printf", "("]  # such a string is data, and may name members
-        is_unclear = not all(map(_HARMLESS.fullmatch, _DIRECTIVE.findall(string))) or (
+        is_unclear = not all(map(_HARMLESS.fullmatch, _DIRECTIVE.findall(_OPERAND.sub(" ", string)))) or (
             has_assembly and _UNFINISHED.search(string)
         )
         if _READS_A_FILE.search(string) or not string.isascii() or (is_unclear and not is_printed):
