@@ -13,7 +13,8 @@ from kbisect.base.files import digest
 from kbisect.board.choice import free
 from kbisect.board.lifecycle import Failure
 from kbisect.engine.sample import Sampling
-from kbisect.model.finding import Finding, id_for_units
+from kbisect.model.finding import Finding
+from kbisect.model.finding_id import id_for_units
 from kbisect.model.unit import Unit
 from kbisect.settings.definition import Settings
 from kbisect.wiring.board import open_board

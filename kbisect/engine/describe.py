@@ -18,11 +18,9 @@ from kbisect.model.finding import (
     Kind,
     Setup,
     Sighting,
-    id_for_function,
-    id_for_message,
-    id_for_units,
     timestamp,
 )
+from kbisect.model.finding_id import id_for_function, id_for_message, id_for_units
 from kbisect.model.unit import Compiled, Diagnostic, Mix, Unit
 from kbisect.model.verdict import Verdict
 

@@ -1,11 +1,8 @@
 """Defines a finding as it is stored. A change to a stored field needs a step in board/format.py."""
 
-import hashlib
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import reduce
-from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 import msgspec
@@ -322,28 +319,6 @@ def _with_sighting(sightings: list[Sighting], fresh: Sighting) -> list[Sighting]
             return [*sightings[:place], old.merged_with(fresh), *sightings[place + 1 :]]
     versions = [old for old in sightings if old.setup.is_alike(fresh.setup)]
     return [*(old for old in sightings if old not in versions[: 1 - MOST_VERSIONS]), fresh]
-
-
-def _id(arch: str, subject: str, name: str, text: str) -> str:
-    """Make a finding's id from its arch, its subject, a readable `name` and a hash of `text`."""
-    start = arch if subject == LINUX else f"{arch}-{re.sub(r'[^a-z0-9_-]', '_', subject.lower())[:36]}"
-    whole = arch if subject == LINUX else f"{arch} {subject}"
-    return f"{start}-{name}-{hashlib.sha256(f'{whole} {text}'.encode()).hexdigest()[:8]}"
-
-
-def id_for_units(arch: str, units: Iterable[str], subject: str = LINUX) -> str:
-    ordered = sorted(units)
-    stem = PurePosixPath(ordered[0]).stem.lower().removesuffix("" if subject == LINUX else ".c")
-    return _id(arch, subject, re.sub(r"[^a-z0-9_]", "_", stem)[:24], " ".join(ordered))
-
-
-def id_for_function(arch: str, unit: str, function: str, subject: str = LINUX) -> str:
-    name = re.sub(r"[^a-z0-9_]", "_", function.lower()).strip("_")[:24]
-    return _id(arch, subject, name or "function", f"{unit} {function}()")
-
-
-def id_for_message(arch: str, kind: str, message: str, subject: str = LINUX) -> str:
-    return _id(arch, subject, kind, message)
 
 
 def timestamp(seconds: float | None = None) -> str:

@@ -1,6 +1,7 @@
 """Findings made up for a test."""
 
-from kbisect.model.finding import Finding, Setup, Sighting, id_for_units
+from kbisect.model.finding import Finding, Setup, Sighting
+from kbisect.model.finding_id import id_for_units
 
 
 def finding(name, arch="riscv", **fields):

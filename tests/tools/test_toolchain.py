@@ -13,7 +13,7 @@ from kbisect.compiler.identity import identify
 from kbisect.compiler.messages import compile_errors, link_errors
 from kbisect.compiler.profile import choose_profile
 from kbisect.model.arch import architecture
-from kbisect.model.finding import id_for_message, id_for_units
+from kbisect.model.finding_id import id_for_message, id_for_units
 from kbisect.settings.definition import Settings
 from kbisect.subject.linux.link import refusal
 from kbisect.subject.linux.units import read_command

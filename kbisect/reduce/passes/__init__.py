@@ -14,11 +14,13 @@ def all_passes(triple: str) -> list[Pass]:
     """Give the passes for C that is written for this target."""
     cleaning = (statements.drop_unused, types.drop_unused_members)
     return [
+        types.drop_unused_members,
+        statements.drop_own,
+        functions.drop_bodies,
         partial(types.resolve_typeof, triple=triple),
         *cleaning,
         types.resolve_typedefs,
         statements.drop,
-        functions.drop_bodies,
         *cleaning,
         declarations.drop_attributes,
         declarations.drop_qualifiers,

@@ -18,13 +18,14 @@ def _body(function: Node) -> Node:
 
 
 def drop_bodies(tree: Tree) -> Iterator[list[Edit]]:
-    """Turn the other functions into prototypes. Each goes alone, as its call may have to stay inlined."""
-    others = [node for name, node in tree.definitions.items() if name != tree.function]
-    for function in sorted(others, key=lambda node: node.start_byte - node.end_byte):
+    """Turn the other functions into prototypes. One with a single statement is better inlined."""
+    edits: list[Edit] = []
+    for name, function in tree.definitions.items():
         head = STORAGE.sub("", tree.text[tree.start(function) : _body(function).start_byte])
-        earlier = [one for one in tree.declarations_of(tree[name_of(function)]) if one != function]
-        if len(statements_of(_body(function))) > 1:
-            yield [(*tree.replacing(function, f"{head} ;"), *(tree.replacing(one)[0] for one in earlier))]
+        earlier = [tree.replacing(one)[0] for one in tree.declarations_of(name) if one != function]
+        if name != tree.function and tree[function].count("\n") > 2:
+            edits.append((*tree.replacing(function, f"{head} ;"), *earlier))
+    yield edits
 
 
 def inline(tree: Tree) -> Iterator[list[Edit]]:

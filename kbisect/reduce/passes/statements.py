@@ -87,9 +87,14 @@ def drop_unreached(tree: Tree, lines_that_ran: frozenset[int]) -> Iterator[list[
     yield [edit for function in long for edit in unreached(function)] if lines_that_ran else []
 
 
-def drop(tree: Tree) -> Iterator[list[Edit]]:
+def drop_own(tree: Tree) -> Iterator[list[Edit]]:
+    """Drop statements of the function itself. Each may take many others with it, which nothing else calls."""
+    return drop(tree, tree.definitions[tree.function]) if tree.function in tree.definitions else iter(())
+
+
+def drop(tree: Tree, within: Node | None = None) -> Iterator[list[Edit]]:
     """Drop statements, or put a branch in the place of its `if`. The largest go first."""
-    for node in _largest_first(tree.all(*_BLOCKS, *_CONTROLS)):
+    for node in _largest_first(descendants(within or tree.root, *_BLOCKS, *_CONTROLS)):
         if node.type in _CONTROLS:
             yield from ([edit] for edit in _unconditional(tree, node))
             for part in filter(None, [node.child_by_field_name("alternative")]):

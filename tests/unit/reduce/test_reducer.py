@@ -1,6 +1,7 @@
 """The reducer and its passes, with tests that only read the text."""
 
 import threading
+from functools import partial
 
 import pytest
 
@@ -34,7 +35,7 @@ def reduced(text, passes, accepts=lambda text: True, threads=1, seconds=600):
             "long f(long a) { return a; }",
         ),
         (
-            all_passes("x86_64-linux-gnu")[0],
+            partial(types.resolve_typeof, triple="x86_64-linux-gnu"),
             "int f(short *p) { __typeof__(*p) v = (typeof(char))1; }",
             "int f(short *p) { short v = (char)1; }",
         ),

@@ -4,7 +4,7 @@ from contextlib import chdir
 
 import pytest
 
-from kbisect.model.finding import id_for_units
+from kbisect.model.finding_id import id_for_units
 from kbisect.settings.loading import load_settings
 from kbisect.settings.projects import name_from
 from kbisect.settings.target_names import target_names
