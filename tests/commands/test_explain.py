@@ -37,7 +37,7 @@ def test_the_brief_show_and_the_page_lead_with_the_difference(agent):
     assert finding["difference"] == "in `f7`, it shows one (a.c:7)"
     brief = agent("show", finding["id"]).out
     assert brief.splitlines()[2] == "- Difference: `` in `f7`, it shows one (a.c:7) ``"
-    assert "    a.c:7: x = y;\n    The candidate's instructions" in brief and ":\n      nop\n" in brief
+    assert "    a.c:7: x = y;\n    The candidate's instructions" in brief and ":\n      one\n" in brief
     page = Path(agent.json("report")["html"])
     assert "Difference: in `f7`, it shows one" in (agent.folder / page).read_text()
 

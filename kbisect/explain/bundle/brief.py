@@ -106,6 +106,8 @@ def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
     yield _narrowing_point(finding, code_span(data.remark, 400) if data.remark else "")
     if data.why_no_difference:
         yield f"No difference was found: {code_span(data.why_no_difference, 300)}."
+    if finding.why_no_test_case:
+        yield f"No test case: {code_span(finding.why_no_test_case, 300)}."
     if data.sanitizer:
         yield f"The bug is probably the project's: the oracle's code trips {code_span(data.sanitizer, 300)}."
     if finding.curing_pass:
@@ -130,9 +132,7 @@ def _summary_points(finding: Finding, data: BriefData) -> Iterator[str]:
 
 
 def _test_case_points(finding: Finding, folder: str) -> Iterator[str]:
-    """Say what the test case proves and how to run it, or why there is none."""
-    if finding.why_no_test_case:
-        yield f"No test case: {code_span(finding.why_no_test_case, 300)}."
+    """Say what the test case proves and how to run it."""
     if not (program := finding.program):
         return
     where = f"{code_span(f'{folder}/test.c')}, " if folder else ""
