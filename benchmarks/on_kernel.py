@@ -123,6 +123,7 @@ def compare(folder: Path) -> Iterator[str]:
         "-c",
         OWN_PEAK.replace("SELF", "CHILDREN"),
         "compare",
+        "--max-findings=0",
         "--json",
         "--all",
         "--cc",

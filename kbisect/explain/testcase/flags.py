@@ -45,6 +45,6 @@ def split_flags(text: str) -> tuple[list[str], str]:
 
 
 def drop_flags(tree: "Tree") -> Iterator[list[Edit]]:
-    """Propose to drop each flag but the level of optimization. This is a pass for the reducer."""
+    """Propose to drop each flag but the level and the standard. This is a pass for the reducer."""
     flags = re.finditer(r"-\S+", tree.text.partition("*/")[0])
-    yield [(Splice(*one.span()),) for one in flags if not one[0].startswith(("-O", NO_ALIASING))]
+    yield [(Splice(*one.span()),) for one in flags if not one[0].startswith(("-O", "-std=", NO_ALIASING))]

@@ -23,8 +23,9 @@ _PREPROCESSOR = re.compile(r"_Pragma|__pragma|__has_(include|embed)\w*|(u8|[uUL]
 _DIRECTIVE = re.compile(r"(?<![\w.])\.[A-Za-z_0-9]\w*")
 _READS_A_FILE = re.compile(r"\.(incbin|include)", re.I)
 _HARMLESS = re.compile(
-    r"""\.(L\w*|\d+|[248]?byte|short|[hxd]?word|long|quad|inst|insn|[bp]?2?align|ascii|asciz|string|option|arch
-    |arch_extension|syntax|(push|pop|sub)?section|previous|text|data|rodata|bss|init|discard|org|if|else|endif)""",
+    r"""\.(L\w*|\d+|[248]?byte|short|half|[hxd]?word|long|quad|inst|insn|[bp]?2?align|ascii|asciz|string
+    |option|arch|arch_extension|syntax|(push|pop|sub)?section|previous|text|data|rodata|bss|init|discard|org
+    |if|else|endif)""",
     re.X,
 )
 _OPERAND = re.compile(r"%[A-Za-z]?\d+|\{.*?\}")
