@@ -40,6 +40,11 @@ WAYS = {
     "pointer": """struct s { int (*get)(int); char c; };
         int f(const struct s *p) { return p->get(1) ? p->get(p->c) : 0; }""",
     "container": "long *f(long *p) { return ((char *)p)[-24] < 0 ? p - 2 : p; }",
+    "assertion": """static inline void need(int n) {
+            extern void bad(void) __attribute__((__error__("not constant")));
+            if (!__builtin_constant_p(n)) bad();
+        }
+        int f(char c) { need(1); return c; } extern typeof(f) f;""",
     "hang": "int f(volatile char *p) { while (*p > 127) ; return 1; }",
 }
 

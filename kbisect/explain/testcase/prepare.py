@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from kbisect.explain.testcase.flags import with_flags
 from kbisect.reduce.passes.functions import STORAGE
 from kbisect.reduce.tokens import Edit, Splice, spliced
-from kbisect.reduce.tree import ATTRIBUTES, Tree, descendants, name_of
+from kbisect.reduce.tree import ATTRIBUTES, Tree, descendants, name_of, parameter_list
 
 _OTHER_PRAGMA = re.compile(r"^[ \t]*#(?!\s*pragma pack).*", re.M)
+_IS_AN_ERROR = re.compile(r"\b(__)?error(__)?\s*\(\s*\"")
 _NUMBERS = ("primitive_type", "sized_type_specifier", "enum_specifier")
 
 
 def prepared(text: str, function: str, unit_flags: Sequence[str]) -> str:
     """Give a slice with its flags, changed so that another file can call the function and set variables."""
-    tree = Tree(Tree(_OTHER_PRAGMA.sub("", text)).needed_by([function]))
+    tree = Tree(Tree(_without_build_checks(Tree(_OTHER_PRAGMA.sub("", text)))).needed_by([function]))
     splices: list[Splice] = []
     for node in tree.declarations_of(function):
         name = name_of(node)
@@ -33,6 +34,19 @@ def prepared(text: str, function: str, unit_flags: Sequence[str]) -> str:
             if declarator.type == "init_declarator" and not is_needed and "[ ]" not in tree[declarator]:
                 splices.append(Splice(declarator.children[1].start_byte, declarator.end_byte))
     return with_flags(Tree(spliced(tree.text, splices)).needed_by([function]), unit_flags)
+
+
+def _without_build_checks(tree: Tree) -> str:
+    """Drop the calls that an optimizer must remove, and declarations such as `extern typeof(f) f`.
+
+    A reference that optimizes less could not be built with the first, and the second look like variables.
+    """
+    functions = tree.definitions | tree.prototypes
+    splices = [tree.replacing(node)[0] for name, node, _ in tree.declared_variables if name in functions]
+    declarations = (node for node in tree.all("declaration") if parameter_list(node))
+    for name in {tree[name_of(node)] for node in declarations if _IS_AN_ERROR.search(tree.whole(node))}:
+        splices += [tree.replacing(call, "0")[0] for call in tree.calls_of(name)]
+    return spliced(tree.text, splices)
 
 
 def initialize_locals(tree: Tree) -> Iterator[list[Edit]]:

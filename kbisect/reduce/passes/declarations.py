@@ -41,7 +41,8 @@ def drop_elements(tree: Tree) -> Iterator[list[Edit]]:
         elements = node.named_children
         if tree[node] == "{\n0 }" and node.parent and node.parent.type == "init_declarator":
             yield [tree.replacing(node, "0")]
-        yield [tree.replacing(one, "0") for one in elements if one.named_children and len(elements) > 1]
+        values = (one for one in elements if one.named_children and one.type != "initializer_pair")
+        yield [tree.replacing(one, "0") for one in values if len(elements) > 1]
         yield [_with_comma(tree, one) for one in elements[1:]]
     for name, node in tree.prototypes.items():
         for call in tree.calls_of(name):

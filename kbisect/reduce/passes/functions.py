@@ -77,7 +77,7 @@ def make_parameters(tree: Tree) -> Iterator[list[Edit]]:
     function = tree.definitions.get(tree.function)
     if not function or len(tree.parameters(function)) >= MOST_PARAMETERS or tree.calls_of(tree.function):
         return
-    body, taken = _body(function), set(names_in(tree[function]))
+    body, taken = _body(function), {*names_in(tree[function]), *tree.definitions, *tree.prototypes}
     for node in descendants(body, "declaration"):
         declarators = node.children_by_field_name("declarator")
         if len(declarators) == 1 and node.parent and node.parent.type == "compound_statement":
