@@ -108,9 +108,11 @@ def compare_if_possible(
     """Compare for a command that has other work too. A missing tool or an empty sample does not end it."""
     try:
         return compare(target, options, board, publish, log)
-    except (MissingTool, NothingToCompare) as error:
-        target.notices.extend([f"nothing was compared: {error}"] * isinstance(error, MissingTool))
-        return CompareResult(())
+    except MissingTool as error:
+        target.notices.append(f"nothing was compared: {error}")
+    except NothingToCompare:
+        pass
+    return CompareResult(())
 
 
 def _without_known(

@@ -57,13 +57,19 @@ def source_name(command: Command) -> str:
     return PurePosixPath(command.source).with_suffix(".c").name
 
 
+def compile_lines(candidate: Candidate, command: Command) -> list[str]:
+    """Give the shell commands that make candidate.o. The compiler is $CANDIDATE, or else $default."""
+    lines = []
+    for step in candidate.steps(command, Path("candidate.o")):
+        program = '"${CANDIDATE:-$default}"' if step.stage == "compile" else shlex.quote(step.argv[0])
+        lines.append(f"timeout --foreground {candidate.timeout} {program} {shlex.join(step.argv[1:])}")
+    return lines
+
+
 def render(check: Check, candidate: Candidate, command: Command) -> str:
     """Give the text of check.sh for one check on one unit."""
     command = for_preprocessed(command, f"./{source_name(command)}")
-    steps = []
-    for step in candidate.steps(replace(command, tail=""), Path("candidate.o")):
-        program = '"${CANDIDATE:-$default}"' if step.stage == "compile" else shlex.quote(step.argv[0])
-        steps.append(f"timeout --foreground {candidate.timeout} {program} {shlex.join(step.argv[1:])}")
+    steps = compile_lines(candidate, replace(command, tail=""))
     if check.runs_tail:
         tail = f"cd {shlex.quote(str(command.folder))} && sh -c {shlex.quote(command.tail)}"
         steps.append(f'({tail} sh "$work/candidate.o")')

@@ -93,6 +93,7 @@ class Prover:
             raise NoTestCase("it may rest on an order of evaluation that C leaves open")
         apart = blank.but(source=self._finished(draft.code, blank, True), main=formatted(draft.main))
         standing = self._standing(apart, connection)
+        self._require_failure(apart, standing, connection)
         for attribute in ("noinline", "noinline, weak"):
             text = draft.whole.replace(APART, f"__attribute__(({attribute}))")
             whole = blank.but(source=self._finished(text, blank, False))
@@ -115,7 +116,7 @@ class Prover:
         return formatted(f"/* {comment} */\n{text}")
 
     def _standing(self, program: Program, connection: Connection) -> Standing:
-        """Say where a test case holds. Raise NoTestCase if it holds nowhere."""
+        """Say where the sound builds pass a test case. Raise NoTestCase if they pass it nowhere."""
         if why := why_unsafe(program):
             raise NoTestCase(f"it could not be stored, as {why}")
         with self.candidate.cache.scratch() as scratch:
@@ -130,7 +131,6 @@ class Prover:
             ran = Checker(sound_compiler(self.candidate, family)).check_one(program, connection)
             if not ran.passed:
                 raise NoTestCase(f"in the emulator, {family} does not pass it: {ran.said}")
-        self._require_failure(program, standing, connection)
         return standing
 
     def _require_failure(self, program: Program, standing: Standing, connection: Connection) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.userland import runner
+from kbisect.explain.reproduce.check_script import compile_lines
 from kbisect.model.program import Program
 from kbisect.model.unit import Command
 
@@ -42,10 +43,7 @@ def command_for(program: Program, folder: Path) -> Command:
 
 def for_real(program: Program, candidate: Candidate, archives: Sequence[str]) -> str:
     """Give a script that builds and runs a test case. `archives` has the candidate's own runtime library."""
-    steps = []
-    for step in candidate.steps(command_for(program, Path()), Path("candidate.o")):
-        name = '"${CANDIDATE:-$default}"' if step.stage == "compile" else shlex.quote(step.argv[0])
-        steps.append(f"timeout --foreground {candidate.timeout} {name} {shlex.join(step.argv[1:])}")
+    steps = compile_lines(candidate, command_for(program, Path()))
     if program.main:
         steps.append(f'{shlex.join([*candidate.oracle, *main_flags(program)])} -c "$here"/{MAIN} -o main.o')
     objects = ["candidate.o", *["main.o"] * bool(program.main), *archives]

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from kbisect.base import process
 from kbisect.binary.splice import CannotSplit
+from kbisect.binary.symbols import list_symbols, parse_symbols
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
 from kbisect.compiler.profile import choose_profile
@@ -42,6 +43,7 @@ _DOUBTFUL = (
     *("pointer-integer-compare", "conditional-type-mismatch", "incompatible-pointer-types"),
     "no-incompatible-pointer-types-discards-qualifiers",
 )
+_libc_names_by_oracle: dict[tuple[str, ...], frozenset[str]] = {}
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,13 @@ def _doubts_about(candidate: Candidate, flags: Sequence[str], source: Path) -> C
     return warnings_in(candidate, flags, source) + Counter(order=open_orders(source.read_text("latin-1")))
 
 
-@cache
-def _libc_names(oracle: tuple[str, ...], nm: str) -> frozenset[str]:
-    path = process.run([*oracle, "-print-file-name=libc.a"]).output.strip()
-    listing = process.run([nm, "-g", "--defined-only", path], limit=64 << 20).output
-    return frozenset(re.findall(r"^\w+ \w (\w+)$", listing, re.M))
+def _libc_names(candidate: Candidate) -> frozenset[str]:
+    """Give the global names that the oracle's static C library defines. A worker lists them once."""
+    if candidate.oracle not in _libc_names_by_oracle:
+        path = process.run([*candidate.oracle, "-print-file-name=libc.a"]).output.strip()
+        symbols = parse_symbols(list_symbols(candidate.arch, path).output, "ABCDGRSTVWi")
+        _libc_names_by_oracle[candidate.oracle] = frozenset(one.name for one in symbols)
+    return _libc_names_by_oracle[candidate.oracle]
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ class Trial:
                 with closing(Builds(runtime, output, references, cache, scratch)) as builds:
                     builds.prepare([self.function])
                     builds.machine.read_zeros()
-                    libc = _libc_names(self.candidate.oracle, self.candidate.arch.tool("nm"))
+                    libc = _libc_names(self.candidate)
                     write = partial(compose, text, provided=runtime.provided, libc=libc)
                     return self._search(
                         builds.function(self.function),
