@@ -1,12 +1,14 @@
 """Reads the types of a unit's functions and variables from its DWARF. Each is read when first needed."""
 
+from __future__ import annotations
+
 import io
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from elftools.dwarf.die import DIE
-from elftools.elf.elffile import ELFFile
+if TYPE_CHECKING:
+    from elftools.dwarf.die import DIE
 
 _KINDS = {
     "DW_TAG_pointer_type": "pointer",
@@ -49,7 +51,7 @@ class Member(NamedTuple):
     """A member of a struct or a union, or a parameter of a function."""
 
     name: str
-    type: "CType"
+    type: CType
     offset: int = 0
     bits: int = 0  # of a bit-field
     first_bit: int = 0  # from `offset`
@@ -96,7 +98,7 @@ class CType:
         return _attribute(self._die, "encoding") in _SIGNED
 
     @cached_property
-    def target(self) -> "CType":
+    def target(self) -> CType:
         """What a pointer points to, an array's element, or a function's result."""
         return CType(self._die and _type_of(self._die))
 
@@ -154,6 +156,8 @@ class DebugInfo:
     """The functions and variables that a linked file declares at the top level, by their symbols' names."""
 
     def __init__(self, path: Path) -> None:
+        from elftools.elf.elffile import ELFFile  # slow to load, and `check` does not need it
+
         self._dies: dict[str, DIE] = {}
         self._types: dict[str, CType] = {}
         dwarf = ELFFile(io.BytesIO(path.read_bytes())).get_dwarf_info(relocate_dwarf_sections=False)

@@ -262,8 +262,9 @@ def test_a_static_that_is_fitted_to_its_callers_is_no_difference(compare):
 
 def test_a_crash_of_the_emulator_loses_one_function(compare, monkeypatch):
     crashing = (
-        "import os; from kbisect.explain.compare import worker; real = worker.Comparison.compare\n"
-        "worker.Comparison.compare = lambda *given: os.abort() if given[1] == 'b' else real(*given)\n"
+        "import os; from kbisect.explain.compare import one_unit, worker\n"
+        "real = one_unit.Comparison.compare\n"
+        "one_unit.Comparison.compare = lambda *given: os.abort() if given[1] == 'b' else real(*given)\n"
         "worker.main()"
     )
     monkeypatch.setattr(connection, "WORKER", (sys.executable, "-c", crashing))

@@ -68,7 +68,7 @@ class PatchSearch:
         from kbisect.emulate.builds import Builds  # only a worker needs the emulator
         from kbisect.emulate.diversions import Diversions
         from kbisect.emulate.repair import find_patch
-        from kbisect.explain.compare.worker import references_for
+        from kbisect.explain.compare.one_unit import references_for
 
         candidate, found = self.request.candidate, []
         path, cache = candidate.cache.object_path(self.request.content), candidate.cache
