@@ -168,8 +168,10 @@ class _FunctionSearch:
         try:
             while rest := frozenset(filterfalse(is_named, places)):
                 verdict = self._try(rest, self._with_callees(rest, only_twinless=True))
-                if verdict.kind in ("pass", "link", "skip"):
+                if verdict.kind == "pass":
                     break
+                if verdict.kind in ("link", "skip"):
+                    raise CannotSplit(_outcome(verdict))
                 # A caller may fail only because it relies on how the candidate compiled its callee.
                 apart = [one for one in sorted(rest) if not any(map(is_named, self._with_callees([one])))]
                 whole = (

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from scripted import FAST, bug
+from scripted_instruments import FUNCTIONS, ScriptedSplit
 
 PASSES = "".join(
     f'[[switches]]\nname = "without {name}"\nadd = ["-fno-{name}"]\nis_pass = true\n'
@@ -71,6 +72,18 @@ def test_no_function_is_named_without_its_controls(agent):
 def test_without_a_trace_it_is_not_data_if_some_function_may_have_run(agent):
     finding, brief = explained(agent.plant(one=bug("crash", "x", functions=[], without_twin=["f1"])))
     assert finding["narrowed"] == "unit" and "no trace" in brief
+
+
+def test_the_brief_says_when_the_rest_of_the_file_could_not_be_tested(agent, monkeypatch):
+    def split(self, kept):
+        if len(kept) == len(FUNCTIONS) - 1:
+            return self.reader.keep([bug("link", "a") | {"name": "apart"}])
+        return whole(self, kept)
+
+    whole = ScriptedSplit.object
+    monkeypatch.setattr(ScriptedSplit, "object", split)
+    finding, brief = explained(agent.plant(one=bug("crash", "a", functions=["f7"], differs=["f7"])))
+    assert finding["functions"] == ["f7"] and "not seen to pass without these: `` it gives link" in brief
 
 
 def test_narrowing_keeps_to_the_budget(agent):
