@@ -7,6 +7,7 @@ import pytest
 from harness import TESTS
 
 from kbisect.base.cache import Cache
+from kbisect.base.errors import Undecided
 from kbisect.explain.compare.connection import Connection
 from kbisect.explain.testcase.checker import Checker
 from kbisect.explain.testcase.compose import Draft
@@ -116,6 +117,17 @@ def test_undefined_behaviour_is_no_test_case(cache, connection, arch, body, who)
     compiler = candidate(cache, "-funsigned-char" if arch == "x86_64" else "-fsigned-char", arch)
     with pytest.raises(NoTestCase, match=who):
         Prover(compiler).prove(Draft(code + main, code, f"int f(int); {main}"), BLANK, connection)
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [("int raise(int); raise(9);", Undecided), ("for (volatile int a = 1; a;);", NoTestCase)],
+)
+def test_a_sound_build_that_is_killed_is_trouble_and_one_that_hangs_is_not(cache, connection, body, error):
+    code, main = f"void f(void) {{ {body} }}", "int main(void) { f(); }"
+    with pytest.raises(error):
+        draft = Draft(code + main, code, f"void f(void); {main}")
+        Prover(candidate(cache, "")).prove(draft, BLANK, connection)
 
 
 def test_a_stored_test_case_reaches_nothing_and_cannot_run_for_ever(cache, tmp_path):

@@ -207,13 +207,12 @@ class Prover:
         return self._run_steps(steps, folder)
 
     def _run_test(self, folder: Path) -> process.Result:
-        limited = [
-            "prlimit",
-            f"--cpu={script.CPU_SECONDS}",
-            "--",
-            *filter(None, [runner(self.candidate.arch)]),
-        ]
-        return process.run([*limited, "./test"], cwd=folder, timeout=60)
+        """Run `test`. The lower limit ends it with SIGXCPU, so a SIGKILL comes from outside (rule 10)."""
+        limits = ("prlimit", f"--cpu={script.CPU_SECONDS}:{script.CPU_SECONDS * 10}", "--core=0", "--")
+        argv = [*limits, *filter(None, [runner(self.candidate.arch)]), "./test"]
+        if not (result := process.run(argv, cwd=folder, timeout=60)).ok:
+            raise_if_machine_fault(replace(result, output=""), folder, "running a test case")
+        return result
 
     def _run_steps(self, steps: Sequence[Sequence[str]], folder: Path) -> process.Result:
         env = without_include_paths() | {"TMPDIR": str(folder)}
