@@ -201,7 +201,7 @@ class Candidate:
             added, flags = [*map(self.arch.expand, profile.add)], profile.translated(flags, self.arch.name)
         program, _ = self._program_and_flags()
         return added + profile.with_fallbacks(
-            flags, lambda flag: self._accepts([*program, *added, flag, "-c"])
+            flags, lambda flag: self._accepts([*program, *added, *flag, "-c"])
         )
 
     def _accepts(self, argv: Sequence[str], suffix: str = ".c") -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from kbisect.base.errors import UsageError
 from kbisect.base.files import data_folder, read_toml
+from kbisect.compiler.flags import Flag, grouped
 from kbisect.model.unit import Switch, Who
 
 
@@ -92,13 +93,15 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
         rules = [*self.translate_on.get(arch, {}).items(), *self.translate.items()]
         return [word for flag in flags for word in _replaced(flag, rules)]
 
-    def with_fallbacks(self, flags: Sequence[str], accepts: Callable[[str], bool]) -> list[str]:
-        """Replace each flag that has an `if_refused` rule, unless the compiler `accepts` it."""
-        choices = ((flag, _replaced(flag, self.if_refused.items())) for flag in flags)
+    def with_fallbacks(self, flags: Sequence[str], accepts: Callable[[Flag], bool]) -> list[str]:
+        """Replace each flag that has an `if_refused` rule, unless the compiler `accepts` it.
+
+        An argument that is a word of its own stays.
+        """
+        rules = self.if_refused.items()
+        choices = ((flag, (*_replaced(flag[0], rules), *flag[1:])) for flag in grouped(flags))
         return [
-            word
-            for flag, other in choices
-            for word in ([flag] if other == [flag] or accepts(flag) else other)
+            word for flag, other in choices for word in (flag if other == flag or accepts(flag) else other)
         ]
 
 

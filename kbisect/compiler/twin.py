@@ -79,7 +79,7 @@ def standalone_command(
     last = "\n".join([_INLINE_CHECK, '#line 1 "kbisect-trailer"', *trailer, ""]).encode()
     copy.write_bytes(first + source.read_bytes().removeprefix(b"\xef\xbb\xbf") + last)
     flags = [flag for flag in command.flags if not _ABOUT_DIAGNOSTICS.match(flag)]
-    return replace(command, flags=[*flags, "-w", "-iquote", str(source.parent)], source=str(copy))
+    return replace(command, flags=["-iquote", str(source.parent), *flags, "-w"], source=str(copy))
 
 
 @dataclass(frozen=True)

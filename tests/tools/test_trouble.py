@@ -163,6 +163,14 @@ def test_a_refused_flag_is_named_with_its_cure_which_works(compiles, tmp_path):
     assert compiles(source="not C", flags=flags).errors
 
 
+def test_a_young_compiler_gets_plainer_flags_for_those_that_kbisect_adds(compiles, tmp_path):
+    (tmp_path / "headers").mkdir()
+    (tmp_path / "headers/a.h").write_text("int a = __PIC__;")
+    refuses = 'case " $* " in *" -fPIE "* | *" -iquote "*) echo "error: what?"; exit 1;; esac'
+    flags = ["-fno-pic", "-fPIE", "-iquote", str(tmp_path / "headers")]
+    assert compiles(script=refuses, source='#include "a.h"', flags=flags).object
+
+
 def test_a_refusal_of_our_own_doing_is_no_finding(compiles, tmp_path):
     assert compiles("tcc").object
     with pytest.raises(UsageError, match=r"refuses -fno-such-thing .* mend --cc"):
