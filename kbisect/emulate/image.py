@@ -9,7 +9,7 @@ import shutil
 import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -134,9 +134,13 @@ class Linker:
         ):
             if sections[name].address + sections[name].size > end:
                 raise CannotCompare("its code or its variables are too large for the emulator")
-        own = source.defined(FUNC, OBJECT)
-        symbols = [one for one in linked.symbols if one.name in own and one.section and one.size]
-        symbols = [one for one in symbols if one.section is not sections[".library"]]
+        # The sizes are the object's: where the compiler gave none, they can be worked out only there.
+        sizes = {one.name: one.size for one in source.symbols if one.kind in (FUNC, OBJECT) and one.size}
+        symbols = [
+            replace(one, size=one.size or sizes[one.name])
+            for one in linked.symbols
+            if one.name in sizes and one.section and one.section is not sections[".library"]
+        ]
         self.images.append(Image(slot, linked_path, sections, symbols, undefined))
         return self.images[-1]
 

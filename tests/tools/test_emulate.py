@@ -260,6 +260,24 @@ def test_a_static_that_is_fitted_to_its_callers_is_no_difference(compare):
     assert differences(results) == {} and not any(one.why_not for one in results.values())
 
 
+def test_a_compiler_that_gives_no_sizes_and_keeps_literals_among_its_variables(compare, tmp_path):
+    (tmp_path / "young").write_text(
+        """#!/bin/sh
+        for word; do [ "$last" = -o ] && output=$word; last=$word; done
+        gcc "$@" -S && sed -e /\\.size/d -e 's/\\.section.\\.rodata.*/.data/' "$output" | as -o "$output.new"
+        mv "$output.new" "$output"
+        """
+    )
+    (tmp_path / "young").chmod(0o755)
+    source = """
+        int say(const char *, ...);
+        void right(int n) { say("%d", n); }
+        void wrong(char c) { say("%d", c); }
+    """
+    results = compare("x86_64", source, cc=f"{tmp_path}/young -funsigned-char")
+    assert [*differences(results)] == ["wrong"] and not results["right"].why_not
+
+
 def test_a_crash_of_the_emulator_loses_one_function(compare, monkeypatch):
     crashing = (
         "import os; from kbisect.explain.compare import one_unit, worker\n"

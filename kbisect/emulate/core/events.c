@@ -19,6 +19,16 @@ static const char *text_at(struct machine *m, u64 address)
 	return (const char *)start;
 }
 
+/* Give a literal format, or NULL. Some compilers keep literals among their variables, where no other build has them. */
+static const char *format_at(struct machine *m, u64 address)
+{
+	const struct image *image = &m->images[m->run.slot];
+
+	if (!m->run.slot && address - image->variables < image->variables_size && !range_at(m, address))
+		return (const char *)image->first_values + (address - image->variables);
+	return text_at(m, address);
+}
+
 /* Give the token for a pointer that each build would have at another address, or 0 for any other value. */
 u64 token_for(struct machine *m, u64 value)
 {
@@ -174,7 +184,7 @@ static void hand_over(struct machine *m, int argument, u32 space)
 /* Tell the stub which further arguments its format asks for. Only a format that is a literal is read. */
 static void read_format(struct machine *m)
 {
-	const char *at = text_at(m, field_value(m, &m->calling->fields[m->calling->arguments - 1]));
+	const char *at = format_at(m, field_value(m, &m->calling->fields[m->calling->arguments - 1]));
 	u8 *kind = m->mailbox->extra_kinds, *last = kind + MOST_EXTRAS - 2;
 
 	while (at && kind < last && (at = strchr(at, '%'))) {
