@@ -46,6 +46,7 @@ WAYS = {
             if (!__builtin_constant_p(n)) bad();
         }
         int f(char c) { need(1); return c; } extern typeof(f) f;""",
+    "old style": "char *f(p, n, q) char *q, p[]; { if (n) n++; { return p[n & 1] < 0 ? p : q; } }",
     "hang": "int f(volatile char *p) { while (*p > 127) ; return 1; }",
 }
 

@@ -12,12 +12,15 @@ _OTHER_PRAGMA = re.compile(r"^[ \t]*#(?!\s*pragma pack).*", re.M)
 _IS_AN_ERROR = re.compile(r"\b(__)?error(__)?\s*\(\s*\"")
 _NOT_PLAIN = re.compile(r'\\[x1-7]|^"/|[^ -~\t]')
 _CHARACTER = re.compile(r"\\x[\da-fA-F]+|\\[0-7]{1,3}|\\.|.")
+# A list of names, and then declarations before a body. Matches may overlap.
+_OLD_STYLE = re.compile(r"(?=(\([\w\s,]+\))((?:\s*[A-Za-z_][^;{}=]*;){1,32})\s*\{)")
 _NUMBERS = ("primitive_type", "sized_type_specifier", "enum_specifier")
 
 
 def prepared(text: str, function: str, unit_flags: Sequence[str]) -> str:
     """Give a slice with its flags, changed so that another file can call the function and set variables."""
-    tree = Tree(Tree(_without_build_checks(Tree(_OTHER_PRAGMA.sub("", text)))).needed_by([function]))
+    text = _with_prototypes(_OTHER_PRAGMA.sub("", text))
+    tree = Tree(Tree(_without_build_checks(Tree(text))).needed_by([function]))
     splices: list[Splice] = []
     for node in tree.declarations_of(function):
         name = name_of(node)
@@ -36,6 +39,24 @@ def prepared(text: str, function: str, unit_flags: Sequence[str]) -> str:
             if declarator.type == "init_declarator" and not is_needed and "[ ]" not in tree[declarator]:
                 splices.append(Splice(declarator.children[1].start_byte, declarator.end_byte))
     return with_flags(Tree(spliced(tree.text, splices)).needed_by([function]), unit_flags)
+
+
+def _with_prototypes(text: str) -> str:
+    """Move the types of each old-style definition into its list of parameters.
+
+    The grammar cannot read all such definitions, and no pass knows them.
+    """
+    splices = []
+    for found in _OLD_STYLE.finditer(text):
+        names, tree = re.findall(r"\w+", found[1]), Tree(found[2])
+        typed = {
+            name: f"{tree.type_before(node.children_by_field_name('declarator')[0], node)} {tree[declarator]}"
+            for name, node, declarator in tree.declared_variables
+        }
+        if typed and len(tree.variables) == len(tree.items) and typed.keys() <= {*names}:
+            listed = ", ".join(typed.get(name, f"int {name}") for name in names)
+            splices.append(Splice(found.start(1), found.end(2), f"({listed})"))
+    return spliced(text, splices)
 
 
 def _without_build_checks(tree: Tree) -> str:
