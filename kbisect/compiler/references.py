@@ -147,6 +147,9 @@ class ReferenceBuilder:
     names: Collection[str]  # the functions and variables that each build must keep
     folder: Path  # for scratch
     key: str  # stands for the unit's text and for the compilers; "" caches nothing
+    # The leader reads each pointer that the source follows, even where the optimizer would not need to.
+    # An input then has all of them, as a test case that runs at -O0 must.
+    reads_every_pointer: bool = False
 
     @property
     def pattern(self) -> int:
@@ -168,7 +171,8 @@ class ReferenceBuilder:
             for flag in _LEADER_IF_ACCEPTED
             if takes_an_empty_file((*oracle, flag, "-c"), ".c", "", self.candidate.cache)
         ]
-        return self._build(TwinMaker, "leader", oracle, self.names, [*_LEADER, *accepted])
+        checks = ["-fsanitize=alignment"] * self.reads_every_pointer
+        return self._build(TwinMaker, "leader", oracle, self.names, [*checks, *_LEADER, *accepted])
 
     @property
     def kept_names(self) -> list[str]:

@@ -135,10 +135,13 @@ class _Shown:
                 self.leader, self.mismatch = found
 
     def simplify(self) -> None:
-        """Make each value small or -1 where that will do, and otherwise clear the bits that do not matter."""
+        """Make each value near zero where that will do, and otherwise clear the bits that do not matter."""
         self._move_objects()
         for _, cell in self._numbers():
-            simple = range(min(cell.value, 9) + 1) if cell.value < 256 else (0, 1, (1 << 8 * cell.size) - 1)
+            end = 1 << 8 * cell.size
+            is_negative = cell.value >= end // 2 and cell.type != Scalar.FLOAT
+            negatives = range(end - 1, end - (10 if is_negative else 2), -1)
+            simple = range(min(cell.value, 9) + 1) if cell.value < 256 else (0, 1, *negatives)
             if any(value == cell.value or self._try(cell, value) for value in simple) or cell.value < 256:
                 continue
             value = cell.value

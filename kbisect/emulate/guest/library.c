@@ -18,6 +18,7 @@ MEANS_UNDEFINED(__stack_chk_fail)
 MEANS_UNDEFINED(__ubsan_handle_load_invalid_value_abort)
 MEANS_UNDEFINED(__ubsan_handle_out_of_bounds_abort)
 MEANS_UNDEFINED(__ubsan_handle_shift_out_of_bounds_abort)
+MEANS_UNDEFINED(__ubsan_handle_type_mismatch_v1_abort)
 
 /* Report a call that is too large to run. The host ends the run. */
 static void require_small(char initial, const void *to, word from, size_t size)

@@ -103,7 +103,9 @@ class Trial:
             source, output = scratch / self.file_name, scratch / "candidate.o"
             source.write_text(text, "latin-1")
             command = Command("unit.o", scratch, flags, f"./{self.file_name}")
-            references = ReferenceBuilder(self.candidate, command, [self.function], scratch, key="")
+            references = ReferenceBuilder(
+                self.candidate, command, [self.function], scratch, key="", reads_every_pointer=True
+            )
             try:
                 compiled, _ = attempt(self.candidate, replace(command, kept_at=references.leader()), output)
                 if compiled.errors:
