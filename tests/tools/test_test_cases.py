@@ -174,3 +174,16 @@ def test_from_a_difference_to_a_fix(user):
     (user.folder / "cc").write_text('#!/bin/sh\nexec gcc "$@" -O1\n')
     assert f"passes {finding['id']}" in user("check").out
     assert f"fixed {finding['id']}" in user("recheck", *stats).out
+
+
+def test_a_header_that_chooses_a_builtin_which_clang_lacks(user):
+    (project := user.folder / "digits").mkdir()
+    (project / "main.c").write_text("int f(char *); int main(void) { return f((char[]){0}); }")
+    (project / "f.c").write_text(
+        "#if __has_builtin(__builtin_isdigit)\n#define isdigit __builtin_isdigit\n"
+        "#else\n#define isdigit(c) (c >= 48 && c < 58)\n#endif\n"
+        "int f(char *p) { return isdigit((*p & 127)) ? 0 : *p; }"
+    )
+    build = ("--project", project, "--project-build", "$CC -O2 f.c main.c -o t", "--test", "./t")
+    [finding] = user.json("compare", *build, "--cc", "gcc -funsigned-char", "--all", status=1)["findings"]
+    assert (finding["functions"], finding["test_case"]) == (["f"], "runs")

@@ -111,13 +111,21 @@ class Maker(ObjectTool):
     def _starts(
         self, blank: Program, content: str, difference: Difference, unfinished: Made | None
     ) -> Iterator[Start]:
-        """Yield the texts to start from, smallest first."""
+        """Yield the texts to start from, smallest first.
+
+        Clang's come last, for headers that choose what only GCC has, such as one of its builtins.
+        """
         from kbisect.explain.testcase.prepare import prepared
+        from kbisect.explain.testcase.trial import sound_compiler
 
         if unfinished and unfinished.reduced:
             yield Start(unfinished.reduced, unfinished.values)
-        flags, slicer = self.subject.command(blank.unit).flags, Slicer(self.subject, self.candidate)
+        flags, seen = self.subject.command(blank.unit).flags, set[str]()
         if C23 not in flags and standard_of(self.candidate.argv(flags), self.cache) == C23:
             flags = [C23, *flags]  # the other compilers must be told
-        for text in slicer.growing(blank.unit, content, blank.function, difference.through):
-            yield Start(prepared(text, blank.function, flags), difference.values)
+        for compiler in (self.candidate, sound_compiler(self.candidate, "clang")):
+            slicer = Slicer(self.subject, compiler)
+            for text in slicer.growing(blank.unit, content, blank.function, difference.through):
+                if text not in seen:
+                    seen.add(text)
+                    yield Start(prepared(text, blank.function, flags), difference.values)
