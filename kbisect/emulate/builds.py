@@ -147,6 +147,16 @@ class Builds:
         addresses |= {name: one.value for name, one in self.linker.shared.items() if one.kind == OBJECT}
         return {at: Place(name, self.debug_info.type_of(name)) for name, at in addresses.items()}
 
+    @cached_property
+    def misrun(self) -> list[Instruction]:
+        """The candidate's instructions that Unicorn is known to run wrongly."""
+        pattern = self.arch.emulator.misrun
+        return (
+            [one for one in self.listing(CANDIDATE).values() if re.match(pattern, one.text)]
+            if pattern
+            else []
+        )
+
     def listing(self, slot: int) -> dict[int, Instruction]:
         """Give the instructions of one build's own code, by address."""
         if slot not in self._listings:

@@ -1,6 +1,5 @@
 """Compares the functions of one unit: runs each on many inputs, and gives its first difference."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -167,11 +166,9 @@ def _lacked(builds: Builds, slot: int, trace: Trace) -> str:
 
 def _misrun(builds: Builds) -> str:
     """Name an instruction that cannot be trusted, if a function that the candidate entered has one."""
-    if not (pattern := builds.arch.emulator.misrun):
-        return ""
-    entered = {name for name, one in builds.candidate.functions.items() if builds.machine.has_entered(one)}
-    code = builds.listing(CANDIDATE).values()
-    return next((one.mnemonic for one in code if one.function in entered and re.match(pattern, one.text)), "")
+    functions, has_entered = builds.candidate.functions, builds.machine.has_entered
+    suspects = (one for one in builds.misrun if one.function in functions)
+    return next((one.mnemonic for one in suspects if has_entered(functions[one.function])), "")
 
 
 def _entered(function: Function) -> list[str]:
