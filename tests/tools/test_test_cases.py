@@ -49,6 +49,7 @@ WAYS = {
     "needless load": """struct s { struct s *next; int n; };
         int f(struct s *p, char c) { int n = p->next->next->n; return c == 1 ? n : c; }""",
     "index": "int *f(int *p, long n) { return n < -1 && (char)200 > 0 ? p : p + n; }",
+    "own type": "extern enum state { UP, DOWN } now; int f(char c) { return now == DOWN ? c : 0; }",
     "old style": "char *f(p, n, q) char *q, p[]; { if (n) n++; { return p[n & 1] < 0 ? p : q; } }",
     "hang": "int f(volatile char *p) { while (*p > 127) ; return 1; }",
 }

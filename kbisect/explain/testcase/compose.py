@@ -121,6 +121,8 @@ def _variables(tree: Tree, scene: Scene) -> Iterator[str]:
             defined.add(name)
             first = node.children_by_field_name("declarator")[0]
             text = f"{STORAGE.sub('', tree.type_before(first, node))} {tree[declarator]};"
+            if "{" in text:  # its declaration defines its type too, which may be done only once
+                text = f"__typeof__({name}) {name};"
             for tag in {one for one in names_in(text) if " " in one and "*" not in text} - complete:
                 complete.add(tag)
                 yield f"{tag} {{ int unused; }};"
