@@ -217,7 +217,7 @@ class ReferenceBuilder:
     ) -> _Built:
         """Build the unit with one compiler."""
         cache = self.candidate.cache
-        note = cache.path("notes", digest("reference", self.key, name, sorted(names)))
+        note = cache.path("notes", digest("reference", self.key, name, sorted(names), flags))
         if (
             self.key
             and (known := load(note, tuple[str, list[str], list[str]]))
