@@ -23,6 +23,11 @@ _ERROR = re.compile(r"^(?P<where>.*?)\b(?:fatal )?error(?:\[\w+\])?: *(?P<text>.
 # What comes before "error:" in a warning, or in a line of source that one quotes.
 _NOT_AN_ERROR = re.compile(r'[|"]|\b(warning|note):')
 _POSITION = re.compile(r"([^\s:]+):(\d+)(?::\d+)?: *$")
+_COMPLAINT = re.compile(
+    r"^.{0,200}(: (fatal )?error\b|: not found|\*\*\* "
+    r"|undefined reference|multiple definition|ld: cannot ).*",
+    re.M | re.I,
+)
 _LINKER_NOISE = re.compile(
     r"in function .*:$|\b(warning|note|info):|^make(\[\d+\])?:|more undefined references|^>>>|^\s|^$"
     r"|^collect2:.*returned|linker command failed",
@@ -82,5 +87,5 @@ def link_errors(output: str) -> list[Diagnostic]:
 
 def first_complaint(result: Result) -> str:
     """Give the line of a failed build's output that is most likely to say why it failed."""
-    complaint = re.search(r"^.{0,200}(: (fatal )?error\b|: not found|\*\*\* ).*", result.output, re.M | re.I)
+    complaint = _COMPLAINT.search(result.output)
     return complaint[0].strip()[:200] if complaint else result.last_line

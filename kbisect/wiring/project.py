@@ -69,6 +69,8 @@ def commands_for(
     chosen |= (
         {} if given["test"] or (is_given and usual.system in ("CMake", "Meson")) else {"test": usual.test}
     )
+    if chosen.keys() == given.keys() and usual.test_programs:
+        chosen["build"] += f" && {usual.test_programs}"
     configure, build, test = (given[step] or chosen.get(step, "") for step in given)
     if not test:
         raise UsageError(

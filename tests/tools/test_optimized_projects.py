@@ -69,6 +69,34 @@ def test_a_build_system_is_recognized_with_its_test(project, system):
     assert any(f"uses {system}, so kbisect chose" in notice for notice in result["notices"])
 
 
+def test_the_programs_that_only_the_test_target_needs_are_tested_too(project):
+    makefile = "all: main.o\nt: main.o room.o\n\t$(CC) -o t $^\ncheck: \\\n t\n\t./t\n"
+    arguments = [*write(project, Makefile=makefile), "--cc", "gcc -O2", "--no-explain"]
+    assert found(project.json("run", *arguments, status=1)) == [("wrong-result", "room.o")]
+
+
+def test_a_build_that_asks_git_for_its_version_gets_one(project):
+    makefile = (
+        "t: main.o room.o\n\t$(CC) -o t $^\nmain.o room.o: version.h\nCFLAGS = -include version.h\n"
+        'version.h:\n\tv=$$(git describe --long --dirty) && echo "#define V_$${v##*-}" > $@\n'
+    )
+    arguments = [*write(project, Makefile=makefile), "--test", "./t", "--cc", "gcc -O2", "--no-explain"]
+    for _ in ("a new baseline", "the cached one"):
+        assert found(project.json("run", *arguments, "--no-cache", status=1)) == [("wrong-result", "room.o")]
+    assert not (project.folder / "demo/.git").exists()
+
+
+def test_cmake_with_no_tests_is_refused_before_it_builds(project):
+    lists = BUILD_SYSTEMS["CMake"]["CMakeLists.txt"].partition("enable_testing")[0]
+    arguments = [*write(project, **{"CMakeLists.txt": lists}), "--cc", "gcc"]
+    project.refuses("run", *arguments, saying="demo has no test; give --test")
+
+
+def test_a_build_that_does_not_link_is_told_what_is_missing(project):
+    arguments = [*write(project, call="other(1)"), "--test", "./t", "--cc", "gcc"]
+    project.refuses("run", *arguments, saying="undefined reference to `other'", status=3)
+
+
 def test_one_step_is_split_but_not_while_configuring(project):
     arguments = write(project, **{"trial.c": "int main(void) {}\n"})
     steps = ["--project-configure", "{cc} trial.c -o trial", "--project-build", "{cc} room.c -lm main.c -o t"]

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -57,6 +57,7 @@ class Index(msgspec.Struct, frozen=True):
     outside: dict[str, str]  # a digest of each header outside the tree that a unit read
     seconds: float  # how long the build took
     implied_flags: list[str]  # what the oracle does unasked, and another compiler may not
+    needs_repository: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,15 @@ def get_baseline(recipe: BuildRecipe, key: str, cache: Cache) -> Baseline:
         if not (index := load(build_tree.home / "index.json", Index)):
             with cache.lock(key, "baseline"):
                 index = load(build_tree.home / "index.json", Index) or _build(build_tree)
-            return Baseline(key, build_tree, index)
+            break
         if (outside := _digests(index.outside)) == index.outside:
-            return Baseline(key, build_tree, index)
+            break
         key = digest(key, outside)
+    return Baseline(key, _with_repository(build_tree) if index.needs_repository else build_tree, index)
+
+
+def _with_repository(build_tree: BuildTree) -> BuildTree:
+    return replace(build_tree, recipe=replace(build_tree.recipe, needs_repository=True))
 
 
 def _digests(paths: Iterable[str]) -> dict[str, str]:
@@ -89,6 +95,9 @@ def _build(build_tree: BuildTree) -> Index:
     start, recipe = time.monotonic(), build_tree.recipe
     with Progress("building the baseline, once"):
         step, result, recorder = _attempt(build_tree, in_parallel=True)
+        if not result.ok and "not a git repository" in result.output.lower():  # the copy has no .git
+            build_tree = _with_repository(build_tree)
+            step, result, recorder = _attempt(build_tree, in_parallel=True)
         if not result.ok and step == "build":  # not every makefile can take -j
             step, result, recorder = _attempt(build_tree, in_parallel=False)
         if not result.ok:
@@ -151,7 +160,8 @@ def _index(build_tree: BuildTree, recorder: Recorder, seconds: float, implied_fl
     for folder in (build_tree.reports, build_tree.home / "texts"):
         remove_tree(folder)
     records = _records(build_tree, compiles, places)
-    return Index(records, products, ran, others, prebuilt, precompiled, outside, seconds, implied_flags)
+    of_the_build = seconds, implied_flags, build_tree.recipe.needs_repository
+    return Index(records, products, ran, others, prebuilt, precompiled, outside, *of_the_build)
 
 
 def _is_unit(one: Compile, tree: Path, linked: Collection[str]) -> bool:

@@ -14,6 +14,9 @@ class Commands(NamedTuple):
     configure: str
     build: str
     test: str
+    test_programs: str = (
+        ""  # builds those that the test would otherwise build itself, from the oracle's objects
+    )
 
 
 def usual_commands(source: Path, is_cross: bool) -> Commands:
@@ -22,25 +25,30 @@ def usual_commands(source: Path, is_cross: bool) -> Commands:
         (path for name in ("GNUmakefile", "makefile", "Makefile") if (path := source / name).is_file()), None
     )
     if makefile and not ((source / "configure").is_file() and (source / "Makefile.in").is_file()):
-        return _make(makefile.read_text(errors="replace"))
+        return _make(makefile.name, makefile.read_text(errors="replace"))
     if (source / "configure").is_file():
         return _autotools(source, "sh ./configure", is_cross)
     if (source / "CMakeLists.txt").is_file():
-        test = "ctest --test-dir build --output-on-failure --no-tests=error"
+        test = "ctest --test-dir build --output-on-failure --no-tests=error" * _enables_ctest(source)
         return Commands("CMake", f"cmake -S . -B build{_CROSS_CMAKE * is_cross}", "cmake --build build", test)
     if (source / "meson.build").is_file():
         test = "meson test -C build --no-rebuild --print-errorlogs"
         return Commands("Meson", "meson setup build", "ninja -C build all meson-test-prereq", test)
     if (source / "configure.ac").is_file():
         return _autotools(source, "autoreconf --install && ./configure", is_cross)
-    return _make("")
+    return Commands("make", "", "make", "")
 
 
-def _make(makefile: str) -> Commands:
+def _enables_ctest(source: Path) -> bool:
+    files = (path for name in ("CMakeLists.txt", "*.cmake") for path in source.rglob(name) if path.is_file())
+    return any(re.search(rb"(?i)enable_testing|add_test|\bCTest\b", path.read_bytes()) for path in files)
+
+
+def _make(name: str, makefile: str) -> Commands:
     """Give make's commands. A makefile that sets CC ignores the variable, so it gets an argument."""
     own = re.search(r"^CC[ \t]*:?=[ \t]*\S+((?:[ \t]+-[\w=+-]+)*)", makefile, re.M)
     make = f"make 'CC={{cc}}{own[1]}'" if own else "make"
-    return Commands("make", "", make, _test_target(makefile, make))
+    return Commands("make", "", make, *_test_commands(name, makefile, make))
 
 
 def _autotools(source: Path, configure: str, is_cross: bool) -> Commands:
@@ -48,16 +56,25 @@ def _autotools(source: Path, configure: str, is_cross: bool) -> Commands:
     if (source / "Makefile.am").is_file():  # with no tests to run, `check` only builds their programs
         return Commands("autotools", configure, "make && make check TESTS=", "make check")
     template = source / "Makefile.in"
-    test = _test_target(template.read_text(errors="replace"), "make") if template.is_file() else ""
-    return Commands("configure and make", configure, "make", test)
+    makefile = template.read_text(errors="replace") if template.is_file() else ""
+    return Commands("configure and make", configure, "make", *_test_commands("Makefile", makefile, "make"))
 
 
-def _test_target(makefile: str, make: str) -> str:
-    """Give the command for the target `check` or `test`, unless that only builds a program of that name."""
-    for name in ("check", "test"):
+def _test_commands(name: str, makefile: str, make: str) -> tuple[str, str]:
+    """Give the command for the target `check` or `test`, and one that makes only what that target needs.
+
+    A target that only builds a program of that name is no test.
+    """
+    for target in ("check", "test"):
         rules = re.findall(
-            rf"^(?:[\w.-]+[ \t]+)*{name}(?:[ \t]+[\w.-]+)*[ \t]*:(?!=).*((?:\n\t.*)*)", makefile, re.M
+            rf"^(?:[\w.-]+[ \t]+)*{target}(?:[ \t]+[\w.-]+)*[ \t]*:(?!=)((?:.*\\\n)*.*)((?:\n\t.*)*)",
+            makefile,
+            re.M,
         )
-        if rules and not re.search(rf"-o\s*(\$@|{name})(?!\S).*\Z", "".join(rules)):
-            return f"{make} {name}"
-    return ""
+        needs, recipe = ("".join(rule[part] for rule in rules) for part in (0, 1))
+        if rules and not re.search(rf"-o\s*(\$@|{target})(?!\S).*\Z", recipe):
+            # Where the target has no recipe, what it needs are the tests themselves.
+            has_programs = recipe and needs.strip() and not needs.startswith(":")
+            without_recipe = f"echo '{target}: ;' | {make} -f {name} -f - {target}"
+            return f"{make} {target}", without_recipe if has_programs else ""
+    return "", ""

@@ -24,6 +24,13 @@ from kbisect.subject.project.wrapper.stamps import STAMP
 
 BUILD_SECONDS = 3600
 _STAMP = re.compile(re.escape(STAMP.encode()) + rb"(\w{16}):(\w+);")
+_NEW_REPOSITORY = "git init -q --template= && git commit -q --allow-empty -m copy && git tag -m copy v0.0.0"
+# The commit has the same id in every tree, or else a header that holds it would differ from the baseline's.
+_FIXED_COMMIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "kbisect"), ("EMAIL", "kbisect@invalid"), ("DATE", "2000-01-01T00:00:00Z"))
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class BuildRecipe:
     watch: Watch
     client: Path  # the wrapper's program
     guard: tuple[str, ...] = ()  # the words before each command that keep it from writing to the user's tree
+    needs_repository: bool = False  # the build asks git for its version, and fails without an answer
 
     @cached_property
     def oracle_flags(self) -> list[str]:
@@ -75,6 +83,8 @@ class BuildTree:
         remove_tree(self.tree)
         shutil.copytree(self.recipe.source, self.tree, symlinks=True)
         self.clear_reports()
+        if self.recipe.needs_repository:
+            self.run(_NEW_REPOSITORY, more=_FIXED_COMMIT)
 
     @contextmanager
     def answered_by(self, answer: Callable[[Caller], None]) -> Iterator[Callable[[], None]]:
