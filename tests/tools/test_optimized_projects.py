@@ -97,6 +97,13 @@ def test_a_build_that_does_not_link_is_told_what_is_missing(project):
     project.refuses("run", *arguments, saying="undefined reference to `other'", status=3)
 
 
+def test_a_crash_that_the_test_provokes_on_purpose_is_not_taken_for_the_failure(project):
+    arguments = write(project, call=f"(fork() ? wait(0) : raise(11)) && {FULL}", flags="-std=gnu89")
+    arguments += ["--test", "./t", "--cc", "gcc -O2", "--no-explain"]
+    [finding] = project.json("run", *arguments, status=1)["findings"]
+    assert finding["title"].endswith(": it is full")
+
+
 def test_one_step_is_split_but_not_while_configuring(project):
     arguments = write(project, **{"trial.c": "int main(void) {}\n"})
     steps = ["--project-configure", "{cc} trial.c -o trial", "--project-build", "{cc} room.c -lm main.c -o t"]

@@ -104,8 +104,8 @@ def seen_commands(reports: Path) -> Iterator[SeenCommand]:
         yield SeenCommand(next(fields, ""), [next(fields, "") for _ in range(int(count))])
 
 
-def crash_frames(reports: Path) -> list[tuple[Path, int]]:
-    """Give the last crash's frames, innermost first: a program or library, and an address in that file."""
-    report = max(reports.glob("crash.*"), key=os.path.getmtime, default=None)
-    rows = re.findall(r"^([0-9a-f]+) (.+)$", os.fsdecode(report.read_bytes()) if report else "", re.M)
-    return [(Path(path), int(address, 16)) for address, path in rows]
+def crashes(reports: Path) -> Iterator[list[tuple[Path, int]]]:
+    """Yield each crash's frames, last crash and innermost frame first. A frame is a file and an address."""
+    for report in sorted(reports.glob("crash.*"), key=os.path.getmtime, reverse=True):
+        rows = re.findall(r"^([0-9a-f]+) (.+)$", os.fsdecode(report.read_bytes()), re.M)
+        yield [(Path(path), int(address, 16)) for address, path in rows]

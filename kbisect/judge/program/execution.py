@@ -4,9 +4,10 @@ import os
 import shutil
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from kbisect.base import process
@@ -45,6 +46,7 @@ class ProgramRun:
     unloaded: Sequence[str] = ()  # the mix's units that the test did not load
     loaded_by_build: Sequence[str] = ()
     commands: Sequence[watch.SeenCommand] = ()  # only for the baseline
+    crashed_in: Sequence[str] = ()  # only for the baseline: the functions that its test crashes on purpose
     frames: Sequence[Frame] = ()  # of a crash, in the project's own code
     suspects: Mapping[str, list[str]] = field(default_factory=dict)  # the mix's units for each of those
     sanitizer: str = ""
@@ -62,6 +64,7 @@ class ProgramTest:
     guard: Sequence[str]  # the words before it that keep it from writing to the user's tree
     cache: Cache
     key: str
+    usual_crashes: Collection[str] = ()  # the baseline's `crashed_in`
 
     def run(self, artifact: Artifact, seconds: float, *, is_baseline: bool = False) -> ProgramRun:
         """Run the test, and then put the tree back as it was.
@@ -106,7 +109,9 @@ class ProgramTest:
             if is_baseline:
                 artifact.project.require_intact()
                 self._require_unwritten(copied, artifact.image)
-                run = replace(run, commands=list(watch.seen_commands(reports)))
+                crashes = _symbolized(watch.crashes(reports), artifact.image, self.arch)
+                crashed_in = [frames[0].function for frames in crashes if frames]
+                run = replace(run, commands=list(watch.seen_commands(reports)), crashed_in=crashed_in)
         # Check the disk only after cleaning up: a mix that fills it by itself has failed.
         if not run.result.ok and is_disk_low(artifact.scratch):
             raise Undecided(f"the disk that holds {artifact.image} is full, while testing; free space")
@@ -139,7 +144,7 @@ class ProgramTest:
         tree = artifact.image
         loaded = watch.loaded_files(reports, tree)
         stamps = {stamp for file in loaded for stamp in file.stamps}
-        frames = [] if run.result.ok else _symbolized(watch.crash_frames(reports), tree, self.arch)
+        frames = [] if run.result.ok else self._telling_crash(run.result, reports, tree)
         defined_in = {frame.function: artifact.project.defined_in.get(frame.function, ()) for frame in frames}
         logs = "".join(path.read_text(errors="replace") for path in sorted(reports.glob("sanitizer.*")))
         return replace(
@@ -153,6 +158,13 @@ class ProgramTest:
             },
             sanitizer=logs[:KEPT_OUTPUT],
         )
+
+    def _telling_crash(self, result: process.Result, reports: Path, tree: Path) -> list[Frame]:
+        """Give the frames of the crash that ended the test, or else of the last that the baseline lacks."""
+        for frames in _symbolized(watch.crashes(reports), tree, self.arch):
+            if result.signal or not frames or frames[0].function not in self.usual_crashes:
+                return frames
+        return []
 
     def _copy_missing_files(self, tree: Path) -> list[str]:
         """Copy in the files that the tree lacks, and list them. They are dated 1970, so a write shows."""
@@ -175,19 +187,22 @@ class ProgramTest:
                 )
 
 
-def _symbolized(addresses: Sequence[tuple[Path, int]], tree: Path, arch: Architecture) -> list[Frame]:
-    """Give a frame for each address that lies in a function of a file in `tree`, and skip the others."""
-    tables: dict[Path, list[tuple[int, int, str]]] = {}
-    frames = []
-    for given, address in addresses:
-        if (path := (tree / given).resolve()).is_relative_to(tree):
-            if path not in tables:
-                rows = parse_symbols(list_symbols(arch, path).output)
-                tables[path] = sorted(
-                    (at & ~arch.mode_bits, size, stem(name)) for at, size, name in rows if size
-                )
-            index = bisect_right(tables[path], (address + 1,)) - 1
-            start, size, name = tables[path][index] if index >= 0 else (0, 0, "")
-            if address < start + size:
-                frames.append(Frame(name, address - start, str(path.relative_to(tree))))
-    return frames
+def _symbolized(
+    crashes: Iterable[Sequence[tuple[Path, int]]], tree: Path, arch: Architecture
+) -> Iterator[list[Frame]]:
+    """Yield the frames of each crash: one for each address that lies in a function of a file in `tree`."""
+
+    @cache
+    def functions_in(path: Path) -> list[tuple[int, int, str]]:
+        rows = parse_symbols(list_symbols(arch, path).output)
+        return sorted((at & ~arch.mode_bits, size, stem(name)) for at, size, name in rows if size)
+
+    for addresses in crashes:
+        frames = []
+        for given, address in addresses:
+            if (path := (tree / given).resolve()).is_relative_to(tree):
+                index = bisect_right(functions_in(path), (address + 1,)) - 1
+                start, size, name = functions_in(path)[index] if index >= 0 else (0, 0, "")
+                if address < start + size:
+                    frames.append(Frame(name, address - start, str(path.relative_to(tree))))
+        yield frames

@@ -3,13 +3,14 @@
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from kbisect.base import process
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import load, store
+from kbisect.base.progress import Progress
 from kbisect.base.text import one_line, printable
 from kbisect.base.trouble import SIGNALS_FROM_OUTSIDE
 from kbisect.compiler import userland
@@ -35,6 +36,7 @@ class BaselineBehaviour(msgspec.Struct, frozen=True):
 
     seconds: float  # of the quickest run
     output: ExpectedOutput
+    crashed_in: frozenset[str] = frozenset()
 
 
 def verify_baseline(
@@ -46,16 +48,20 @@ def verify_baseline(
     """
     habits_file = test.cache.path("notes", f"{test.key}.habits")
     known = load(habits_file, BaselineBehaviour)
-    runs = [test.run(baseline, BASELINE_SECONDS, is_baseline=True)]
-    if not known or not runs[0].result.ok:
-        runs += [test.run(baseline, BASELINE_SECONDS, is_baseline=True) for _ in range(max(repeats - 1, 1))]
+    runs, most = list[ProgramRun](), max(repeats, 2)
+    with Progress("testing the baseline", 0 if known else most) as progress:
+        while len(runs) < (1 if known and all(run.result.ok for run in runs) else most):
+            runs.append(test.run(baseline, BASELINE_SECONDS, is_baseline=True))
+            progress.advance()
     if failed := [run.result for run in runs if not run.result.ok]:
         habits_file.unlink(missing_ok=True)
         raise BaselineFails(_baseline_failure_message(test, failed, len(runs)))
     habits = known or BaselineBehaviour(runs[0].seconds, ExpectedOutput(list(runs[0].printed)))
     for run in runs:
         habits = BaselineBehaviour(
-            min(habits.seconds, run.seconds), habits.output.intersected_with(run.printed)
+            min(habits.seconds, run.seconds),
+            habits.output.intersected_with(run.printed),
+            habits.crashed_in.union(run.crashed_in),
         )
     if habits != known:
         store(habits_file, habits)
@@ -97,7 +103,8 @@ class ProgramJudge:
         return Reference(usage={"seconds": max(self.habits.seconds, SHORTEST_SECONDS)})
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> ProgramRun:
-        return self.test.run(artifact, effort * reference.usage["seconds"])
+        test = replace(self.test, usual_crashes=self.habits.crashed_in)
+        return test.run(artifact, effort * reference.usage["seconds"])
 
     def capture(self, artifact: Artifact, reference: Reference, wanted: Breakpoint) -> list[CapturedCall]:
         """Test a mix, and give the first calls of one function."""
