@@ -53,6 +53,10 @@ def _case(folder: Path, cache: Path, case: str) -> tuple[int, int, str]:
     findings = project.json("list", "--all")["findings"]
     repairs = sorted({one["repair"]["name"] for one in sent if one["repair"]})
     said = f"{len(findings)} findings, {len({one['cause'] for one in findings})} causes, repairs {repairs}"
+    logs = (path.read_text() for path in project.folder.glob(".kbisect/runs/*/log.txt"))
+    probes = sum(log.count("] trying a repair of ") for log in logs)
+    failures = sum(one["kind"] != "mismatch" for one in findings)
+    said += f"; {probes} probes for the repairs of {failures} failures"
     if len(sent) <= len(case.split("+")):
         return len(sent), len(sent), said
     for finding in sent:

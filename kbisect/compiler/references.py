@@ -13,9 +13,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from kbisect.base import process
 from kbisect.base.files import digest, file_digest, load, store
-from kbisect.compiler import packages
+from kbisect.compiler import checked_twin, packages
 from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.flags import takes_an_empty_file
 from kbisect.compiler.profile import choose_profile
@@ -58,21 +57,6 @@ _LITERAL = [
     *(f"-D__builtin{kind}_object_size(x,type)=((type) & 2 ? 0ul : -1ul)" for kind in ("", "_dynamic")),
     "-D__builtin_constant_p(x)=(sizeof(int) == sizeof(*(8 ? (void *)(!!(x) * 0l) : (int *)8)))",
 ]
-_EXACT_DIVISION = re.compile(rb" = sdiv exact (i32|i64) (%[\w.]+), (\d+)")
-_DIVIDE = b"""
-define internal WORD @kbisect_divide_WORD(WORD %bytes, WORD %size) alwaysinline {
-  %rest = srem WORD %bytes, %size
-  %whole = icmp eq WORD %rest, 0
-  br i1 %whole, label %done, label %undefined
-undefined:
-  call void @kbisect_undefined()
-  br label %done
-done:
-  %count = sdiv WORD %bytes, %size
-  ret WORD %count
-}
-"""
-_DECLARATION = b"declare void @kbisect_undefined()\n"
 _GCC_PATTERN, _CLANG_PATTERNS = 0xFE, {8: 0xAA, 4: 0xFF}  # Clang's goes by the size of a pointer
 
 
@@ -109,25 +93,8 @@ def reference_compilers(candidate: Candidate) -> dict[str, tuple[str, ...]]:
 def references_digest(candidate: Candidate) -> str:
     """Give a digest of the compilers that build the references, and of how they are called."""
     programs = [Path(shutil.which(words[0]) or words[0]) for words in reference_compilers(candidate).values()]
-    return digest(file_digest(__file__), [*map(candidate.cache.file_digest, programs)])
-
-
-@dataclass(frozen=True)
-class _DividingTwinMaker(TwinMaker):
-    """Builds with Clang, and checks what UBSan does not: that two pointers are whole elements apart."""
-
-    def _to_assembly(self, command: Command, *flags: str) -> process.Result:
-        result = super()._to_assembly(command, *flags, "-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        if not result.ok:
-            return result
-        code = self._assembly.with_suffix(".ll")
-        text = _EXACT_DIVISION.sub(
-            rb" = call \1 @kbisect_divide_\1(\1 \2, \1 \3)", self._assembly.read_bytes()
-        )
-        code.write_bytes(
-            text + b"".join(_DIVIDE.replace(b"WORD", word) for word in (b"i32", b"i64")) + _DECLARATION
-        )
-        return super()._to_assembly(replace(command, source=str(code)), *flags)
+    code = [*map(file_digest, (__file__, checked_twin.__file__))]
+    return digest(code, [*map(candidate.cache.file_digest, programs)])
 
 
 class _Built(NamedTuple):
@@ -197,7 +164,9 @@ class ReferenceBuilder:
         checks = _CHECKS + ",signed-integer-overflow" * (not wraps)
         checks += ",null" * ("-fno-delete-null-pointer-checks" not in flags)
         clang, added = reference_compilers(self.candidate)["clang"], [f"-fsanitize={checks}", *_SANITIZED]
-        return self._build(_DividingTwinMaker, "sanitized", clang, self.kept_names, added + _FORGIVING).path
+        return self._build(
+            checked_twin.CheckedTwinMaker, "sanitized", clang, self.kept_names, added + _FORGIVING
+        ).path
 
     @cached_property
     def _literal(self) -> Path:

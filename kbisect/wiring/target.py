@@ -143,7 +143,7 @@ def open_target(config: TargetConfig, log: Callable[[str], None]) -> Target:
     evidence_cache = EvidenceCache(objects, prober, kit.object_tools.examiner, cache, notices.append)
     budget = Budget(settings.test_case_seconds, settings.jobs, use_cache)
     capturer = Capturer(runner, kit.recorder)
-    repairs = Repairs(kit.object_tools, evidence_cache.case_of, use_cache, notices.append)
+    repairs = Repairs(kit.object_tools, evidence_cache.case_of, use_cache, notices.append, log)
     diagnoser = Diagnoser(objects, kit.object_tools, pool, settings.max_probes, capturer, budget, repairs)
     mismatches = Mismatches(describer, kit.object_tools, budget)
     return Target(

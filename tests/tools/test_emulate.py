@@ -112,6 +112,25 @@ def test_the_branch_that_went_wrong_is_shown_with_its_operands(compare):
     assert re.match("addi?w a1,a1,1", difference.candidate_code[0])
 
 
+@pytest.mark.parametrize("arch", ["arm64", "i386"])
+def test_an_overrun_that_harms_only_the_candidates_frame_is_no_difference(compare, arch):
+    source = """
+        #ifdef WRONG
+        #define FRAME struct { volatile int near; char to[64]; } s; char *to = s.to; s.near = -1
+        #define NEAR s.near
+        #else
+        #define FRAME char to[64]
+        #define NEAR -1
+        #endif
+        unsigned fetch(void *);
+        #define CLEAR(limit) FRAME; unsigned left = fetch(to); if (left != limit && left > 8) return 0; \\
+            __builtin_memset(to + 64 - left, 0, left); fetch(to)
+        int beyond(void) { CLEAR(65); return NEAR; }
+        int within(void) { CLEAR(64); return NEAR + (left == 64) * (int)sizeof to; }
+    """
+    assert differences(compare(arch, source)).keys() == {"within"}
+
+
 def test_the_abi_is_checked_too(compare):
     source = """
         #ifdef WRONG

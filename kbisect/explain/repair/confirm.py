@@ -31,6 +31,7 @@ class Repairs:
     case_of: Callable[[Finding], Case]
     use_cache: bool
     tell: Callable[[str], None]
+    log: Callable[[str], None]
 
     def with_repair(self, finding: Finding) -> Finding:
         """Give the finding with a repair that a probe has confirmed, or else unchanged.
@@ -77,6 +78,7 @@ class Repairs:
         def ends_it(some: Sequence[Placed]) -> bool:
             edits = {unit: [site.edit for owner, site in some if owner == unit] for unit, _ in some}
             mended = {unit: files[unit].with_edits(own) for unit, own in edits.items()}
+            self.log(f"trying a repair of {case.finding.id}: {repair_of([site for _, site in some])}")
             return all(mended.values()) and _gets_past(case.verdict_for({**case.mix, **mended}), case)
 
         for same_name in islice(_grouped(placed, lambda site: site.patch.name), MOST_NAMES):
