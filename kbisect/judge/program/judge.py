@@ -50,9 +50,11 @@ def verify_baseline(
     known = load(habits_file, BaselineBehaviour)
     runs, most = list[ProgramRun](), max(repeats, 2)
     with Progress("testing the baseline", 0 if known else most) as progress:
-        while len(runs) < (1 if known and all(run.result.ok for run in runs) else most):
+        for _ in range(most):
             runs.append(test.run(baseline, BASELINE_SECONDS, is_baseline=True))
             progress.advance()
+            if known and runs[0].result.ok:
+                break
     if failed := [run.result for run in runs if not run.result.ok]:
         habits_file.unlink(missing_ok=True)
         raise BaselineFails(_baseline_failure_message(test, failed, len(runs)))

@@ -160,8 +160,19 @@ def _index(build_tree: BuildTree, recorder: Recorder, seconds: float, implied_fl
     for folder in (build_tree.reports, build_tree.home / "texts"):
         remove_tree(folder)
     records = _records(build_tree, compiles, places)
-    of_the_build = seconds, implied_flags, build_tree.recipe.needs_repository
-    return Index(records, products, ran, others, prebuilt, precompiled, outside, *of_the_build)
+    needs_repository = build_tree.recipe.needs_repository
+    return Index(
+        records,
+        products,
+        ran,
+        others,
+        prebuilt,
+        precompiled,
+        outside,
+        seconds,
+        implied_flags,
+        needs_repository,
+    )
 
 
 def _is_unit(one: Compile, tree: Path, linked: Collection[str]) -> bool:

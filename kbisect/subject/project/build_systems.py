@@ -14,9 +14,8 @@ class Commands(NamedTuple):
     configure: str
     build: str
     test: str
-    test_programs: str = (
-        ""  # builds those that the test would otherwise build itself, from the oracle's objects
-    )
+    # Builds the programs that the test would otherwise build itself, from the oracle's objects.
+    test_programs: str = ""
 
 
 def usual_commands(source: Path, is_cross: bool) -> Commands:
