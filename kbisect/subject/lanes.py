@@ -2,11 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Callable
+import stat
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from kbisect.base.cache import Cache
-from kbisect.base.files import remove_tree, try_lock
+from kbisect.base.changed_paths import ChangedPaths
+from kbisect.base.files import load, remove_tree, store, try_lock
+
+_FOLDER = (stat.S_IFDIR,)  # all folders have the same metadata
+_PROCESS, _CHANGED_PATHS = uuid.uuid4().hex, ChangedPaths()
 
 
 def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
@@ -20,26 +27,39 @@ def take_lane(key: str, cache: Cache) -> tuple[Path, Callable[[], None]]:
         number += 1
 
 
+@contextmanager
+def changes_in(tree: Path) -> Iterator[list[Path]]:
+    """Give the paths below which a lane's tree has changed since this process was last in such a block.
+
+    If another process has been in one meanwhile, all counts as changed: it may have run on another host.
+    """
+    last_user = tree.with_name("last-user.json")
+    if load(last_user, str) != _PROCESS:
+        _CHANGED_PATHS.forget(tree)
+        store(last_user, _PROCESS)
+    with _CHANGED_PATHS.since_last_time(tree) as paths:
+        yield paths
+
+
 def mirror(source: Path | str, copy: Path | str) -> None:
-    """Make `copy` equal to the folder `source`, file times included. Only what differs is written."""
-    os.makedirs(copy, exist_ok=True)
-    if not os.access(copy, os.R_OK | os.W_OK | os.X_OK):  # a test removed the permissions
-        os.chmod(copy, 0o755)
-    wanted, present = ({entry.name: entry for entry in os.scandir(folder)} for folder in (source, copy))
-    for name, entry in list(present.items()):
-        if name not in wanted or _metadata(entry) != _metadata(wanted[name]):
-            remove_tree(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
-            del present[name]
-    for name, entry in wanted.items():
-        if entry.is_dir(follow_symlinks=False):
-            mirror(entry.path, os.path.join(copy, name))
-        elif name not in present and (entry.is_symlink() or entry.is_file()):
-            shutil.copy2(entry.path, os.path.join(copy, name), follow_symlinks=False)
+    """Make `copy` equal to the file or folder `source`, file times included. Only what differs is written."""
+    wanted, present = _metadata(source), _metadata(copy)
+    if present and present != wanted:
+        remove_tree(copy) if present == _FOLDER else os.unlink(copy)
+    if wanted == _FOLDER:
+        os.makedirs(copy, exist_ok=True)
+        if not os.access(copy, os.R_OK | os.W_OK | os.X_OK):  # a test removed the permissions
+            os.chmod(copy, 0o755)
+        for name in {*os.listdir(source), *os.listdir(copy)}:
+            mirror(f"{source}/{name}", f"{copy}/{name}")
+    elif wanted and present != wanted and (stat.S_ISLNK(wanted[0]) or stat.S_ISREG(wanted[0])):
+        shutil.copy2(source, copy, follow_symlinks=False)
 
 
-def _metadata(entry: os.DirEntry[str]) -> object:
-    """Give what `mirror` compares of an entry: a file's mode, size and time. All folders are alike."""
-    if entry.is_dir(follow_symlinks=False):
-        return "a folder"
-    stat = entry.stat(follow_symlinks=False)
-    return stat.st_mode, stat.st_size, stat.st_mtime_ns
+def _metadata(path: Path | str) -> tuple[int, ...]:
+    """Give what `mirror` compares: a file's mode, size and time, or nothing if it is not there."""
+    try:
+        about = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    return _FOLDER if stat.S_ISDIR(about.st_mode) else (about.st_mode, about.st_size, about.st_mtime_ns)

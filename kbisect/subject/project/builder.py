@@ -21,7 +21,7 @@ from kbisect.compiler.runtime import Runtime
 from kbisect.compiler.watch import loaded_files
 from kbisect.model.artifact import Artifact, BuildFailure, ProjectTree, do_nothing
 from kbisect.model.unit import Mix
-from kbisect.subject.lanes import mirror, take_lane
+from kbisect.subject.lanes import changes_in, mirror, take_lane
 from kbisect.subject.project.baseline import Baseline
 from kbisect.subject.project.build_tree import BuildRecipe, BuildTree, stamps
 from kbisect.subject.project.wrapper.files import TREE
@@ -48,7 +48,7 @@ class Lane:
     def save(self, mix: Mix) -> None:
         """Keep a copy of the tree as the build of this mix, for `restore`."""
         self._mix.unlink(missing_ok=True)
-        mirror(self.build_tree.tree, self._saved)
+        self._mirror(self.build_tree.tree, self._saved)
         store(self._mix, dict(mix))
 
     def start_afresh(self) -> None:
@@ -68,8 +68,14 @@ class Lane:
         """
         mix = load(self._mix, dict[str, str])
         if mix is not None:
-            mirror(self._saved, self.build_tree.tree)
+            self._mirror(self._saved, self.build_tree.tree)
         return mix
+
+    def _mirror(self, source: Path, copy: Path) -> None:
+        """Make the tree and its saved copy equal again. They differ only where the tree has changed."""
+        with changes_in(self.build_tree.tree) as paths:
+            for path in paths:
+                mirror(source / path, copy / path)
 
 
 @dataclass(frozen=True)
