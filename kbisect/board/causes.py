@@ -34,9 +34,12 @@ class Cause:
 
     def evidence(self, finding: Finding) -> str:
         """Describe the evidence that this member shares with the most other members."""
-        keys = _keys(finding)
+        keys, links = _keys(finding), finding.links
+        if len(self.members) == 1:  # what an experiment showed says only that two findings are alike
+            own = {one.description for one in (links.from_objects, *links.from_narrowing) if one}
+            keys = {key: said for key, said in keys.items() if said in own}
         if not keys:
-            return finding.links.ruling or ALONE
+            return links.ruling or ALONE
         return keys[max(keys, key=self._key_counts.__getitem__)]
 
 

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from kbisect.base.text import some
+from kbisect.model.difference import BADLY_EXTENDED, CHANGED_REGISTER, LOST_REGISTER
 from kbisect.model.finding import Finding
 
 ALIKE = 0.5  # the share of their features, or of their traits, that two likely findings have in common
 MOST_FEATURES = 8
 _TOO_COMMON = {"unsigned", "an array", "a loop", "+"}  # to say anything by themselves
-# Nothing but a disagreement about the calling convention gives these kinds of difference.
-_OF_THE_ABI = {"kind a changed register", "kind a wrongly extended value"}
+_OF_THE_ABI = {f"kind {kind}" for kind in (BADLY_EXTENDED, CHANGED_REGISTER, LOST_REGISTER)}
 
 
 class Like(NamedTuple):
@@ -52,7 +52,7 @@ def why_likely(one: Finding, other: Finding) -> str:
         return f"both show {min(kinds).removeprefix('kind ')}"
     if _features(one) and _features(other):
         return _by_test_cases(one, other, least=1)
-    return _without_test_cases(one, other)
+    return _by_a_large_test_case(one, other) or _without_test_cases(one, other)
 
 
 def _features(finding: Finding) -> list[str]:
@@ -67,6 +67,17 @@ def _by_test_cases(one: Finding, other: Finding, least: int) -> str:
         shared_part(_features(one), _features(other)) >= ALIKE and len({*shared} - _TOO_COMMON) >= least
     )
     return f"both test cases rest on {some(shared, 5)}" if is_alike else ""
+
+
+def _by_a_large_test_case(one: Finding, other: Finding) -> str:
+    """Give a reason if a large test case has all that a small one rests on, and both have one repair."""
+    if not (one.program and other.program and one.repair and other.repair):
+        return ""
+    needed = {*_features(one), *_features(other)}
+    is_within = needed <= {*one.program.features} & {*other.program.features}
+    if is_within and needed - _TOO_COMMON and one.repair.name == other.repair.name:
+        return f"both test cases have {some(sorted(needed), 5)}, and one repair: {one.repair.name}"
+    return ""
 
 
 def _without_test_cases(one: Finding, other: Finding) -> str:

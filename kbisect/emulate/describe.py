@@ -7,6 +7,7 @@ from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.executed import Executed
 from kbisect.emulate.layout import Scalar, Space
+from kbisect.emulate.lost_registers import lost_registers
 from kbisect.emulate.machine import CANDIDATE, CAPTURED_SEED, LEADER, Input, Trace
 from kbisect.emulate.names import REACH
 from kbisect.emulate.origin import Recorded, explain_code
@@ -42,6 +43,8 @@ def describe(function: Function, leader: Trace, mismatch: Mismatch) -> Differenc
         wording.sentence(conditions, mismatch, candidate, oracle),
         wording.stray_callee(candidate, mismatch),
     )
+    if lost := lost_registers(function, leader, mismatch):
+        words += f"; the candidate keeps a value in `{'`, `'.join(lost)}` across a call, which may change it"
     file, line = _source_line(function, right.address)
     return Difference(
         words,

@@ -1,6 +1,6 @@
 """Holds the builds of one unit in an emulated machine, and runs their functions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from ctypes import Array, addressof, byref, c_uint32, c_uint64, c_void_p, memmove, memset, sizeof, string_at
 from typing import NamedTuple
@@ -265,6 +265,15 @@ class Machine:
             yield
         finally:
             self._core.machine_record(self._handle, False)
+
+    @contextmanager
+    def sparing(self, registers: Collection[str]) -> Iterator[None]:
+        """In the block, have each call out of the unit leave these scratch registers as they were."""
+        self._run.spared = sum(1 << self._runtime.arch.emulator.scratch.index(name) for name in registers)
+        try:
+            yield
+        finally:
+            self._run.spared = 0
 
     def read_constant(self, address: int, size: int) -> bytes:
         """Read what some build's code, constants or variables start with. Give b"" for any other address."""

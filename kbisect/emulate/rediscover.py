@@ -10,25 +10,28 @@ from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.inputs import InputSearch
 from kbisect.emulate.layout import End, Part, Scalar, Space
+from kbisect.emulate.lost_registers import lost_registers
 from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Trace
 from kbisect.emulate.structs import CELL
 from kbisect.emulate.trace import Mismatch, events_of
+from kbisect.model.difference import BADLY_EXTENDED, CHANGED_REGISTER, LOST_REGISTER
 
 MOST_ROUNDS = 30  # each gets at least one more value right
 WORK_PER_MISMATCH = 1500
-BADLY_EXTENDED = "a wrongly extended value"
 _KINDS = {
     Part.RESULT: "a wrong result",
     Part.ARGUMENT: "a wrong argument",
     Part.HANDED: "a wrong object for a callee",
     Part.BUFFER: "a wrong object for a callee",
     Part.WRITE: "a wrong store",
-    Part.CLOBBERED: "a changed register",
+    Part.CLOBBERED: CHANGED_REGISTER,
 }
 
 
 def kind_of(function: Function, leader: Trace, mismatch: Mismatch) -> str:
     """Name the kind of a mismatch. Reducing keeps to one kind, so as to keep to one bug."""
+    if lost_registers(function, leader, mismatch):
+        return LOST_REGISTER
     candidate, word = (
         function.follow(CANDIDATE, leader._replace(blocks=mismatch.blocks)),
         function.builds.word,

@@ -11,7 +11,7 @@ from kbisect.emulate.diversions import Diversions, Variant
 from kbisect.emulate.inputs import InputSearch
 from kbisect.emulate.machine import CANDIDATE, LEADER, Trace
 from kbisect.emulate.rediscover import input_by_name
-from kbisect.emulate.trace import Event, Mismatch, events_of
+from kbisect.emulate.trace import Event, Mismatch, events_of, is_mended
 from kbisect.model.repair import Patch
 
 EFFORT = 4  # how many times the usual inputs are tried; with more, fewer repairs come by chance
@@ -177,11 +177,8 @@ class _Search:
             return int(self._is_mended(failures[0])) and 1 + sum(map(self._is_mended, failures[1:]))
 
     def _is_mended(self, failure: _Failure) -> bool:
-        candidate, mismatch = self._follow(failure.leader), failure.mismatch
-        if candidate.items == failure.items or candidate.events <= mismatch.event:
-            return False
-        done = events_of(candidate, self._function.builds.word)[mismatch.event]
-        return done.action == failure.due.action and mismatch.key not in done.differing(failure.due)
+        candidate, word = self._follow(failure.leader), self._function.builds.word
+        return candidate.items != failure.items and is_mended(failure.mismatch, failure.due, candidate, word)
 
     def _spoils_none(self, step: Sequence[Variant], passes: list[tuple[Trace, bytes]]) -> bool:
         with self._trying(step):

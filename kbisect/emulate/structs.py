@@ -88,10 +88,8 @@ class Run(Structure):
 
     _fields_ = _fields(
         (c_uint64, "function seed most_blocks detour_step detour_to"),
-        (
-            c_uint32,
-            "slot signature leads most_events junk pattern given_count is_trial is_program reads_zeros",
-        ),
+        (c_uint32, "slot signature leads most_events junk pattern given_count"),
+        (c_uint32, "is_trial is_program reads_zeros spared"),
         (c_char_p, "given"),
         (c_uint64, "end_pc end_address blocks"),
         (c_uint32, "end events items cells steps new_edges focus"),

@@ -119,6 +119,14 @@ def first_mismatch(candidate: Trace, references: Sequence[Trace], word: int, pat
     return None
 
 
+def is_mended(mismatch: Mismatch, due: Event, changed: Trace, word: int) -> bool:
+    """Say whether a changed run of the candidate does what is due where the mismatch was."""
+    if changed.events <= mismatch.event:
+        return False
+    done = events_of(changed, word)[mismatch.event]
+    return done.action == due.action and mismatch.key not in done.differing(due)
+
+
 def agree_at_first(references: Sequence[Trace], word: int, pattern: int) -> bool:
     """Say whether the references all have a first event, and the same one."""
     column = [_event(trace, span, word) for trace in references for span in _spans(trace)[:1]]

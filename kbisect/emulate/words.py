@@ -151,12 +151,16 @@ class Wording:
         wrong, right = (
             self._stored(run, event, (part, start), size, place.type) for run in (candidate, oracle)
         )
+        named = f"`{place.text}`"
+        if wrong == right:  # one of them wrote only a part
+            named = f"byte {where - start} of {named}"
+            wrong, right = (self._stored(run, event, key, 1, None) for run in (candidate, oracle))
         if part != Part.WRITE:
-            given = f"`{place.text}` = {wrong}, where `p` is its {_argument(leaf.parameter)}"
+            given = f"{named} = {wrong}, where `p` is its {_argument(leaf.parameter)}"
             return f"calls {self._callee(candidate, event)} with {given}", f"pass {right}"
         is_call = oracle.events[event].action[0] == Part.CALL
         when = f" before it calls {self._callee(candidate, event)}" if is_call else ""
-        own = f"sets `{place.text}` to {wrong}" if wrong else f"leaves `{place.text}` unchanged"
+        own = f"sets {named} to {wrong}" if wrong else f"leaves {named} unchanged"
         return own + when, f"set it to {right}" if right else "leave it unchanged"
 
     def _stored(self, run: Recorded, event: int, key: Key, size: int, ctype: CType | None) -> str:

@@ -74,6 +74,11 @@ class Differences:
     def found(self) -> dict[Place, Difference]:
         return {place: one.difference for place, one in self._results.items() if one.difference}
 
+    def usual_kind(self) -> str:
+        """Give the kind that more than half of the differences have, or "" if there is none."""
+        kinds = [one.kind for one in self.found.values()]
+        return next((kind for kind in kinds if 2 * kinds.count(kind) > len(kinds)), "")
+
     def inputs(self) -> dict[str, dict[str, Mapping[str, int]]]:
         """Give by unit the functions that differ, each with the input that shows it, and then their callers.
 

@@ -8,6 +8,10 @@ import msgspec
 
 from kbisect.model.capture import CapturedCall
 
+# Nothing but a disagreement about the calling convention gives these kinds of difference.
+BADLY_EXTENDED = "a wrongly extended value"
+CHANGED_REGISTER, LOST_REGISTER = "a changed register", "a register lost across a call"
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -290,7 +290,7 @@ class Finding(Record, frozen=True, kw_only=True):
             fresh = fresh.but(program=self.program, test_case=self.test_case, why_no_test_case="")
             fresh = fresh.but(repair=fresh.repair or self.program.repair, instructions=[])
         if not is_newer:
-            return merged.but(repair=self.repair or fresh.repair)
+            return merged.but(repair=self.repair or fresh.repair, traits=self.traits or fresh.traits)
         is_other_bug = self.explanation.points_elsewhere(fresh.explanation)
         return (merged._unblamed() if is_other_bug else merged).with_explanation(fresh.explanation)
 

@@ -71,6 +71,14 @@ def test_a_like_waits_and_comes_free_if_the_fix_leaves_it_failing(agent):
     assert sent(agent, "v") == [second]
 
 
+def test_findings_that_lose_a_register_wait_without_being_explained(agent, world):
+    agent.plant(**each("abc", difference="a register lost across a call"), other=habit("d"))
+    agent("run", "--all", "--no-explain", status=1)
+    assert sorted(sent(agent))[1:] == ["d"] and world.count("slice") == 2
+    reasons = [one["likely_same_as"]["reason"] for one in listed(agent).values() if one["likely_same_as"]]
+    assert reasons == ["both show a register lost across a call"] * 2
+
+
 def test_split_ends_a_likeness(agent):
     agent.plant(**each("ab", repair="sar", by_chance=True))
     agent("run", "--all", status=1)
@@ -84,6 +92,19 @@ def test_test_cases_of_one_form_join_and_those_with_like_features_wait(agent):
     agent.plant(**same, like=like, other=habit("d", test_case="runs", form="3", features=["enum", "-"]))
     agent("run", "--all", status=1)
     assert causes(agent) == ["ab", "c", "d"] and len(given := sent(agent)) == 2 and "d" in given
+    assert ["test cases" in listed(agent)[letter]["cause_evidence"] for letter in "ad"] == [True, False]
+
+
+def test_a_large_test_case_waits_for_a_small_one_that_it_holds_if_one_repair_mends_both(agent):
+    hint, many = {"test_case": "runs", "is_specific": False}, [*"+-*/%<~^", "char"]
+    agent.plant(
+        small=habit("a", repair="constant", features=["sizeof"], **hint),
+        large=habit("b", repair="constant", features=[*many, "sizeof"], **hint),
+        other_repair=habit("c", repair="drop", features=[*many, "sizeof"], **hint),
+        other_code=habit("d", repair="constant", features=[*many, "enum"], **hint),
+    )
+    agent("run", "--all", status=1)
+    assert sorted(sent(agent))[1:] == ["c", "d"]
 
 
 def test_test_cases_of_one_form_do_not_join_two_repairs(agent):

@@ -164,10 +164,11 @@ class Reader:
         results = []
         for task in tasks:
             self.world.step("compare", task.unit)
-            seen = {name: one["name"] for one in self.bugs(task.content) for name in one.get("differs", ())}
             found = {
-                name: Difference(f"it shows {bug}", "a.c", 7, "x = y;", [bug], [bug], kind="a wrong result")
-                for name, bug in seen.items()
+                name: Difference(f"it shows {bug}", "a.c", 7, "x = y;", [bug], [bug], kind=kind)
+                for one in self.bugs(task.content)
+                for bug, kind in [(one["name"], one.get("difference", "a wrong result"))]
+                for name in one.get("differs", ())
             }
             results.append([Compared(name, found.get(name), inputs=9) for name in task.functions])
         return results

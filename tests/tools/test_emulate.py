@@ -146,6 +146,24 @@ def test_the_abi_is_checked_too(compare):
     assert found["keep"] == "the candidate returns with `s3` changed; GCC and Clang preserve it"
 
 
+def test_a_register_that_is_lost_across_a_call_is_named(compare):
+    source = "long g(void); long f(long a, long b) { return g() * a + b; }"
+    difference = compare("arm64", source, cc="{triple}-gcc -fcall-saved-x9")["f"].difference
+    assert difference.kind == "a register lost across a call"
+    assert difference.words.endswith("the candidate keeps a value in `x9` across a call, which may change it")
+
+
+def test_a_store_of_only_a_part_names_the_byte(compare):
+    source = """
+        #ifndef WRONG
+        #define WRONG 0
+        #endif
+        long *fetch(void);
+        void clear(void) { __builtin_memset((char *)fetch() + 4 * WRONG, 0, 8 - 4 * WRONG); }
+    """
+    assert re.search("leaves byte 0 of .* unchanged; GCC", differences(compare("x86_64", source))["clear"])
+
+
 def test_per_cpu_variables_static_keys_and_alternatives_run(compare):
     source = r"""
         #ifndef WRONG

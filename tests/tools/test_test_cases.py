@@ -102,6 +102,13 @@ def test_a_register_that_is_not_preserved(cache, connection):
     assert standing == "runs" and "r12: expected 1234" in program.source + program.main
 
 
+@pytest.mark.parametrize(("arch", "register"), [("x86_64", "rcx"), ("arm64", "x9"), ("riscv", "t3")])
+def test_a_value_that_is_kept_in_a_register_which_the_callee_changes(cache, connection, arch, register):
+    text = "long g(void); long f(long a, long b) { return g() * a + b; }"
+    program, standing = proven(candidate(cache, f"-fcall-saved-{register}", arch), text, connection)
+    assert standing == "runs" and f'__asm__("{register}")' in program.source + program.main
+
+
 def test_privileged_code_stays_emulated(cache, connection):
     text = 'int f(char c) { __asm__ volatile("cli"); return c; }'
     assert proven(candidate(cache, "-funsigned-char"), text, connection)[1] == "emulated"

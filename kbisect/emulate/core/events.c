@@ -299,6 +299,7 @@ void on_call_out(struct machine *m, u64 address)
 		return;
 	if (signature) {
 		m->calling = &m->signatures[signature];
+		save_spared(m);
 		return jump(m, m->calling->stub);
 	}
 	/* With no prototype, compare no arguments and keep every register: the call may come from assembly. */

@@ -59,6 +59,20 @@ static void cross_boundary(struct machine *m, bool is_inside)
 	}
 }
 
+void save_spared(struct machine *m)
+{
+	m->to_restore = m->run.spared;
+	for (int i = 0; m->to_restore >> i; i++)
+		m->before_call[i] = read_register(m, m->cpu.scratch.ids[i]);
+}
+
+static void restore_spared(struct machine *m)
+{
+	for (int i = 0; m->to_restore; i++, m->to_restore >>= 1)
+		if (m->to_restore & 1)
+			write_register(m, m->cpu.scratch.ids[i], m->before_call[i]);
+}
+
 /* A block that goes to many places, as in an interpreter, gets edges only to two. Beyond, the place alone counts. */
 static void log_edge(struct machine *m, u64 address)
 {
@@ -83,6 +97,7 @@ static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *machi
 	if (WITHIN(address, image->code, image->constants)) {
 		if (!m->is_inside)
 			cross_boundary(m, true);
+		restore_spared(m);
 		if (m->run.leads && m->edge_count < sizeof(m->edge_log) / sizeof(m->edge_log[0]))
 			log_edge(m, address);
 		if (m->run.slot == 0)
@@ -310,7 +325,7 @@ void machine_run(struct machine *m)
 	const struct signature *signature = &m->signatures[run->signature];
 
 	memset(&run->end_pc, 0, (char *)(run + 1) - (char *)&run->end_pc);
-	m->last_block = m->edge_count = m->edges_before_event = 0;
+	m->last_block = m->edge_count = m->edges_before_event = m->to_restore = 0;
 	m->is_inside = false, m->calling = NULL;
 	index_given_cells(m);
 	reset_memory(m);

@@ -99,6 +99,7 @@ struct run {
 	u32 is_trial; /* count the new edges, but leave them new */
 	u32 is_program; /* nothing is made up: an access outside its variables and its stack is a crash */
 	u32 reads_zeros; /* a follower finds zeros, not noise, in memory that the leader did not read */
+	u32 spared; /* a bit for each scratch register that calls are to leave as it was */
 	const struct cell *given;
 	/* What came of it. */
 	u64 end_pc, end_address, blocks;
@@ -136,6 +137,8 @@ struct machine {
 
 	/* The state of one run. */
 	u64 last_block, callee, callee_address, preserved[MOST_REGISTERS];
+	u64 before_call[MOST_REGISTERS];
+	u32 to_restore; /* the spared registers, while a call is under way */
 	const struct signature *calling;
 	bool is_inside; /* the function has been entered, and has not returned */
 	u32 edge_count, edges_before_event;
@@ -178,6 +181,7 @@ u64 read_register(struct machine *m, int id);
 void write_register(struct machine *m, int id, u64 value);
 void clear_stale_bits(struct machine *m);
 void jump(struct machine *m, u64 address);
+void save_spared(struct machine *m);
 
 /* cells.c */
 void index_given_cells(struct machine *m);

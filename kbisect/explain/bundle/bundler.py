@@ -76,7 +76,8 @@ class Bundler:
         stamp, earlier = explained if explain else plain, load(bundle / "finding.json", Finding)
         if earlier and not budget.goes_on and load(bundle / ".stamp", str) in (stamp, explained):
             (bundle / ".stamp").touch()
-            return finding.with_explanation(earlier.explanation).but(repair=earlier.repair or finding.repair)
+            signs = {"repair": earlier.repair or finding.repair, "traits": earlier.traits or finding.traits}
+            return finding.with_explanation(earlier.explanation).but(**signs)
         title = f"{'explaining' if explain else 'bundling'} {finding.id}"
         with Progress(title), self.cache.scratch() as draft:
             if explain:

@@ -11,7 +11,7 @@ from kbisect.explain.case import Case
 from kbisect.explain.differences import Differences
 from kbisect.explain.object_tools import ObjectTools
 from kbisect.explain.repair.repairer import Site, repair_of
-from kbisect.model.difference import Difference
+from kbisect.model.difference import CHANGED_REGISTER, LOST_REGISTER, Difference
 from kbisect.model.finding import Finding
 from kbisect.model.repair import Patch, Repair
 from kbisect.model.verdict import Verdict
@@ -37,6 +37,7 @@ class Repairs:
         """Give the finding with a repair that a probe has confirmed, or else unchanged.
 
         It takes no narrowing: all the functions that differ are patched, so one probe is usually enough.
+        No one instruction mends a register that is not saved, so such a finding gets that trait instead.
         """
         is_wrong_code = not (finding.is_build_error or finding.is_mismatch or finding.links.from_objects)
         is_small = finding.nature in ("plain", "mix-only") and len(finding.units) <= LARGEST_EXACT_SET
@@ -45,8 +46,12 @@ class Repairs:
         try:
             with Progress(f"repairing {finding.id}"):
                 case = self.case_of(finding)
-                is_failing = all_compiled(case.compiled) and case.seen.failed
-                return finding.but(repair=self._confirmed(case) if is_failing else None)
+                if not (all_compiled(case.compiled) and case.seen.failed):
+                    return finding
+                differences = Differences(case, self.tools.comparer, self.tools.comparer.candidate)
+                if (kind := differences.usual_kind()) in (CHANGED_REGISTER, LOST_REGISTER):
+                    return finding.but(traits=finding.traits or [f"kind {kind}"])
+                return finding.but(repair=self._confirmed(case, differences))
         except Exception as error:  # whatever it is, the finding stands, as a cause of its own
             self.tell(f"no repair was sought for {finding.id}, as that failed: {error!r}")
             return finding
@@ -65,12 +70,12 @@ class Repairs:
         sites = self.tools.repairer.file(unit, content).sites([patch]) if patch else []
         return repair_of(sites) if sites else None
 
-    def _confirmed(self, case: Case) -> Repair | None:
-        repairer, comparer = self.tools.repairer, self.tools.comparer
+    def _confirmed(self, case: Case, differences: Differences) -> Repair | None:
+        repairer = self.tools.repairer
         files = {unit: repairer.file(unit, content) for unit, content in case.mix.items()}
         placed = [
             (unit, site)
-            for unit, inputs in Differences(case, comparer, comparer.candidate).inputs().items()
+            for unit, inputs in differences.inputs().items()
             for first in [dict(islice(inputs.items(), MOST_FUNCTIONS))]
             for site in files[unit].sites(repairer.patches(unit, case.mix[unit], first, self.use_cache))
         ]

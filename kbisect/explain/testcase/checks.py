@@ -77,3 +77,9 @@ def of_preserved(register: str, call: str) -> Check:
     pin = '__asm__ volatile("" : "+r"(kept));'
     statements = [f'register long kept __asm__("{register}") = 1234;', pin, f"{call};", pin]
     return Check([*statements, printing(f"{register}: expected 1234, got %ld", "kept")], "kept != 1234")
+
+
+def changing(register: str, value: int) -> str:
+    """Give statements that put a value in a register, as any callee may."""
+    name = f"in_{register}"
+    return f'register long {name} __asm__("{register}") = {value:#x}; __asm__ volatile("" : : "r"({name}));'

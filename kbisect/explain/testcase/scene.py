@@ -10,15 +10,17 @@ from kbisect.emulate.builds import Function
 from kbisect.emulate.debug_info import CType
 from kbisect.emulate.glue import Leaf, Prototype
 from kbisect.emulate.layout import MOST_HANDED, TOKEN, Part, Space, Token
+from kbisect.emulate.lost_registers import lost_registers
 from kbisect.emulate.machine import CANDIDATE, Trace
 from kbisect.emulate.names import Callee
-from kbisect.emulate.rediscover import BADLY_EXTENDED, kind_of
+from kbisect.emulate.rediscover import kind_of
 from kbisect.emulate.structs import ITEM, ORIGIN
 from kbisect.emulate.trace import ARGUMENT_SHIFT, Mismatch, actions_of, events_of
 from kbisect.explain.testcase import checks
 from kbisect.explain.testcase.checks import Check
 from kbisect.explain.testcase.errors import NoTestCase
 from kbisect.explain.testcase.memory import UNSIGNED, Memory, Slot, slots_in
+from kbisect.model.difference import BADLY_EXTENDED
 
 LONGEST_TEXT = 400
 
@@ -52,6 +54,7 @@ class Scene:
     ) -> None:
         self._function, self._word, self._mismatch = function, function.builds.word, mismatch
         self._is_extension = kind_of(function, leader, mismatch) == BADLY_EXTENDED
+        self._lost = lost_registers(function, leader, mismatch)
         self._leader = function.lead(leader.input, mismatch.event + 1)
         self._candidate = function.follow(CANDIDATE, self._leader._replace(blocks=mismatch.blocks))
         self._cells, self._event = self._leader.input.cells, events_of(self._leader, self._word)[-1]
@@ -202,6 +205,8 @@ class Scene:
                     statements.append(
                         f"{slot.text} = {self.memory.literal(slot.read(content), slot.type, slot.bits)};"
                     )
+        junk = int.from_bytes([self._candidate.junk] * self._word)
+        statements += (checks.changing(register, junk) for register in self._lost)
         if prototype.type.target.kind == "void":
             return [*statements, "return;"]
         leaves = dict(enumerate(prototype.results))
