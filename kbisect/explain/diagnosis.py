@@ -13,7 +13,7 @@ from kbisect.explain.case import Case
 from kbisect.explain.cures import Cures, Switcher
 from kbisect.explain.differences import Behaviour, Differences
 from kbisect.explain.evidence.experiment import Experiment
-from kbisect.explain.evidence.rules import evidence_from_narrowing
+from kbisect.explain.evidence.rules import evidence_from_narrowing, is_hidden_from_emulator
 from kbisect.explain.inlined import Inlined, inlined_functions
 from kbisect.explain.liberties import broken_rule, liberty_switches
 from kbisect.explain.narrow import Narrowing, narrow
@@ -106,9 +106,13 @@ class Diagnoser:
             complaint = self._projects_bug(case, narrowing, inlined, cures)
         case.prober.require_control(case.probe)
         evidence = evidence_from_narrowing(Experiment(case, self.object_tools.examiner, narrowing))
-        behaviour = differences.behaviour(narrowing, self.capturer)
-        made = self._test_case(case, narrowing, behaviour)
-        repair = self._repair(case, behaviour, made)
+        behaviour, made, repair = Behaviour(), Made(), None
+        if (proven := finding.links.from_objects) and is_hidden_from_emulator(proven):
+            made = Made(why_not="the emulator cannot show what its evidence does, only some other bug")
+        else:
+            behaviour = differences.behaviour(narrowing, self.capturer)
+            made = self._test_case(case, narrowing, behaviour)
+            repair = self._repair(case, behaviour, made)
         instructions = self.object_tools.examiner.mnemonics_in(case.mix, narrowing.functions)
         return Diagnosis(
             narrowing,

@@ -114,12 +114,13 @@ def test_test_cases_of_one_form_do_not_join_two_repairs(agent):
     assert causes(agent) == ["a", "b"] and len(sent(agent)) == 2
 
 
-def test_a_test_case_does_not_join_a_finding_whose_cause_is_in_its_object(agent):
-    agent.plant(
-        **each("a", test_case="runs", form="1"), **each("b", test_case="runs", form="1", mark="frames")
-    )
+def test_a_finding_whose_cause_is_in_its_object_is_not_joined_or_explained_by_a_second_bug(agent):
+    same = {"test_case": "runs", "form": "1", "repair": "sar"}
+    agent.plant(**each("a", **same), **each("b", mark="frames", **same), **each("c", mark="layout 1", **same))
     agent("run", "--all", status=1)
-    assert causes(agent) == ["a", "b"] and len(sent(agent)) == 2
+    assert causes(agent) == ["a", "b", "c"] and len(sent(agent)) == 3
+    frames, layout = listed(agent)["b"], listed(agent)["c"]
+    assert not (frames["difference"] or frames["repair"] or frames["test_case"]) and layout["test_case"]
 
 
 def test_a_finding_that_shows_nothing_waits_for_a_repair_that_could_be_its_own(agent):

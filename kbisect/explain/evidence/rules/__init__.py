@@ -23,6 +23,12 @@ NARROWING_RULES = [
     "same_code",
     "same_function",
 ]
+LAYOUT = "layout "  # starts the key of struct_layout's evidence
+
+
+def is_hidden_from_emulator(evidence: Evidence) -> bool:
+    """Say whether an object rule's bug leaves a function right on made-up inputs, as a large frame does."""
+    return not evidence.key.startswith(LAYOUT)
 
 
 def evidence_from_objects(experiment: Experiment) -> Evidence | None:

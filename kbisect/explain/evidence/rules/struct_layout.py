@@ -14,6 +14,7 @@ from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.compile import attempt
 from kbisect.compiler.structs import Struct, StructLayout, Structs
 from kbisect.explain.evidence.experiment import Experiment
+from kbisect.explain.evidence.rules import LAYOUT
 from kbisect.explain.reproduce import check_script
 from kbisect.model.finding import Evidence
 from kbisect.model.unit import Command
@@ -131,7 +132,7 @@ def _in_unit(experiment: Experiment, unit: str, scratch: Path) -> Evidence | Non
         ):
             where = f" at {first.form}, as in" if first.form else " of"
             key = first.form or f"{name} on {experiment.arch.name}"
-            return Evidence(f"layout {key}", f"a wrong layout{where} {first}; {proof}")
+            return Evidence(f"{LAYOUT}{key}", f"a wrong layout{where} {first}; {proof}")
     return None
 
 
