@@ -29,9 +29,14 @@ def is_studied(finding: Finding) -> bool:
     return any(signs) and not (finding.is_build_error or finding.links.is_split or finding.links.from_objects)
 
 
-def shared_part(one: Collection[str], other: Collection[str]) -> float:
+def _shared_part(one: Collection[str], other: Collection[str]) -> float:
     """Give the share of all the items of two collections that both have."""
     return len({*one} & {*other}) / max(len({*one, *other}), 1)
+
+
+def likeness_of_traits(one: Collection[str], other: Collection[str]) -> float:
+    """Give how alike two differences are, from 0 to 1. It is 1 if they break the ABI in the same way."""
+    return 1 if _OF_THE_ABI.intersection(one, other) else _shared_part(one, other)
 
 
 def why_likely(one: Finding, other: Finding) -> str:
@@ -64,7 +69,7 @@ def _features(finding: Finding) -> list[str]:
 def _by_test_cases(one: Finding, other: Finding, least: int) -> str:
     shared = sorted({*_features(one)} & {*_features(other)})
     is_alike = (
-        shared_part(_features(one), _features(other)) >= ALIKE and len({*shared} - _TOO_COMMON) >= least
+        _shared_part(_features(one), _features(other)) >= ALIKE and len({*shared} - _TOO_COMMON) >= least
     )
     return f"both test cases rest on {some(shared, 5)}" if is_alike else ""
 
@@ -81,7 +86,7 @@ def _by_a_large_test_case(one: Finding, other: Finding) -> str:
 
 
 def _without_test_cases(one: Finding, other: Finding) -> str:
-    if shared_part(one.traits, other.traits) >= ALIKE:
+    if _shared_part(one.traits, other.traits) >= ALIKE:
         return "they differ in the same way, in like instructions"
     for bare, known in ((one, other), (other, one)):
         repair = known.repair

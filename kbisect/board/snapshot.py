@@ -18,7 +18,7 @@ from kbisect.board.claim import HEADER, Claim
 from kbisect.board.format import BOM, CAUSES, FINDINGS, FORMAT_FILE, MALFORMED, TASKS, refuse_newer
 from kbisect.board.likeness import Like, is_studied, why_likely
 from kbisect.compiler.messages import VAGUE
-from kbisect.model.finding import BOARD_VERSION, CauseLinks, Finding
+from kbisect.model.finding import BOARD_VERSION, STACK_OVERFLOW, CauseLinks, Finding
 from kbisect.model.night import Night, SourceMap
 
 MOST_UNITS_OF_A_RARE_FLAW = 5
@@ -281,7 +281,7 @@ def evidence_digests(finding: Finding) -> set[str]:
 
 
 def ties(finding: Finding) -> set[tuple[str, str]]:
-    """Give the finding's files, evidence, error message and curing pass, as (kind, value) pairs.
+    """Give the finding's files, evidence, error message, curing pass and the like, as (kind, value) pairs.
 
     Findings that share one of these probably share a compiler bug.
     """
@@ -295,6 +295,8 @@ def ties(finding: Finding) -> set[tuple[str, str]]:
     found |= {("mark", one.key) for one in finding.evidence}
     if finding.is_build_error and finding.signature not in VAGUE:
         found.add(("message", finding.signature))
+    if STACK_OVERFLOW.search(finding.title):  # its backtrace is often too short to give evidence
+        found.add(("symptom", "the stack runs out"))
     if finding.curing_pass:
         found.add(("pass", finding.curing_pass))
     return found

@@ -8,7 +8,7 @@ from kbisect.base.errors import MissingTool, UsageError
 from kbisect.base.progress import Progress
 from kbisect.base.text import some
 from kbisect.binary.objfile import Unreadable
-from kbisect.board.likeness import ALIKE, shared_part
+from kbisect.board.likeness import ALIKE, likeness_of_traits
 from kbisect.board.snapshot import Board
 from kbisect.commands.hunt import Publish
 from kbisect.engine.sample import Sampling
@@ -160,7 +160,7 @@ def _look_into(
     tries = len(pending) if options.only_unlike else TRIES_PER_FINDING * options.max_findings
     traits = {place: set(difference.traits) for place, difference in pending.items()}
     like_found = {
-        place: max((shared_part(own, one.traits) for one in known), default=0)
+        place: max((likeness_of_traits(own, one.traits) for one in known), default=0)
         for place, own in traits.items()
     }
     like_tried, repairs = dict(like_found), {one.specific_repair for one in known} - {""}
@@ -181,7 +181,7 @@ def _look_into(
             tries -= not mismatches.was_tried(unit, result.objects[unit], function)
             finding = mismatches.finding_for(unit, result.objects[unit], function, difference)
             for other in pending:
-                likeness = shared_part(traits[other], traits[place])
+                likeness = likeness_of_traits(traits[other], traits[place])
                 like_tried[other] = max(like_tried[other], likeness)
                 like_found[other] = max(like_found[other], likeness * isinstance(finding, Finding))
             if isinstance(finding, str):

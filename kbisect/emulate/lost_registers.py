@@ -17,7 +17,7 @@ def lost_registers(function: Function, leader: Trace, mismatch: Mismatch) -> lis
         return is_mended(mismatch, events_of(leader, builds.word)[mismatch.event], candidate, builds.word)
 
     needed = [name for name in table.scratch if name != table.result]
-    if not mismatch.event or not goes_with(needed):
+    if not goes_with(needed):
         return []
     for name in [*needed]:
         if goes_with(fewer := [other for other in needed if other != name]):

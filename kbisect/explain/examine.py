@@ -14,13 +14,11 @@ from kbisect.explain.case import Case
 from kbisect.explain.liberties import changed_line
 from kbisect.explain.tool import ObjectTool
 from kbisect.model.artifact import Artifact
-from kbisect.model.finding import Evidence
+from kbisect.model.finding import STACK_OVERFLOW, Evidence
 from kbisect.model.unit import Mix, Switch
 
 TRACED_FUNCTIONS = 6
 LARGE_FRAME = 512  # bytes; a smaller one is not reported
-
-_OVERFLOW = re.compile(r"stack (guard|overflow|space)|corrupted stack", re.I)
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ class Examiner(ObjectTool):
         It looks at these functions and, after a stack overflow, at those on the stack.
         """
         seen, names = case.seen, set(functions)
-        if _OVERFLOW.search(seen.title):
+        if STACK_OVERFLOW.search(seen.title):
             on_the_stack = [*re.findall(r"(\S+)\+0x", "\n".join(seen.backtrace)), *seen.functions[:1]]
             names.update(map(stem, on_the_stack))
         arch, frames = self.candidate.arch, []

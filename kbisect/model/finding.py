@@ -18,6 +18,7 @@ FLAW = "bad object: "  # starts the signature of what an object check finds
 WRONG_SIZE = f"{FLAW}a global variable has the wrong size"
 OTHER_OPERANDS = "other operands"  # ends a kind of change that many different bugs make
 OUTDATED = "its earlier test case passes now"  # starts the reason why it has none
+STACK_OVERFLOW = re.compile(r"stack (guard|overflow|space)|corrupted stack", re.I)  # in a title
 _VARYING = re.compile(r"\b0x[0-9a-f]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|\d+\.\d+|\d+:\d\d:\d\d|(?<!\w)/\S+")
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9_-]{0,79}\Z")]

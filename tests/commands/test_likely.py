@@ -79,6 +79,21 @@ def test_findings_that_lose_a_register_wait_without_being_explained(agent, world
     assert reasons == ["both show a register lost across a call"] * 2
 
 
+def test_next_makes_no_test_case_for_a_difference_that_breaks_the_abi_as_a_claimed_one_does(agent, world):
+    lost = {"difference": "a register lost across a call", "test_case": "runs"}
+    agent.plant(**each("a", **lost), **each("bc", kind="output", says="", **lost))
+    given = [agent.json("next", "--agent", name)["finding"] for name in "uv"]
+    assert given[0]["units"] == ["fs/a.o"] and not given[1] and world.count("make") == 1
+
+
+def test_two_findings_that_run_out_of_stack_get_one_agent(agent):
+    agent.plant(
+        one=bug("crash", "a", says="stack overflow"), two=bug("crash", "b", says="corrupted stack end")
+    )
+    agent("run", "--all", status=1)
+    assert causes(agent) == ["a", "b"] and len(sent(agent)) == 1
+
+
 def test_split_ends_a_likeness(agent):
     agent.plant(**each("ab", repair="sar", by_chance=True))
     agent("run", "--all", status=1)

@@ -146,11 +146,12 @@ def test_the_abi_is_checked_too(compare):
     assert found["keep"] == "the candidate returns with `s3` changed; GCC and Clang preserve it"
 
 
-def test_a_register_that_is_lost_across_a_call_is_named(compare):
-    source = "long g(void); long f(long a, long b) { return g() * a + b; }"
-    difference = compare("arm64", source, cc="{triple}-gcc -fcall-saved-x9")["f"].difference
+@pytest.mark.parametrize("callee", ["made_up", "strlen"])
+def test_a_register_that_is_lost_across_a_call_is_named(compare, callee):
+    source = f"unsigned long {callee}(const char *); long f(char *s, long a) {{ return {callee}(s) * a; }}"
+    difference = compare("arm64", source, cc="{triple}-gcc -fcall-saved-x2")["f"].difference
     assert difference.kind == "a register lost across a call"
-    assert difference.words.endswith("the candidate keeps a value in `x9` across a call, which may change it")
+    assert difference.words.endswith("the candidate keeps a value in `x2` across a call, which may change it")
 
 
 def test_a_store_of_only_a_part_names_the_byte(compare):

@@ -110,8 +110,10 @@ static void on_block(uc_engine *uc, uint64_t address, uint32_t size, void *machi
 			cross_boundary(m, false);
 	} else if (!WITHIN(address, CODE, CODE_END)) {
 		on_call_out(m, address);
-	} else if (!WITHIN(address, image->library, image->code) &&
-		   !WITHIN(address, m->diverted_start, m->diverted_end)) {
+	} else if (WITHIN(address, image->library, image->code)) {
+		if (!m->to_restore)
+			save_spared(m);
+	} else if (!WITHIN(address, m->diverted_start, m->diverted_end)) {
 		m->run.end_address = address;
 		end_run(m, END_FAULT);
 	}
