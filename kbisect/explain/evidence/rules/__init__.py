@@ -21,7 +21,6 @@ OBJECT_RULES = [
 # These run once a finding has been narrowed to its functions, and all of their evidence counts.
 NARROWING_RULES = [
     "same_code",
-    "same_function",
 ]
 LAYOUT = "layout "  # starts the key of struct_layout's evidence
 
