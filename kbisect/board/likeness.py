@@ -9,7 +9,7 @@ from kbisect.model.finding import Finding
 
 ALIKE = 0.5  # the share of their features, or of their traits, that two likely findings have in common
 MOST_FEATURES = 8
-_TOO_COMMON = {"unsigned", "an array", "a loop", "+"}  # to say anything by themselves
+_TOO_COMMON = {"unsigned", "char", "an array", "a loop", "+"}  # to say anything by themselves
 _OF_THE_ABI = {f"kind {kind}" for kind in (BADLY_EXTENDED, CHANGED_REGISTER, LOST_REGISTER)}
 
 
@@ -55,9 +55,11 @@ def why_likely(one: Finding, other: Finding) -> str:
         return _by_test_cases(one, other, least=2)
     if kinds := _OF_THE_ABI.intersection(one.traits, other.traits):
         return f"both show {min(kinds).removeprefix('kind ')}"
+    if reason := _by_inclusion(one, other) or _by_inclusion(other, one):
+        return reason
     if _features(one) and _features(other):
         return _by_test_cases(one, other, least=1)
-    return _by_a_large_test_case(one, other) or _without_test_cases(one, other)
+    return _without_test_cases(one, other)
 
 
 def _features(finding: Finding) -> list[str]:
@@ -74,15 +76,15 @@ def _by_test_cases(one: Finding, other: Finding, least: int) -> str:
     return f"both test cases rest on {some(shared, 5)}" if is_alike else ""
 
 
-def _by_a_large_test_case(one: Finding, other: Finding) -> str:
-    """Give a reason if a large test case has all that a small one rests on, and both have one repair."""
-    if not (one.program and other.program and one.repair and other.repair):
-        return ""
-    needed = {*_features(one), *_features(other)}
-    is_within = needed <= {*one.program.features} & {*other.program.features}
-    if is_within and needed - _TOO_COMMON and one.repair.name == other.repair.name:
-        return f"both test cases have {some(sorted(needed), 5)}, and one repair: {one.repair.name}"
-    return ""
+def _by_inclusion(small: Finding, other: Finding) -> str:
+    """Give a reason if another test case has all that a small one rests on, and their repairs are alike.
+
+    Reducing seldom ends at the very smallest, so the other may have much that its bug does not need.
+    """
+    needed = {*_features(small)} - _TOO_COMMON
+    repairs = {one.repair and one.repair.name for one in (small, other)}
+    is_included = needed and other.program and needed <= {*other.program.features}
+    return f"both test cases rest on {some(sorted(needed), 5)}" if is_included and len(repairs) == 1 else ""
 
 
 def _without_test_cases(one: Finding, other: Finding) -> str:
