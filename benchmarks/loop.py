@@ -52,13 +52,15 @@ def kinds(folder: Path) -> Iterator[str]:
         stages = [
             run(Probe(mix_of_units(target, [name.replace(".c", ".o")]), effort=LEAST)).stage for name in FIVE
         ]
-        own = replace(full, builder=OWN_BUILD)
-        probes = [full, own, *(replace(full, stage=stage) for stage in stages)]
+        own = Probe(mix_of_units(target, ["fs/stat.o"]), OWN_BUILD)
+        in_library = Probe(mix_of_units(target, ["lib/idr.o"]), OWN_BUILD)
+        probes = [full, own, in_library, *(replace(full, stage=stage) for stage in stages)]
         assert all(stages) and {run(probe).kind for probe in probes} == {"pass"}
-        short, kbuild, *glances = medians(3, *(partial(run, probe) for probe in probes))
+        short, kbuild, whole, *glances = medians(3, *(partial(run, probe) for probe in probes))
         yield f"{arch}: a probe {short:.2f} s"
         yield f"{arch}: a glance {mean(glances):.2f} s, {mean(glances) / short:.2f} times that"
         yield f"{arch}: through Kbuild {kbuild:.2f} s, {kbuild / short:.2f} times that"
+        yield f"{arch}: the same for a unit of lib.a {whole:.2f} s, {whole / short:.2f} times that"
 
 
 def again(folder: Path) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from kbisect.base import process
 from kbisect.base.cache import Cache
 from kbisect.base.errors import Undecided
 from kbisect.base.files import file_digest
@@ -56,8 +58,7 @@ class KbuildLink:
                 break
             for unit in stale:  # with a fresh mtime, or make would rebuild it
                 (tree / unit).write_bytes(objects[unit].read_bytes())
-            result = kbuild.make(tree, "-s", *kbuild.goals(has_modules), timeout=MAKE_SECONDS)
-            if not result.ok:
+            if not (result := self._make(tree, mix)).ok:
                 return refusal("make", result, objects, scratch)
             # Make recompiles a unit with the oracle when the mix changes a header that it includes, as
             # x86's decompressor includes vmlinux's offsets.
@@ -79,6 +80,20 @@ class KbuildLink:
         recipes = read_modules(tree) if has_modules else []
         modules = describe_modules(kbuild.arch, recipes, scratch / "tree", {})
         return Artifact(mix, scratch, image, KernelFiles(elf, symbols.output, modules=modules))
+
+    def _make(self, tree: Path, mix: Mix) -> process.Result:
+        """Run make, without its visit to each folder if the mix's units all go straight into vmlinux.
+
+        For such units the visit only rewrites thin archives, which hold names and no code. An error always
+        comes from the whole build.
+        """
+        kbuild, recipe = self.baseline.kbuild, self.baseline.recipe
+        make = partial(kbuild.make, tree, "-s", *kbuild.goals(bool(recipe.modules)), timeout=MAKE_SECONDS)
+        if mix.keys() <= {*recipe.archives.get("vmlinux.a", ())}:
+            (tree / "built-in.a").touch()
+            if (result := make("build-dir=")).ok:
+                return result
+        return make()
 
 
 def _has_same_content(built: Path, wanted: Path) -> bool:
