@@ -84,14 +84,15 @@ class KbuildLink:
     def _make(self, tree: Path, mix: Mix) -> process.Result:
         """Run make, without its visit to each folder if the mix's units all go straight into vmlinux.
 
-        For such units the visit only rewrites thin archives, which hold names and no code. An error always
-        comes from the whole build.
+        For such units the visit only rewrites thin archives, which hold names and no code. If make then
+        fails or does not link, the whole build follows.
         """
         kbuild, recipe = self.baseline.kbuild, self.baseline.recipe
         make = partial(kbuild.make, tree, "-s", *kbuild.goals(bool(recipe.modules)), timeout=MAKE_SECONDS)
         if mix.keys() <= {*recipe.archives.get("vmlinux.a", ())}:
             (tree / "built-in.a").touch()
-            if (result := make("build-dir=")).ok:
+            result, archive, elf = make("build-dir="), tree / "built-in.a", tree / "vmlinux"
+            if result.ok and elf.stat().st_mtime_ns > archive.stat().st_mtime_ns:
                 return result
         return make()
 
