@@ -10,7 +10,7 @@ from kbisect.base import process
 from kbisect.emulate.builds import Function
 from kbisect.emulate.inputs import InputSearch
 from kbisect.emulate.layout import End, Part, Scalar, Space
-from kbisect.emulate.lost_registers import lost_registers
+from kbisect.emulate.lost_registers import loses_a_register
 from kbisect.emulate.machine import CANDIDATE, LEADER, Input, Trace
 from kbisect.emulate.structs import CELL
 from kbisect.emulate.trace import Mismatch, events_of
@@ -30,7 +30,7 @@ _KINDS = {
 
 def kind_of(function: Function, leader: Trace, mismatch: Mismatch) -> str:
     """Name the kind of a mismatch. Reducing keeps to one kind, so as to keep to one bug."""
-    if lost_registers(function, leader, mismatch):
+    if loses_a_register(function, leader, mismatch):
         return LOST_REGISTER
     candidate, word = (
         function.follow(CANDIDATE, leader._replace(blocks=mismatch.blocks)),
