@@ -23,7 +23,7 @@ def weigh(mix: Iterable[Unit], verdict: Verdict, prior: Callable[[str], float]) 
     def unnamed(unit: Unit) -> float:
         """Give the weight of a unit that is not among the verdict's suspects."""
         if not verdict.suspects:
-            return 1
+            return 1 + unit.code_size  # more code has more places to go wrong
         # A trace sees only the units that the fastest builder puts in. A linker sees them all.
         return 0 if unit.fast or verdict.kind == "link" else strongest / 10
 

@@ -30,6 +30,7 @@ class Unit(msgspec.Struct, frozen=True, array_like=True):
     oracle_digest: str
     fast: bool  # whether the subject's fastest builder can take it from the candidate
     can_run: bool  # False if it is known that the judge never runs its code
+    code_size: int = 0  # the bytes in the oracle's functions, where the subject counts them
 
     @property
     def is_assembly(self) -> bool:

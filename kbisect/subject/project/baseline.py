@@ -29,7 +29,7 @@ from kbisect.subject.project.other_code import CANNOT_REPEAT, OtherCode, other_c
 from kbisect.subject.project.views import places_to_compile, remove_precompiled_headers
 from kbisect.subject.project.wrapper.record import Recorder
 
-FORMAT = 5  # raise it when the wrapper records differently
+FORMAT = 6  # raise it when the wrapper records differently
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -38,7 +38,7 @@ class Record(msgspec.Struct, frozen=True):
     compile: Compile
     place: str  # the folder in which the candidate compiles it: "tree", a view, or "" if it cannot
     oracle_digest: str
-    functions: list[str]
+    functions: dict[str, int]  # with the size of each
 
     @property
     def key(self) -> str:
@@ -201,9 +201,10 @@ def _records(
     times = Counter((one.output, one.source) for one in compiles)
     for one in sorted(compiles, key=lambda one: (one.output, one.source, one.flags, one.started)):
         elf = build_tree.home / "records" / one.key / "object"
-        functions = []
+        functions = {}
         with suppress(Unreadable):
-            functions = sorted(Object.read(elf, with_relocations=False).defined(FUNC))
+            symbols = Object.read(elf, with_relocations=False).symbols
+            functions = {one.name: one.size for one in symbols if one.kind == FUNC and one.section}
         stem, suffix = os.path.splitext(escaped_name(one.output))
         names = (f"{stem}~{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
         # From here on, headers only tell apart the units that share their names.

@@ -44,7 +44,14 @@ class Project:
         """The units by name, without those of the build's own tools and its trial programs."""
         loaded, source = self.coverage.loaded_keys, self.baseline.build_tree.recipe.source
         return {
-            name: Unit(name, record.compile.source_name, record.oracle_digest, True, record.key in loaded)
+            name: Unit(
+                name,
+                record.compile.source_name,
+                record.oracle_digest,
+                True,
+                record.key in loaded,
+                sum(record.functions.values()),
+            )
             for name, record in self.baseline.index.records.items()
             if record.place and name not in self.coverage.units_of_tools
             if not record.compile.is_part or record.key in loaded or (source / record.compile.source).exists()

@@ -122,6 +122,11 @@ def test_a_unit_that_the_trace_cannot_see_stays_suspect():
     assert weights == pytest.approx({"named": 4, "idle": 0, "unseen": 0.1, "dead": 0.01})
 
 
+def test_without_any_evidence_a_unit_is_as_suspect_as_its_code_is_large():
+    units = [Unit(name, "", "", True, True, size) for name, size in (("big", 899), ("small", 99), ("data", 0))]
+    assert weigh(units, Verdict(kind="wrong-result"), lambda unit: 1) == {"big": 900, "small": 100, "data": 1}
+
+
 def test_the_image_starts_at_its_first_byte_which_on_riscv_is_not_text():
     assert AddressMap(f"c0000000 T _start\n{SYMBOLS}", "").image.start == 0xC0000000
 
