@@ -81,7 +81,10 @@ class Splice:
         sections = {section.name: section for section in candidate.sections}
         calls: dict[str, set[str]] = {function: set() for function in self.function_of.values()}
         for name, routine in self._routines.items():
-            places = [(routine.section, one.target) for one in routine.instructions]
+            branches = (
+                one for one in routine.instructions if not re.match(self._arch.call.address, one.text)
+            )
+            places = [(routine.section, one.target) for one in branches]
             for offset, entry in relocated.get(routine.section, {}).items():
                 if 0 <= offset - routine.start < routine.size and entry.symbol.section:
                     places.append((entry.symbol.section.name, self._offset(sections[routine.section], entry)))
@@ -186,11 +189,11 @@ class Splice:
     def _redirect_calls(self, candidate: Object, kept: Collection[str], copies: dict[str, Symbol]) -> None:
         """Redirect the calls from kept functions to switched ones that the assembler resolved itself.
 
-        Such a call has no relocation, so it would not follow the symbol.
+        Such a call has no relocation, so it would not follow the symbol. Nor would an address taken that way.
         """
         has_addends = candidate.has_addends
         sections = {section.name: section for section in candidate.sections}
-        for routine, end, callee in unrelocated_calls(self._arch, self._routines):
+        for routine, end, callee in unrelocated_calls(self._arch, self._routines, with_addresses=True):
             copy = next((copies[name] for name in callee.names if name in copies), None)
             if copy and self.function_of[routine.names[0]] in kept:
                 # Use a new local symbol, so that a call to a weak function still reaches the default.
@@ -233,17 +236,16 @@ class Splice:
 
 
 def unrelocated_calls(
-    arch: Architecture, functions: dict[str, FunctionCode]
+    arch: Architecture, functions: dict[str, FunctionCode], *, with_addresses: bool = False
 ) -> Iterator[tuple[FunctionCode, int, FunctionCode]]:
     """Yield the caller, the call's end and the callee of each call with no relocation that could take one."""
+    usual = [arch.call.pattern, *[arch.call.address] * with_addresses]
     starts = {(one.section, one.start): one for one in functions.values()}
     for routine in starts.values():
         ends = [one.address for one in routine.instructions[1:]] + [routine.start + routine.size]
         for one, end in zip(routine.instructions, ends, strict=False):
             callee = starts.get((routine.section, -1 if one.target is None else one.target), routine)
-            patterns = (
-                [form[0] for form in arch.call.other_mode] if routine.is_other_mode else [arch.call.pattern]
-            )
+            patterns = [form[0] for form in arch.call.other_mode] if routine.is_other_mode else usual
             if callee is not routine and end - one.address >= 4 and re.match("|".join(patterns), one.text):
                 yield routine, end, callee
 

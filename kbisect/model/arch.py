@@ -13,6 +13,7 @@ class Call(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     pattern: str  # of the instruction, as objdump prints it
     relocations: list[int]  # the kinds that a call can have; the first is the one to give it
+    address: str = "(?!)"  # the pattern of an instruction that takes a function's address in the same way
     addend: int = 0
     # Where addends are kept in the code: the bits that hold it, and what they hold for the function's start.
     field: int = 0
