@@ -72,6 +72,11 @@ def commands_for(
     if chosen.keys() == given.keys() and usual.test_programs:
         chosen["build"] += f" && {usual.test_programs}"
     configure, build, test = (given[step] or chosen.get(step, "") for step in given)
+    if not test and usual.likely_test and not is_given:
+        offer = shlex.quote("{run} " * bool(runner(arch)) + shlex.quote(usual.likely_test))
+        raise UsageError(
+            f"{name} has no test for ctest; give --test {offer} if that exits 0 only when all is well"
+        )
     if not test:
         raise UsageError(
             f"{name} has no test; give --test COMMAND, or `test` in its entry (only {', '.join(recipes())} "

@@ -92,6 +92,13 @@ def test_cmake_with_no_tests_is_refused_before_it_builds(project):
     project.refuses("run", *arguments, saying="demo has no test; give --test")
 
 
+def test_a_program_that_looks_like_a_test_is_offered_and_not_assumed(project):
+    lists = "project(t C)\nadd_executable(latest main.c room.c)\nADD_EXECUTABLE( unittest main.c room.c)\n"
+    arguments = [*write(project, **{"CMakeLists.txt": lists}), "--cc", "gcc -O2", "--no-explain"]
+    test = re.search(r"give --test (\S+) if", project("run", *arguments, status=2).err)[1]
+    assert test == "build/unittest" and "room.c" in project("run", *arguments, "--test", test, status=1).out
+
+
 def test_a_build_that_does_not_link_is_told_what_is_missing(project):
     arguments = [*write(project, call="other(1)"), "--test", "./t", "--cc", "gcc"]
     project.refuses("run", *arguments, saying="undefined reference to `other'", status=3)
@@ -163,6 +170,14 @@ def test_a_fault_in_an_inlined_function_is_named_with_its_header(project):
 def test_a_variable_that_the_candidate_cuts_into_parts_does_not_stop_narrowing(project):
     room = f"static struct {{ long a, b; }} n;\nint other(int k) {{ return n.a += k + n.b++; }}\n{WRAPS}"
     assert explained(project, write(project, room), "clang-19 -O2")[0]["functions"] == ["has_room"]
+
+
+@pytest.mark.parametrize("cc", ["gcc -O2", "clang-19 -O2"])
+def test_a_static_callback_is_named_without_the_function_that_takes_its_address(project, cc):
+    room = "static " + WRAPS.replace("has_room", "fits")
+    room += "int has_room(int used) { int (*volatile check)(int) = fits; return check(used); }\n"
+    finding, brief = explained(project, write(project, room), cc)
+    assert finding["functions"] == ["fits"] and "The rest of the file" not in brief
 
 
 def test_functions_without_a_size_are_narrowed(project):

@@ -16,6 +16,8 @@ class Commands(NamedTuple):
     test: str
     # Builds the programs that the test would otherwise build itself, from the oracle's objects.
     test_programs: str = ""
+    # A program that is named like a test. It is only offered, as it may exit 0 whatever it finds.
+    likely_test: str = ""
 
 
 def usual_commands(source: Path, is_cross: bool) -> Commands:
@@ -29,7 +31,8 @@ def usual_commands(source: Path, is_cross: bool) -> Commands:
         return _autotools(source, "sh ./configure", is_cross)
     if (source / "CMakeLists.txt").is_file():
         test = "ctest --test-dir build --output-on-failure --no-tests=error" * _enables_ctest(source)
-        return Commands("CMake", f"cmake -S . -B build{_CROSS_CMAKE * is_cross}", "cmake --build build", test)
+        configure = f"cmake -S . -B build{_CROSS_CMAKE * is_cross}"
+        return Commands("CMake", configure, "cmake --build build", test, likely_test=_likely_test(source))
     if (source / "meson.build").is_file():
         test = "meson test -C build --no-rebuild --print-errorlogs"
         return Commands("Meson", "meson setup build", "ninja -C build all meson-test-prereq", test)
@@ -41,6 +44,17 @@ def usual_commands(source: Path, is_cross: bool) -> Commands:
 def _enables_ctest(source: Path) -> bool:
     files = (path for name in ("CMakeLists.txt", "*.cmake") for path in source.rglob(name) if path.is_file())
     return any(re.search(rb"(?i)enable_testing|add_test|\bCTest\b", path.read_bytes()) for path in files)
+
+
+def _likely_test(source: Path) -> str:
+    """Give the path of the first program that CMake builds and that is named like a test, or ""."""
+    for path in sorted(filter(Path.is_file, source.rglob("CMakeLists.txt"))):
+        for name in re.findall(
+            r"(?im)^\s*add_executable\s*\(\s*([\w-]+)\s", path.read_text(errors="replace")
+        ):
+            if re.search(r"(?i)(^|[_-]|unit|run|self)test", name):
+                return str("build" / path.parent.relative_to(source) / name)
+    return ""
 
 
 def _make(name: str, makefile: str) -> Commands:
