@@ -16,7 +16,7 @@ pytestmark = pytest.mark.kernel
 def test_the_kernel_is_the_one_that_the_whole_build_gives(project, arch, config):
     project.plant({}, arch, {"config": [config]})
     target = open_target(project)
-    baseline, mix = target.runner.subject.baseline, mix_of(target.objects.compile(["fs/stat.o", "mm/util.o"]))
+    baseline, mix = target.runner.subject.baseline, mix_of(target.objects.compile(["fs/stat.o", "lib/idr.o"]))
     with target.runner.built(Probe(mix, OWN_BUILD)) as built:
         lane, image = built.kernel.elf.resolve().parent, file_digest(built.image)
         assert (lane / "fs/built-in.a").stat().st_mtime < (lane / "fs/stat.o").stat().st_mtime

@@ -17,7 +17,7 @@ from kbisect.compiler.messages import first_complaint
 from kbisect.model.unit import Command, Unit
 from kbisect.subject.linux import head_start
 from kbisect.subject.linux.config import Config
-from kbisect.subject.linux.kbuild import Kbuild
+from kbisect.subject.linux.kbuild import Kbuild, start_remembering
 from kbisect.subject.linux.recipe import LinkRecipe, read_recipe
 from kbisect.subject.linux.units import LIST_TARGETS_FLAG, list_units, read_command
 
@@ -100,6 +100,7 @@ def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Res
     expected = 0 if (tree / "vmlinux").exists() else int(config.text.count("=y\n") * UNITS_PER_OPTION)
     expected = max(expected - sum(1 for _ in tree.rglob("*.o")), 0)
     (tree / "vmlinux").unlink(missing_ok=True)  # the recipe comes from this log, so the link must be in it
+    start_remembering(tree)
     title = f"building the {kbuild.arch.name} baseline, once"
     with log.open("wb") as file, Progress(title, expected, work=expected) as progress:
 
@@ -107,7 +108,6 @@ def _build(kbuild: Kbuild, config: Config, tree: Path, log: Path) -> process.Res
             file.write(chunk)
             progress.advance(chunk.count(b" -c -o "))
 
-        result = kbuild.make(
-            tree, "V=1", LIST_TARGETS_FLAG, *kbuild.goals(config.builds_modules), stream=follow
-        )
+        goals = kbuild.goals(config.builds_modules)
+        result = kbuild.make(tree, "V=1", LIST_TARGETS_FLAG, *goals, stream=follow, remembers=True)
         return kbuild.make(tree, "headers", stream=follow) if result.ok else result  # for the workload

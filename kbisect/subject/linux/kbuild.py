@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from kbisect.model.arch import Architecture
 from kbisect.subject.linux.link import OUTPUT_LIMIT
 
 KCONFIG = "Kconfig.kbisect"
+_REMEMBER_ANSWERS = Path(__file__).with_name("remember_answers.mk")
 
 _FIXED_VARIABLES = {
     "KBUILD_BUILD_TIMESTAMP": "Wed Jan  1 00:00:00 UTC 2020",
@@ -43,8 +45,13 @@ class Kbuild:
         *arguments: str,
         stream: Callable[[bytes], object] | None = None,
         timeout: float | None = None,
+        remembers: bool = False,
     ) -> process.Result:
-        """Run make with `tree` as its output folder. With a `stream`, only the end of the output is kept."""
+        """Run make with `tree` as its output folder.
+
+        With a `stream`, only the end of the output is kept. If make `remembers`, it does not ask the oracle
+        about an option again, once `start_remembering` has prepared the tree.
+        """
         argv = [
             "make", "-C", str(self.source), f"O={tree}", f"ARCH={self.arch.kbuild_arch}",
             f"CROSS_COMPILE={self.arch.triple}-", f"CC={shlex.join(self.oracle + self.first_flags)}",
@@ -54,10 +61,21 @@ class Kbuild:
             argv.append(f"KBUILD_KCONFIG={KCONFIG}")
         env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
         env |= _FIXED_VARIABLES
+        if remembers:  # the name is relative, so that the makes under tools/ do not find it
+            env |= {"MAKEFILES": _REMEMBER_ANSWERS.name, "KBISECT_SOURCE": str(self.source)}
         limit = process.OUTPUT_LIMIT if stream else OUTPUT_LIMIT
         return process.run(
             [*argv, *arguments], env=env, timeout=timeout, limit=limit, stream=stream, shares_slots=True
         )
+
+
+def start_remembering(tree: Path) -> None:
+    """Let a tree keep the oracle's answers about its options, and drop any that it has.
+
+    Those may come from a build that failed: on a full disk, the oracle refuses every option.
+    """
+    shutil.copyfile(_REMEMBER_ANSWERS, tree / _REMEMBER_ANSWERS.name)
+    (tree / ".kbisect-answers").unlink(missing_ok=True)
 
 
 def relocate(folder: Path, moves: Mapping[Path, Path]) -> None:

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from kbisect.base import process
@@ -82,19 +83,21 @@ class KbuildLink:
         return Artifact(mix, scratch, image, KernelFiles(elf, symbols.output, modules=modules))
 
     def _make(self, tree: Path, mix: Mix) -> process.Result:
-        """Run make, without its visit to each folder if the mix's units all go straight into vmlinux.
+        """Run make, without its visit to each folder if the mix's units all go into vmlinux or its libraries.
 
-        For such units the visit only rewrites thin archives, which hold names and no code. If make then
-        fails or does not link, the whole build follows.
+        For such units the visit only rewrites thin archives, which hold names and no code. A library has an
+        index of symbols too, so it is made first. If make fails or does not link, the whole build follows.
         """
-        kbuild, recipe = self.baseline.kbuild, self.baseline.recipe
-        make = partial(kbuild.make, tree, "-s", *kbuild.goals(bool(recipe.modules)), timeout=MAKE_SECONDS)
-        if mix.keys() <= {*recipe.archives.get("vmlinux.a", ())}:
+        kbuild, archives = self.baseline.kbuild, self.baseline.recipe.archives
+        make = partial(kbuild.make, tree, "-s", timeout=MAKE_SECONDS, remembers=True)
+        goals = kbuild.goals(bool(self.baseline.recipe.modules))
+        libraries = [name for name in archives if name != "vmlinux.a" and mix.keys() & archives[name]]
+        if mix.keys() <= {*chain(*archives.values())} and (not libraries or make(*libraries).ok):
             (tree / "built-in.a").touch()
-            result, archive, elf = make("build-dir="), tree / "built-in.a", tree / "vmlinux"
+            result, archive, elf = make(*goals, "build-dir="), tree / "built-in.a", tree / "vmlinux"
             if result.ok and elf.stat().st_mtime_ns > archive.stat().st_mtime_ns:
                 return result
-        return make()
+        return make(*goals)
 
 
 def _has_same_content(built: Path, wanted: Path) -> bool:

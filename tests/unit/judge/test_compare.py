@@ -123,7 +123,9 @@ def test_a_unit_that_the_trace_cannot_see_stays_suspect():
 
 
 def test_without_any_evidence_a_unit_is_as_suspect_as_its_code_is_large():
-    units = [Unit(name, "", "", True, True, size) for name, size in (("big", 899), ("small", 99), ("data", 0))]
+    units = [
+        Unit(name, "", "", True, True, size) for name, size in (("big", 899), ("small", 99), ("data", 0))
+    ]
     assert weigh(units, Verdict(kind="wrong-result"), lambda unit: 1) == {"big": 900, "small": 100, "data": 1}
 
 
