@@ -224,7 +224,7 @@ class _Attempt:
 
     def _width(self) -> int:
         """Give how many probes to run at once. More at once finish sooner, but do more work in all."""
-        if self._request.is_compiling():
+        if self._request.is_compiling() or self._prober.prefers_one_probe:
             return 1
         return max(1, min(self._jobs - self._confirming.busy(), MAX_WIDTH))
 

@@ -34,6 +34,7 @@ class Prober:
         self.stages = max((reference.stages for reference in runner.references.values()), key=len)  # in order
         # A faster builder may leave out something that a check needs.
         self.own_build_checks_more = not checks[-1] <= checks[0]
+        self.prefers_one_probe = any(reference.prefers_one_probe for reference in runner.references.values())
         self.counts: Counter[str] = Counter()  # "probes", "extra_probes" and "cached_probes"
         self._this_run: dict[str, Verdict] = {}
         self._refusals: set[str] = set()  # signatures of refusals that a second try and a control confirmed

@@ -85,6 +85,7 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True):
     only_stage: str = ""  # if set, the judge leaves out the other stages
     loads_elf: bool = False  # its ELF file can be started as it is, though the image is another
     functions: list[Function] = []  # empty without a link map
+    prefers_one_probe: bool = False  # narrowing would take longer with several probes at once
 
     def for_stage(self, stage: str) -> "Reference":
         """Give a copy that has the judge run, and expect, only one stage."""
