@@ -47,4 +47,5 @@ install_kbisect() {
         "$root/.venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root${1:-}" >&2
         cp "$root/pyproject.toml" "$stamp"
     fi
+    "$root/.venv/bin/python" -m compileall -q "$root/kbisect" # as pip does, unless the install is editable
 }

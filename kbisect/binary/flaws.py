@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import gcd
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def learn_tables(objects: Iterable[Path]) -> dict[str, Table]:
     """
     seen: dict[str, list[tuple[int, set[int]]]] = {}
     with_variables = set()
-    for source in filter(None, map(_read, objects)):
+    for source in filter(None, (_read(path, lambda section: not section.is_code) for path in objects)):
         with_variables |= {one.section.name for one in source.symbols if one.kind == OBJECT and one.section}
         for name, section in _special_sections(source).items():
             if not section.is_code:
@@ -96,9 +96,9 @@ def unrelocated_weak_calls(
             yield caller, end, weak[callee.names[0]]
 
 
-def _read(path: Path) -> Object | None:
+def _read(path: Path, with_relocations: bool | Callable[[Section], bool] = True) -> Object | None:
     try:
-        return Object.read(path)
+        return Object.read(path, with_relocations=with_relocations)
     except Unreadable:
         return None
 

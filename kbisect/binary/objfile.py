@@ -1,7 +1,7 @@
 """Reads an ELF object into parts that can be changed, and writes it again."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -120,12 +120,14 @@ class Object:
         return {symbol.name for symbol in self.symbols if symbol.kind in kinds and not symbol.is_undefined}
 
     @staticmethod
-    def read(path: Path, *, with_relocations: bool = True) -> "Object":
+    def read(path: Path, *, with_relocations: bool | Callable[[Section], bool] = True) -> "Object":
+        """Read an object. Relocations take most of the time, so a function may choose whose are read."""
         data = path.read_bytes()
         if data[:6] not in FORMATS:
             raise Unreadable("it is not little-endian ELF")
         try:
-            return _parse(data, FORMATS[data[:6]], with_relocations)
+            is_wanted = with_relocations if callable(with_relocations) else lambda _: with_relocations
+            return _parse(data, FORMATS[data[:6]], is_wanted)
         except (struct.error, LookupError, ValueError) as error:
             raise Unreadable(f"its tables are malformed ({error!r})") from None
 
@@ -141,7 +143,7 @@ def headers(data: bytes) -> tuple[tuple[Any, ...], list[tuple[int, ...]]]:
     return header, [struct.unpack_from(forms.section, data, table + i * entry_size) for i in range(count)]
 
 
-def _parse(data: bytes, forms: RecordFormats, with_relocations: bool) -> Object:
+def _parse(data: bytes, forms: RecordFormats, wants_relocations: Callable[[Section], bool]) -> Object:
     header, rows = headers(data)
     header_size, names = header[8], header[13]
 
@@ -174,7 +176,7 @@ def _parse(data: bytes, forms: RecordFormats, with_relocations: bool) -> Object:
     _infer_sizes(symbols)
     groups = []
     for index, (_, kind, *_, target, _, _) in enumerate(rows):
-        if kind in (REL, RELA) and target in sections and with_relocations:
+        if kind in (REL, RELA) and target in sections and wants_relocations(sections[target]):
             for offset, info, *addend in struct.iter_unpack(
                 forms.rel if kind == REL else forms.rela, content(index)
             ):

@@ -161,6 +161,9 @@ def verified_runner(subject: Subject, judge: Judge[Any], cache: Cache, jobs: int
 
 def _references(subject: Subject, judge: Judge[Any], cache: Cache, pool: Pool) -> dict[str, Reference]:
     """Give what the judge learns from the baseline, for each builder through which it passes."""
+    builders = subject.builders(())
+    with built_by(builders[-1], {}, cache) as built:
+        state = "" if isinstance(built, BuildFailure) else judge.survey(built)
 
     def learn(builder: Builder) -> Reference | BaselineFails:
         with built_by(builder, {}, cache) as built:
@@ -168,11 +171,10 @@ def _references(subject: Subject, judge: Judge[Any], cache: Cache, pool: Pool) -
                 error = link_errors(built.output)[0]
                 return BaselineFails(f"{builder.name} refuses the baseline: {error.text}")
             try:
-                return judge.learn(built)
+                return judge.learn(built, state)
             except BaselineFails as failure:
                 return failure
 
-    builders = subject.builders(())
     learnt = dict(zip((builder.name for builder in builders), pool.map(learn, builders), strict=True))
     if isinstance(own := learnt[builders[-1].name], BaselineFails):
         raise own

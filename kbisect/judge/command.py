@@ -69,7 +69,10 @@ class CommandJudge:
     def key(self) -> str:
         return self.command
 
-    def learn(self, baseline: Artifact) -> Reference:
+    def survey(self, baseline: Artifact) -> str:
+        return ""
+
+    def learn(self, baseline: Artifact, stable_state: str) -> Reference:
         verdict = self.compare(self.observe(baseline, self.efforts[-1], Reference()), Reference())
         if verdict.kind != "pass":
             raise BaselineFails(f"--test does not pass on the baseline ({verdict.title}); mend the command")

@@ -68,8 +68,8 @@ class Subject(Protocol):
 class Judge(Protocol[Observation]):
     """What says whether a built mix works: a boot, or a command.
 
-    Implement three steps. `learn` runs the baseline once, `observe` runs a mix, and `compare` turns what was
-    observed into a verdict. An Observation is whatever `observe` needs to hand to `compare`.
+    `survey` and `learn` run the baseline, `observe` runs a mix, and `compare` turns what was observed into a
+    verdict. An Observation is whatever `observe` needs to hand to `compare`.
     """
 
     @property
@@ -84,7 +84,10 @@ class Judge(Protocol[Observation]):
     def is_deterministic(self) -> bool:
         """Whether a mix always gets one verdict. If not, it is judged several times and never cached."""
 
-    def learn(self, baseline: Artifact) -> Reference:
+    def survey(self, baseline: Artifact) -> str:
+        """Give the `state` that the references of all builders share, from the own build; "" for none."""
+
+    def learn(self, baseline: Artifact, stable_state: str) -> Reference:
         """Run the baseline, and give the reference for mixes. Raise BaselineFails if it does not pass."""
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> Observation:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from kbisect.base.cache import Cache
@@ -108,6 +108,7 @@ def project_config(settings: Settings) -> TargetConfig:
     oracle_key = compilers.oracle_identity(oracle, arch, cache, with_libc=True)
     files = _files_named(test, source, Path(entry.here))
     scripts = digest([*map(file_digest, files.values())])[:8] if files else ""
+    runtime = lru_cache(partial(find_runtime, candidate))
 
     def tested_baseline(oracle: tuple[str, ...]) -> tuple[Baseline, ProgramTest, BaselineBehaviour, Coverage]:
         watch, key = build_watch(arch, oracle, oracle_key, cache), baseline_key(oracle)
@@ -116,7 +117,7 @@ def project_config(settings: Settings) -> TargetConfig:
         program_test = ProgramTest(
             test, files, arch, watch, guard, cache, digest(baseline.key, test, scripts)
         )
-        builder = ProjectBuild(baseline, cache, find_runtime(candidate))
+        builder = ProjectBuild(baseline, cache, runtime())
         try:
             return baseline, program_test, *_test_baseline(builder, program_test, settings.test_repeats)
         except BaselineFails:
@@ -133,13 +134,13 @@ def project_config(settings: Settings) -> TargetConfig:
         return digest(FORMAT, source.name, configure, build, arch.name, oracle, oracle_key)
 
     def prepare() -> SubjectKit:
-        runtime, key = find_runtime(candidate), baseline_key(oracle)
+        key = baseline_key(oracle)
         try:
             baseline, program_test, habits, coverage = tested_baseline(oracle)
         except Undecided as error:
             raise type(error)(f"{error} ({chosen})" if chosen else str(error)) from None
         coverage.require_built_copies(original)
-        subject = Project(baseline, cache, coverage, runtime)
+        subject = Project(baseline, cache, coverage, runtime())
         tree, judge = baseline.build_tree.tree, ProgramJudge(program_test, habits, settings.same_output)
         return SubjectKit(
             subject=subject,

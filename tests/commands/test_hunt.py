@@ -6,6 +6,7 @@ from harness import found, only
 from scripted import FAST, OWN, UNITS, bug
 
 from kbisect.base.errors import Undecided
+from kbisect.engine.prober import Prober
 
 FLAKY = {"test": "flaky"}
 
@@ -45,6 +46,20 @@ def test_finds_exactly_what_was_planted(agent, jobs):
     assert all((agent.bundle(finding) / "brief.md").exists() for finding in result["findings"])
 
 
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_long_test_is_narrowed_with_one_probe_at_a_time(agent, world, monkeypatch, is_long):
+    widths, verdicts = [], Prober.verdicts
+    monkeypatch.setattr(
+        Prober,
+        "verdicts",
+        lambda self, probes, **how: widths.append(len(probes)) or verdicts(self, probes, **how),
+    )
+    world.has_a_long_test = is_long
+    agent.plant({"jobs": 3, **FLAKY}, crash=bug("crash", "k"))
+    assert found(run(agent)) == [("crash", "fs/k.o")]
+    assert (max(widths) == 1) == is_long
+
+
 def test_the_total_says_what_a_pass_is_worth(agent):
     total = agent.plant(same=bug("oracle", "a"))("run", "--all").out.splitlines()[0]
     assert total.startswith(
@@ -75,7 +90,7 @@ def test_a_finding_is_confirmed_through_the_own_build_at_full_effort(agent, worl
     run(agent.plant(hang=bug("hang", "a")), *only("fs"))
     confirmation = world.calls.index(("build", OWN, "fs/a.o"))
     assert world.calls[confirmation + 1] == ("observe", 30, "fs/a.o")
-    assert world.count("build", OWN) == 2  # that, and the baseline
+    assert world.count("build", OWN) == 3  # that, and the baseline to survey it and to learn from it
 
 
 def test_where_the_builders_disagree_the_own_build_wins(agent):

@@ -69,6 +69,7 @@ class World:
     passes: list = field(default_factory=list)  # of a candidate that can stop after any of them
     checks: list = field(default_factory=list)  # that the baseline passes
     unloaded: list = field(default_factory=list)  # units that the test never loads
+    has_a_long_test: bool = False
     hook: object = (
         None  # called before each step; it may raise, play another agent, or give what the linker says
     )
@@ -209,10 +210,13 @@ class ScriptedJudge:
     is_deterministic: bool
     efforts: tuple = (3, 30)
 
-    def learn(self, baseline):
+    def survey(self, baseline):
+        return ""
+
+    def learn(self, baseline, stable_state):
         if self.compare(self.observe(baseline, self.efforts[-1], None), None).kind != "pass":
             raise BaselineFails("the baseline does not pass")
-        return Reference(passed=self.world.checks)
+        return Reference(passed=self.world.checks, prefers_one_probe=self.world.has_a_long_test)
 
     def observe(self, artifact, effort, reference):
         self.world.step("observe", effort, *artifact.units)

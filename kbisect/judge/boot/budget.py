@@ -45,3 +45,5 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 BASELINE_BUDGET = Usage(200_000_000_000, 5_000_000_000, 600, 16 << 20)
+# On a slow machine, a kernel with a fast tick may get nothing else done. defconfig needs a twentieth.
+SURVEY_BUDGET = msgspec.structs.replace(BASELINE_BUDGET, instructions=10_000_000_000)

@@ -10,9 +10,10 @@ import msgspec
 from kbisect.base.cache import RULES_VERSION, Cache
 from kbisect.base.errors import BaselineFails
 from kbisect.base.files import digest, write_atomically
+from kbisect.base.pool import Pool
 from kbisect.binary.address_map import AddressMap
 from kbisect.judge.boot import state
-from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, Usage
+from kbisect.judge.boot.budget import BASELINE_BUDGET, FULL, PROVISIONAL, SURVEY_BUDGET, Usage
 from kbisect.judge.boot.capture import capture_calls
 from kbisect.judge.boot.compare import Boot, compare_boots, first_sign, ranges_to_read
 from kbisect.judge.boot.console import Console, Sign
@@ -38,9 +39,27 @@ class BootJudge:
     efforts: Sequence[Effort] = (PROVISIONAL, FULL)
     is_deterministic: bool = True
 
-    def learn(self, baseline: Artifact) -> Reference:
-        stable = self._stable_state(baseline) if self.learns_state else ""
-        machine, addr_map = self.machine_for(baseline, stable), _address_map(baseline)
+    def survey(self, baseline: Artifact) -> str:
+        """Boot the baseline on unlike machines, and give the state that all of them show.
+
+        Give "" if a boot does not get that far. The baseline's own boot then says why, if it matters.
+        """
+
+        def state_on(unlike: Machine) -> state.State | None:
+            with self.cache.scratch() as scratch:
+                machine = unlike.for_artifact(replace(baseline, scratch=scratch), {state.FILE: b""})
+                console = Console(machine.success, None, machine.command_line)
+                boot(machine, baseline.image, console, SURVEY_BUDGET, scratch, traced=False)
+            return state.described(console.text) if state.CHECK in console.passed else None
+
+        if not self.learns_state:
+            return ""
+        machines = state.unlike_machines(self.machine)
+        states = [*filter(None, Pool(len(machines)).map(state_on, machines))]
+        return state.stable(states) if len(states) == len(machines) else ""
+
+    def learn(self, baseline: Artifact, stable_state: str) -> Reference:
+        machine, addr_map = self.machine_for(baseline, stable_state), _address_map(baseline)
         console = Console(machine.success, None, machine.command_line)
         ending = boot(machine, baseline.image, console, BASELINE_BUDGET, baseline.scratch, calibrate=True)
         if sign := first_sign(console, ending):
@@ -62,7 +81,7 @@ class BootJudge:
             usage=msgspec.structs.asdict(ending.usage),
             complaints=dict(console.complaints),
             passed=console.passed,
-            state=stable,
+            state=stable_state,
             stages=console.checks if len(console.checks) > 1 else [],
             loads_elf=has_another_image and not load(machine, baseline.kernel.elf, baseline.scratch),
             functions=functions_run(addr_map, self._trace(baseline, addr_map, console)),
@@ -132,23 +151,6 @@ class BootJudge:
         trace = self._trace(artifact, addr_map, console)
         seen = Boot(artifact.units, bytes(console.raw), ending, addr_map, trace)
         return seen, first_sign(console, ending)
-
-    def _stable_state(self, baseline: Artifact) -> str:
-        """Boot the baseline on unlike machines, and give the state that all of them show.
-
-        Give "" if a boot does not get that far. The baseline's own boot then says why, if it matters.
-        """
-        states, budget = [], BASELINE_BUDGET
-        for unlike in state.unlike_machines(self.machine):
-            machine = unlike.for_artifact(baseline, {state.FILE: b""})
-            console = Console(machine.success, None, machine.command_line)
-            ending = boot(machine, baseline.image, console, budget, baseline.scratch, traced=False)
-            # On the slow machine, a kernel with a fast tick may get nothing else done.
-            budget = msgspec.structs.replace(budget, instructions=FULL * ending.usage.instructions)
-            if state.CHECK not in console.passed:
-                return ""
-            states.append(state.described(console.text))
-        return state.stable(states)
 
     def _trace(self, artifact: Artifact, addr_map: AddressMap, console: Console) -> list[int]:
         """Give the addresses of the blocks that the last boot ran, or none without a link map or a trace."""

@@ -4,7 +4,7 @@ import time
 from typing import Protocol
 
 from kbisect.base.errors import Undecided
-from kbisect.judge.boot.budget import Usage
+from kbisect.judge.boot.budget import MIN_INSTRUCTIONS, Usage
 from kbisect.judge.boot.console import Console
 from kbisect.judge.boot.machine import SECONDS_PER_INSTRUCTION, Clock
 
@@ -65,7 +65,7 @@ class Watch:
         quiet_since, clock_since = 0, None
         still_polls = 0
         while True:
-            spoke = self._listen(CALIBRATION_POLL_SECONDS if self._calibrate else POLL_SECONDS)
+            spoke = self._listen(self._poll_seconds())
             if self._avoids_queries and (spoke or not self._instructions):
                 spoke = self._listen_without_queries() or spoke
             # A guest that was never asked is asked once at the end, so that its usage is known.
@@ -108,6 +108,11 @@ class Watch:
                 return None if console.sign else hang
             if time.monotonic() > deadline:
                 raise Undecided(f"a boot gave no verdict in {BACKSTOP_SECONDS} s; is the machine overloaded?")
+
+    def _poll_seconds(self) -> float:
+        """Give the time between two polls. Each slows the guest, and a long silence needs no fine measure."""
+        coarseness = max(self._most_quiet_instructions / MIN_INSTRUCTIONS, 1)
+        return min(CALIBRATION_POLL_SECONDS * coarseness, POLL_SECONDS) if self._calibrate else POLL_SECONDS
 
     def _listen_without_queries(self) -> bool:
         """Listen until the guest ends, fails or is long silent, and say whether it printed anything."""

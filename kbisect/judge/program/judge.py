@@ -25,6 +25,8 @@ from kbisect.model.verdict import KEPT_OUTPUT, ProgramDetails, Reference, Verdic
 
 PROVISIONAL, FULL = 5, 30
 SHORTEST_SECONDS = 0.1  # a quicker test counts as this long
+# A test that fails beside another is run again alone. From this length on, that costs more than is saved.
+LONG_SECONDS = 3
 BASELINE_SECONDS = 3600
 OTHER_OUTPUT = "the test's output differs"
 _FAULTS = [signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "ILL", "FPE", "ABRT", "TRAP", "SYS")]
@@ -97,12 +99,16 @@ class ProgramJudge:
     def key(self) -> str:
         return self.test.key + "-same-output" * self.same_output
 
-    def learn(self, baseline: Artifact) -> Reference:
+    def survey(self, baseline: Artifact) -> str:
+        return ""
+
+    def learn(self, baseline: Artifact, stable_state: str) -> Reference:
         """Give the baseline's running time as the reference, without running the test.
 
         `verify_baseline` has run it already, because the list of units depends on what it loads.
         """
-        return Reference(usage={"seconds": max(self.habits.seconds, SHORTEST_SECONDS)})
+        seconds = max(self.habits.seconds, SHORTEST_SECONDS)
+        return Reference(usage={"seconds": seconds}, prefers_one_probe=seconds >= LONG_SECONDS)
 
     def observe(self, artifact: Artifact, effort: Effort, reference: Reference) -> ProgramRun:
         test = replace(self.test, usual_crashes=self.habits.crashed_in)

@@ -40,6 +40,10 @@ class KbuildLink:
         with ExitStack() as held:
             lane, release = take_lane(self.baseline.key, self.cache)
             held.callback(release)
+            if not lane.exists():  # `mirror` would take several times as long, and mends what this misses
+                process.run(
+                    ["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto", self.baseline.tree, lane]
+                )
             mirror(self.baseline.tree, lane)
             # objtool's build records absolute paths. If it were rebuilt, every object would follow.
             relocate(lane / "tools", {self.baseline.tree: lane})
