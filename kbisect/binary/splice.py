@@ -57,9 +57,12 @@ class Splice:
             self.calls[user].add(owner)
             self.calls[owner].add(user)
         for name, routine in self._routines.items():
-            is_plain = statics_too or not routine.is_static or self.function_of[name] not in called
-            is_the_same = twin.has_the_same_clones or name == stem(name)
-            if is_plain and is_the_same and ".cold" not in name and offered.issuperset(routine.names):
+            # GCC calls a public function through a local alias where it may treat it as a static one.
+            names = [one for one in routine.names if not one.endswith(".localalias")]
+            is_static = routine.is_static or len(names) < len(routine.names)
+            is_plain = statics_too or not is_static or self.function_of[name] not in called
+            is_the_same = name in names and (twin.has_the_same_clones or name == stem(name))
+            if is_plain and is_the_same and ".cold" not in name and offered.issuperset(names):
                 self._pairs[name] = name
         self.without_twin = frozenset(self.function_of.values()).difference(self._pairs.values())
         # The symbols whose code is the oracle's once every function is switched.

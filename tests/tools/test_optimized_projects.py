@@ -146,6 +146,14 @@ def test_a_clone_and_strict_diagnostics_do_not_stop_narrowing_and_the_rule_is_na
     )
 
 
+def test_a_public_function_that_is_called_through_a_local_alias_is_narrowed(project):
+    room = ALIASES.replace(" static ", " ").replace("has_room", "__attribute__((noinline)) fits")
+    room += "int has_room(int stamp) { return 2 * fits(stamp); }\n"
+    arguments = write(project, room, "has_room(4)", "-fPIC")
+    finding, _ = explained(project, arguments, "gcc -O2 -fno-semantic-interposition")
+    assert (finding["narrowed"], finding["functions"]) == ("function", ["fits"])
+
+
 def test_a_pass_that_was_found_stays_and_a_second_function_is_found_too(project):
     fillers = "".join(f"int filler{n}(int x) {{ return x * {n + 3}; }}\n" for n in range(12))
     room = fillers + WRAPS + WRAPS.replace("has_room", "other")

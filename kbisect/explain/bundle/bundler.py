@@ -24,7 +24,7 @@ from kbisect.search.search import LARGEST_EXACT_SET
 
 EXCERPT_LINES = 24
 QUOTED_BEFORE_CALL = 300  # characters
-EXPLANATION_VERSION = 4  # raise it when explaining shows more, so that bundles are written again
+EXPLANATION_VERSION = 5  # raise it when explaining shows more, so that bundles are written again
 _MANIFEST = ".files"  # the digest of each file as kbisect wrote it
 
 
