@@ -14,7 +14,12 @@ from kbisect.compiler.candidate import Candidate
 from kbisect.compiler.identity import anchor
 from kbisect.compiler.standard import C23, standard_of
 from kbisect.explain.object_tools import object_tools
-from kbisect.judge.boot.initramfs import END_MARKER, built_in_initramfs, require_known_check
+from kbisect.judge.boot.initramfs import (
+    END_MARKER,
+    WORKLOAD_COMMAND_LINE,
+    built_in_initramfs,
+    require_known_check,
+)
 from kbisect.judge.boot.judge import BootJudge, machine_key
 from kbisect.judge.boot.machine import Machine
 from kbisect.judge.command import CommandJudge, script_digest
@@ -137,7 +142,8 @@ def _boot_judge(
         initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", key, cache)
     qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
     success = settings.success or END_MARKER
-    machine = Machine(arch, initramfs, success, tuple(qemu_args), settings.append, cpus=cpus)
+    append = settings.append if settings.initramfs else f"{WORKLOAD_COMMAND_LINE} {settings.append}".strip()
+    machine = Machine(arch, initramfs, success, tuple(qemu_args), append, cpus=cpus)
     return BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
 
 

@@ -18,8 +18,7 @@ _DETERMINISTIC = (
     "-rtc", "base=2020-01-01,clock=vm", "-accel", "tcg", "-nodefaults", "-nic", "none", "-display", "none",
     "-no-reboot", "-serial", "stdio",
 )  # fmt: skip
-# A defconfig's 256 pairs of old pseudo-terminals would be two thirds of the paths in the `state` check.
-_COMMAND_LINE = "panic=-1 nokaslr printk.time=1 pty.legacy_count=4"
+_COMMAND_LINE = "panic=-1 nokaslr printk.time=1"
 # Report a stuck CPU as a hang: RCU's stall warning blames the other CPU, and slow code can set it off.
 _WITH_MORE_CPUS = "rcupdate.rcu_cpu_stall_suppress=1"
 
