@@ -16,7 +16,7 @@ from kbisect.compiler.standard import C23, standard_of
 from kbisect.explain.object_tools import object_tools
 from kbisect.judge.boot.initramfs import (
     END_MARKER,
-    WORKLOAD_COMMAND_LINE,
+    FEW_OLD_PTYS,
     built_in_initramfs,
     require_known_check,
 )
@@ -142,7 +142,9 @@ def _boot_judge(
         initramfs = built_in_initramfs(compiler, baseline.tree / "usr/include", key, cache)
     qemu_args = anchor(["", *split_words(settings.qemu_args, "qemu_args")], Path(settings.folder))[1:]
     success = settings.success or END_MARKER
-    append = settings.append if settings.initramfs else f"{WORKLOAD_COMMAND_LINE} {settings.append}".strip()
+    append = settings.append
+    if not settings.initramfs and "CONFIG_LEGACY_PTYS=y" in (baseline.tree / ".config").read_text():
+        append = f"{FEW_OLD_PTYS} {append}".strip()
     machine = Machine(arch, initramfs, success, tuple(qemu_args), append, cpus=cpus)
     return BootJudge(machine, cache, machine_key(machine, cache), learns_state=not settings.initramfs)
 

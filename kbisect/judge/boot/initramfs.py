@@ -18,7 +18,7 @@ from kbisect.compiler.messages import first_complaint
 END_MARKER = "kbisect: done"
 BARE_BOOT = "none"  # the value of kbisect_checks that boots and runs no check
 # A defconfig's 256 pairs of old pseudo-terminals would be two thirds of the paths in the `state` check.
-WORKLOAD_COMMAND_LINE = "pty.legacy_count=4"
+FEW_OLD_PTYS = "pty.legacy_count=4"
 
 _SOURCES = Path(__file__).parent / "workload"
 _FLAGS = (
