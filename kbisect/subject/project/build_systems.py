@@ -32,7 +32,8 @@ def usual_commands(source: Path, is_cross: bool) -> Commands:
     if (source / "CMakeLists.txt").is_file():
         test = "ctest --test-dir build --output-on-failure --no-tests=error" * _enables_ctest(source)
         configure = f"cmake -S . -B build{_CROSS_CMAKE * is_cross}"
-        return Commands("CMake", configure, "cmake --build build", test, likely_test=_likely_test(source))
+        likely_test = "" if test else _likely_test(source)
+        return Commands("CMake", configure, "cmake --build build", test, likely_test=likely_test)
     if (source / "meson.build").is_file():
         test = "meson test -C build --no-rebuild --print-errorlogs"
         return Commands("Meson", "meson setup build", "ninja -C build all meson-test-prereq", test)
